@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.25)
+project(taper VERSION 0.1.0 LANGUAGES CXX)
+
+option(TAPER_PYTHON "Build the Python module" OFF)
+option(TAPER_DEVELOPER "Build the tests, examples and benchmarks" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+
+# Settings for everything compiled here. Users of the library inherit none of them.
+function(taper_compile_options target)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF VISIBILITY_INLINES_HIDDEN ON)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
+                         -fno-math-errno -fno-plt -fno-semantic-interposition)
+  # Optimising glue code harder only makes the build slower and the library larger.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2>)
+endfunction()
+
+# Always shared: kernels register themselves, and a static link would drop them.
+file(GLOB_RECURSE taper_sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(taper SHARED ${taper_sources})
+add_library(taper::taper ALIAS taper)
+taper_compile_options(taper)
+target_include_directories(taper
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE src)
+target_link_libraries(taper PRIVATE taper_dependencies)
+if(NOT APPLE)
+  target_link_options(taper PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+endif()
+
+if(TAPER_PYTHON)
+  add_subdirectory(python)
+endif()
+if(TAPER_DEVELOPER)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

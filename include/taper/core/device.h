@@ -1,0 +1,30 @@
+// Where a tensor's elements live.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace taper {
+
+/// The kinds of device. Meta tensors have no elements, and lazy ones compute theirs on demand.
+enum class DeviceType : uint8_t { kCpu, kMeta, kLazy, kXpu };
+
+/// A kind of device and, where there can be several, which one.
+struct Device {
+  DeviceType type = DeviceType::kCpu;
+  uint8_t index = 0;
+
+  constexpr Device() = default;
+  constexpr Device(DeviceType type, uint8_t index = 0) : type(type), index(index) {}
+  /// Parses "cpu", "meta", "lazy", "xpu" or "xpu:1".
+  Device(const std::string& name);
+  Device(const char* name) : Device(std::string(name)) {}
+
+  constexpr bool is_cpu() const { return type == DeviceType::kCpu; }
+  constexpr bool operator==(const Device&) const = default;
+};
+
+/// The name that Device's constructor parses.
+std::string to_string(Device device);
+
+}  // namespace taper

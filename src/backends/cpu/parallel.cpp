@@ -1,0 +1,174 @@
+#include "backends/cpu/parallel.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <exception>
+#include <thread>
+
+#include "taper/core/error.h"
+
+namespace taper {
+namespace detail::cpu {
+namespace {
+
+constexpr int kMostThreads = 1024;
+// Long enough to bridge the gap between two operators, short enough that an idle pool sleeps.
+constexpr auto kSpinTime = std::chrono::microseconds(200);
+
+int default_thread_count() {
+  if (const char* text = std::getenv("OMP_NUM_THREADS")) {
+    const long asked = std::strtol(text, nullptr, 10);
+    if (asked > 0) return static_cast<int>(std::min<long>(asked, kMostThreads));
+  }
+#ifdef __linux__
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+#endif
+  return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
+}
+
+std::atomic<int> thread_count{default_thread_count()};
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+template <class Condition>
+bool spin_until(const Condition& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  do {
+    for (int i = 0; i < 64; ++i) {
+      if (condition()) return true;
+      relax();
+    }
+  } while (std::chrono::steady_clock::now() < deadline);
+  return false;
+}
+
+// The caller waits for tasks, never for workers: one that is asleep or descheduled costs nothing.
+class Pool {
+ public:
+  bool try_run(int count, void (*run)(const void*, int64_t), const void* context) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    start_workers();
+    run_ = run;
+    context_ = context;
+    count_ = count;
+    unfinished_.store(count, std::memory_order_relaxed);
+    unclaimed_.store(count);
+    if (sleepers_.load() > 0) {
+      ++alarm_;
+      alarm_.notify_all();
+    }
+    work();
+    while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
+      if (const int left = unfinished_.load()) unfinished_.wait(left);
+    }
+    const std::exception_ptr error = std::exchange(error_, nullptr);
+    failed_.store(false, std::memory_order_relaxed);
+    busy_.store(false, std::memory_order_release);
+    if (error) std::rethrow_exception(error);
+    return true;
+  }
+
+ private:
+  void start_workers() {
+    if (workers_ >= thread_count - 1) return;
+    // Signals belong to the program's own threads.
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    try {
+      for (; workers_ < thread_count - 1; ++workers_) {
+        std::thread([this, number = workers_ + 1] { serve(number); }).detach();
+      }
+    } catch (const std::exception&) {
+      thread_count = workers_ + 1;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  }
+
+  void work() {
+    for (int left = unclaimed_.load(); left > 0; left = unclaimed_.load()) {
+      if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
+      try {
+        if (!failed_.load(std::memory_order_relaxed)) run_(context_, count_ - left);
+      } catch (...) {
+        if (!failed_.exchange(true)) error_ = std::current_exception();
+      }
+      if (unfinished_.fetch_sub(1) == 1) unfinished_.notify_one();
+    }
+  }
+
+  [[noreturn]] void serve(int number) {
+    const auto wanted = [&] { return number < thread_count; };
+    while (true) {
+      if (wanted() && spin_until([&] { return unclaimed_.load(std::memory_order_relaxed) > 0; })) {
+        work();
+        continue;
+      }
+      const int alarm = alarm_.load();
+      ++sleepers_;
+      if (!wanted() || unclaimed_.load() == 0) alarm_.wait(alarm);
+      --sleepers_;
+    }
+  }
+
+  alignas(64) std::atomic<int> unclaimed_{0};
+  void (*run_)(const void*, int64_t) = nullptr;
+  const void* context_ = nullptr;
+  int count_ = 0;
+  alignas(64) std::atomic<int> unfinished_{0};
+  alignas(64) std::atomic<bool> busy_{false};
+  std::atomic<bool> failed_{false};
+  std::atomic<int> sleepers_{0};
+  std::atomic<int> alarm_{0};
+  std::exception_ptr error_;
+  int workers_ = 0;
+};
+
+// A forked child has none of the workers, so it starts a pool of its own.
+Pool* pool = [] {
+  pthread_atfork(nullptr, nullptr, [] { pool = new (pool) Pool; });
+  return new Pool;
+}();
+
+}  // namespace
+
+void run_tasks(int64_t count, void (*run)(const void*, int64_t), const void* context) {
+  const bool shareable = count > 1 && count <= INT32_MAX && thread_count > 1;
+  if (shareable && pool->try_run(static_cast<int>(count), run, context)) return;
+  for (int64_t task = 0; task < count; ++task) run(context, task);
+}
+
+int64_t piece_count(int64_t count, int64_t grain) {
+  const int64_t threads = thread_count;
+  const int64_t most = count / std::max<int64_t>(grain, 1);
+  if (threads == 1 || most <= threads) return std::clamp<int64_t>(most, 1, threads);
+  return std::min<int64_t>(most / threads, 4) * threads;
+}
+
+}  // namespace detail::cpu
+
+int get_num_threads() { return detail::cpu::thread_count; }
+
+void set_num_threads(int count) {
+  if (count < 1 || count > detail::cpu::kMostThreads) {
+    detail::fail("set_num_threads", "needs a count from 1 to ", detail::cpu::kMostThreads, ", got ",
+                 count);
+  }
+  detail::cpu::thread_count = count;
+}
+
+}  // namespace taper

@@ -1,0 +1,33 @@
+#include "taper/core/device.h"
+
+#include <charconv>
+
+#include "taper/core/error.h"
+
+namespace taper {
+namespace {
+constexpr const char* kNames[] = {"cpu", "meta", "lazy", "xpu"};
+}
+
+Device::Device(const std::string& name) {
+  const std::size_t colon = name.find(':');
+  int kind = 0;
+  while (kind < 4 && name.compare(0, colon, kNames[kind]) != 0) ++kind;
+  bool valid = kind < 4;
+  if (valid && colon != std::string::npos) {
+    const char* end = name.data() + name.size();
+    const auto parsed = std::from_chars(name.data() + colon + 1, end, index);
+    valid = parsed.ec == std::errc() && parsed.ptr == end;
+  }
+  type = static_cast<DeviceType>(valid ? kind : 0);
+  if (!valid || (index != 0 && type != DeviceType::kXpu)) {
+    detail::fail("device", "got '", name, "', and needs cpu, meta, lazy, xpu or xpu:N");
+  }
+}
+
+std::string to_string(Device device) {
+  const std::string name = kNames[static_cast<int>(device.type)];
+  return device.type == DeviceType::kXpu ? detail::text(name, ":", int{device.index}) : name;
+}
+
+}  // namespace taper

@@ -1,0 +1,46 @@
+#include "taper/core/error.h"
+
+#include <charconv>
+
+namespace taper {
+
+Error::Error(ErrorKind kind, std::string op, std::string reason)
+    : kind_(kind), op_(std::move(op)), reason_(std::move(reason)), message_(op_ + ": " + reason_) {}
+
+std::string to_string(const Ints& ints) {
+  std::string result = "[";
+  for (const int64_t item : ints) result += (result.size() > 1 ? ", " : "") + std::to_string(item);
+  return result + "]";
+}
+
+namespace detail {
+
+std::string number_text(double number) {
+  char buffer[32];
+  std::string result(buffer, std::to_chars(buffer, buffer + sizeof(buffer), number).ptr);
+  return result.find_first_of(".en") == std::string::npos ? result + ".0" : result;
+}
+
+std::string join(std::initializer_list<Piece> pieces) {
+  std::string result;
+  for (const Piece& piece : pieces) result += piece.text();
+  return result;
+}
+
+void raise(ErrorKind kind, Piece op, std::initializer_list<Piece> reason) {
+  const std::string name = op.text();
+  const std::string message = join(reason);
+  switch (kind) {
+    case ErrorKind::kValue: throw ValueError(kind, name, message);
+    case ErrorKind::kIndex: throw IndexError(kind, name, message);
+    case ErrorKind::kType: throw TypeError(kind, name, message);
+    case ErrorKind::kNotImplemented: throw NotImplementedError(kind, name, message);
+    case ErrorKind::kLinAlg: throw LinAlgError(kind, name, message);
+    case ErrorKind::kOutOfMemory: throw OutOfMemoryError(kind, name, message);
+    case ErrorKind::kFile: throw FileError(kind, name, message);
+    default: throw Error(kind, name, message);
+  }
+}
+
+}  // namespace detail
+}  // namespace taper

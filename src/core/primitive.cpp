@@ -1,0 +1,70 @@
+#include "core/primitive.h"
+
+namespace taper::detail {
+namespace {
+
+constinit const Primitive* primitives[kMaxPrimitives] = {};
+constinit int primitive_count = 0;
+
+}  // namespace
+
+const Attrs kNoAttrs;
+
+bool known_equal(const Attrs& a, const Attrs& b) {
+  return a.ints == b.ints && known_equal(a.sizes, b.sizes) && a.scalar.same_as(b.scalar) &&
+         a.option == b.option && a.dtype == b.dtype && a.device == b.device &&
+         a.payload == b.payload;
+}
+
+Layout& OutputSpecs::emplace(int alias) {
+  values_.push_back(Value(make_ref<ValueImpl>()));
+  aliases_.push_back(alias);
+  return values_.back().impl()->layout;
+}
+
+void OutputSpecs::add(Shape shape, DType dtype, Device device) {
+  Shape strides = contiguous_strides(shape);
+  add(std::move(shape), std::move(strides), dtype, device);
+}
+
+void OutputSpecs::add(Shape shape, Shape strides, DType dtype, Device device) {
+  Layout& layout = emplace(-1);
+  layout.shape = std::move(shape);
+  layout.strides = std::move(strides);
+  layout.dtype = dtype;
+  layout.device = device;
+}
+
+void OutputSpecs::add_view(int alias, Layout layout) { emplace(alias) = std::move(layout); }
+
+Values OutputSpecs::take(Inputs inputs) {
+  for (std::size_t i = 0; i < size(); ++i) {
+    if (aliases_[i] >= 0) values_[i].impl()->storage = inputs[aliases_[i]].storage();
+  }
+  return std::move(values_);
+}
+
+Primitive::Primitive(const char* name) : name_(name), id_(primitive_count++) {
+  if (id_ >= kMaxPrimitives) fail(name, "there are more primitives than kMaxPrimitives");
+  primitives[id_] = this;
+}
+
+std::span<const Primitive* const> all_primitives() {
+  return {primitives, static_cast<std::size_t>(primitive_count)};
+}
+
+Device common_device(Inputs inputs, Piece op) {
+  Device device;
+  bool settled = false;
+  for (const Value& input : inputs) {
+    if (input.rank() == 0 && input.device().is_cpu()) continue;
+    if (settled && input.device() != device) {
+      fail(op, "needs all tensors on the same device, got ", device, " and ", input.device());
+    }
+    device = input.device();
+    settled = true;
+  }
+  return device;
+}
+
+}  // namespace taper::detail

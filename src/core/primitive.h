@@ -1,0 +1,120 @@
+// What a primitive is: a shape rule, a derivative and a batching rule, side by side.
+//
+// Few primitives derive from Primitive directly. The families in primitives/families.h get both
+// directions of the derivative from one rule.
+#pragma once
+
+#include "core/attrs.h"
+#include "core/value.h"
+
+namespace taper::detail {
+
+/// The outputs of a shape rule. They are built in place, as the values that will be returned.
+class OutputSpecs {
+ public:
+  /// Adds an output with new, contiguous storage.
+  void add(Shape shape, DType dtype, Device device);
+  /// Adds an output with new storage. The strides must be dense.
+  void add(Shape shape, Shape strides, DType dtype, Device device);
+  /// Adds a view of input `alias`.
+  void add_view(int alias, Layout layout);
+
+  std::size_t size() const { return values_.size(); }
+  const Layout& operator[](std::size_t i) const { return values_[i].layout(); }
+  /// The input whose storage output `i` is a view of, or -1.
+  int alias(std::size_t i) const { return aliases_[i]; }
+
+  /// The outputs, with the storage of views filled in and that of the others still null.
+  Values take(Inputs inputs);
+
+ private:
+  Layout& emplace(int alias);
+
+  Values values_;
+  SmallVector<int, 4> aliases_;
+};
+
+/// One application of a primitive, as a derivative rule sees it.
+class Site {
+ public:
+  virtual const Attrs& attrs() const = 0;
+  virtual std::size_t input_count() const = 0;
+  virtual std::size_t output_count() const = 0;
+  /// In reverse mode, only those that reads_input and reads_output named.
+  virtual Value input(std::size_t i) const = 0;
+  virtual Value output(std::size_t i = 0) const = 0;
+  virtual const Type& input_type(std::size_t i) const = 0;
+  virtual const Type& output_type(std::size_t i) const = 0;
+  /// Whether input `i` has a tangent, or wants a cotangent.
+  virtual bool needs(std::size_t i) const = 0;
+
+ protected:
+  ~Site() = default;
+};
+
+/// What a batching rule is told. A mapped input has the batch as its first axis.
+struct Batch {
+  Size size;
+  Mask mapped;
+};
+
+class Primitive {
+ public:
+  /// Primitives are objects that live as long as the library, and their names are unique.
+  explicit Primitive(const char* name);
+  Primitive(const Primitive&) = delete;
+  Primitive& operator=(const Primitive&) = delete;
+
+  const char* name() const { return name_; }
+  /// A small number, for tables.
+  int id() const { return id_; }
+
+  /// The shape rule: checks the arguments, and says what the outputs are. It reads no data.
+  virtual void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const = 0;
+  /// The outputs' tangents. An undefined value is zero. A result may be broadcastable to its
+  /// output.
+  virtual Values jvp(const Site& site, Inputs tangents) const = 0;
+  /// The inputs' cotangents. An undefined value is zero. A result may be a broadcast of its input's
+  /// shape, and is then summed. For complex numbers this is the conjugate transpose of jvp.
+  virtual Values vjp(const Site& site, Inputs cotangents) const = 0;
+  /// The same operation on a batch. Every output has the batch as its first axis.
+  virtual Values batch(Inputs inputs, const Batch& batch, const Attrs& attrs) const = 0;
+
+  /// Which values vjp reads, given the inputs that want a cotangent. The tape keeps only those.
+  virtual bool reads_input(std::size_t /*i*/, const Mask& /*needs*/, const Attrs&) const {
+    return true;
+  }
+  virtual bool reads_output(std::size_t /*i*/, const Mask& /*needs*/, const Attrs&) const {
+    return true;
+  }
+  /// False if outputs never carry a derivative, even when they are floating point.
+  virtual bool is_differentiable() const { return true; }
+  /// Adds input 0's cotangent to `total` without forming it, if that is cheaper. See slice.
+  virtual bool accumulate_vjp(const Site&, const Value& /*cotangent*/, Value& /*total*/) const {
+    return false;
+  }
+
+  /// Whether output 0 is input 0 with some elements changed, and so may take over its buffer.
+  virtual bool updates_first_input() const { return false; }
+  /// Whether it must run, once and in order, even if nothing uses its outputs.
+  virtual bool has_effect() const { return false; }
+  /// The floating-point operations it takes, counting a multiply-add as two.
+  virtual Size flops(Inputs /*inputs*/, const Attrs&, Inputs /*outputs*/) const { return 0; }
+  /// The attributes as a printed graph shows them, such as "axes=[0]".
+  virtual std::string describe(const Attrs&) const { return ""; }
+
+ protected:
+  ~Primitive() = default;
+
+ private:
+  const char* name_;
+  int id_;
+};
+
+inline constexpr int kMaxPrimitives = 160;
+std::span<const Primitive* const> all_primitives();
+
+/// The device of the inputs. Raises if they are on several; 0-d CPU values go with any device.
+Device common_device(Inputs inputs, Piece op);
+
+}  // namespace taper::detail

@@ -1,0 +1,78 @@
+#include "core/thread_state.h"
+
+#include <pthread.h>
+
+#include <new>
+
+namespace taper::detail {
+
+constinit thread_local ThreadState* current_thread_state = nullptr;
+HostHooks host_hooks;
+
+namespace {
+
+constexpr std::size_t kGranule = 32;
+#if defined(__SANITIZE_ADDRESS__) || defined(TAPER_SANITIZE)
+constexpr std::size_t kLargestPooled = 0;  // Recycled blocks would hide a use after free.
+#else
+constexpr std::size_t kLargestPooled = 1024;
+#endif
+constexpr int64_t kLongestFreeList = 2048;
+
+void*& next_block(void* block) { return *static_cast<void**>(block); }
+
+void destroy_thread_state(void* erased) {
+  auto* state = static_cast<ThreadState*>(erased);
+  for (auto& list : state->free_lists) {
+    while (list.head) ::operator delete(std::exchange(list.head, next_block(list.head)));
+  }
+  delete state;
+  current_thread_state = nullptr;
+}
+
+}  // namespace
+
+ThreadState& create_thread_state() {
+  // A key's destructor runs after those of thread_local objects, which may still free tensors.
+  static const pthread_key_t key = [] {
+    pthread_key_t created{};
+    pthread_key_create(&created, destroy_thread_state);
+    return created;
+  }();
+  current_thread_state = new ThreadState;
+  pthread_setspecific(key, current_thread_state);
+  return *current_thread_state;
+}
+
+void* pool_allocate(std::size_t bytes) {
+  if (bytes > kLargestPooled) return ::operator new(bytes);
+  const std::size_t granules = (bytes + kGranule - 1) / kGranule;
+  auto& list = thread_state().free_lists[granules];
+  if (!list.head) return ::operator new(granules* kGranule);
+  --list.length;
+  return std::exchange(list.head, next_block(list.head));
+}
+
+void pool_free(void* block, std::size_t bytes) noexcept {
+  if (bytes > kLargestPooled) return ::operator delete(block);
+  auto& list = thread_state().free_lists[(bytes + kGranule - 1) / kGranule];
+  if (list.length >= kLongestFreeList) return ::operator delete(block);
+  ++list.length;
+  next_block(block) = std::exchange(list.head, block);
+}
+
+void Object::release() const noexcept {
+  // The last owner needs no atomic write: nobody else can be looking.
+  if (use_count() == 1 || __atomic_sub_fetch(&references_, 1, __ATOMIC_ACQ_REL) == 0) destroy();
+}
+
+void ChainedObject::destroy() const noexcept {
+  ThreadState& state = thread_state();
+  next_to_free_ = std::exchange(state.to_free, this);
+  if (state.freeing) return;
+  state.freeing = true;
+  while (state.to_free) delete std::exchange(state.to_free, state.to_free->next_to_free_);
+  state.freeing = false;
+}
+
+}  // namespace taper::detail

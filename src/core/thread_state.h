@@ -1,0 +1,106 @@
+// Everything that a thread's operators depend on besides their arguments.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "taper/core/dtype.h"
+#include "taper/core/ref.h"
+
+namespace taper::detail {
+
+class Interpreter;
+class Mode;
+class SavedValueHooks;
+class SizeObserver;
+
+/// The recording floor under no_grad.
+inline constexpr int64_t kNoLevel = INT64_MAX;
+
+struct AutocastState {
+  bool enabled = false;
+  DType dtype = bfloat16;
+  bool operator==(const AutocastState&) const = default;
+};
+
+struct ThreadState {
+  /// The innermost dispatch mode, fake mode or capture.
+  Mode* mode = nullptr;
+  /// The innermost running func transform.
+  Interpreter* transform = nullptr;
+  /// The open forward_ad level.
+  Interpreter* dual_level = nullptr;
+  /// A tape records if its level is at least this. See "Levels" in interpreter.h.
+  int64_t recording_floor = 0;
+  bool inference = false;
+  bool detect_anomaly = false;
+  /// One for each DeviceType.
+  AutocastState autocast[4];
+  SavedValueHooks* saved_value_hooks = nullptr;
+  SizeObserver* size_observer = nullptr;
+  /// The operator that the user called, if a binding knows it. A string that is never freed.
+  const char* operator_name = nullptr;
+
+  // The state of pool_allocate and of ChainedObject.
+  struct FreeList {
+    void* head = nullptr;
+    int64_t length = 0;
+  };
+  FreeList free_lists[33];
+  const ChainedObject* to_free = nullptr;
+  bool freeing = false;
+};
+
+// One pointer is all that a library loaded at run time can count on in the fast TLS model.
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local ThreadState* current_thread_state;
+ThreadState& create_thread_state();
+
+inline ThreadState& thread_state() {
+  return current_thread_state ? *current_thread_state : create_thread_state();
+}
+
+/// Gives a variable a value until the end of the scope.
+template <class T>
+class ScopedValue {
+ public:
+  ScopedValue(T& variable, std::type_identity_t<T> value)
+      : variable_(variable), previous_(std::exchange(variable, std::move(value))) {}
+  ScopedValue(const ScopedValue&) = delete;
+  ScopedValue& operator=(const ScopedValue&) = delete;
+  ~ScopedValue() { variable_ = std::move(previous_); }
+
+ private:
+  T& variable_;
+  T previous_;
+};
+
+/// What the embedding language does around long work. Python sets these once, at import.
+struct HostHooks {
+  /// Called before a long kernel, to release the GIL. The result goes to `after_long_work`.
+  void* (*before_long_work)() = nullptr;
+  void (*after_long_work)(void* token) = nullptr;
+  /// Throws if the user has interrupted the program.
+  void (*poll_interrupt)() = nullptr;
+};
+extern HostHooks host_hooks;
+
+/// Lets the embedding language's other threads run. Nothing in its scope may call back into it.
+class LongWork {
+ public:
+  explicit LongWork(bool is_long = true)
+      : token_(is_long && host_hooks.before_long_work ? host_hooks.before_long_work() : nullptr) {}
+  LongWork(const LongWork&) = delete;
+  LongWork& operator=(const LongWork&) = delete;
+  ~LongWork() {
+    if (token_) host_hooks.after_long_work(token_);
+  }
+
+ private:
+  void* token_;
+};
+
+inline void poll_interrupt() {
+  if (host_hooks.poll_interrupt) host_hooks.poll_interrupt();
+}
+
+}  // namespace taper::detail

@@ -1,0 +1,26 @@
+// Products: one primitive for dot, matrix, batched and tensor products.
+#pragma once
+
+#include "primitives/families.h"
+
+namespace taper::detail::prim {
+
+/// Einstein notation with small integers for letters. No label repeats within a list, each is in
+/// at least two lists, and its axes have one size: nothing broadcasts. Labels that the output lacks
+/// are summed.
+struct Contraction {
+  Ints left, right, out;
+
+  Attrs to_attrs() const;
+  static Contraction from_attrs(const Attrs& attrs);
+};
+
+/// Both inputs have the output's dtype. The output is contiguous. 16-bit floats accumulate in
+/// float32.
+extern const Primitive& kContract;
+
+Value contract(const Value& left, const Value& right, const Contraction& contraction);
+/// NumPy's matmul. Batch axes broadcast without being copied.
+Value matmul(const Value& left, const Value& right);
+
+}  // namespace taper::detail::prim

@@ -1,0 +1,125 @@
+#include "primitives/reduce.h"
+
+#include <algorithm>
+
+#include "primitives/elementwise.h"
+#include "primitives/layout.h"
+
+namespace taper::detail::prim {
+namespace {
+
+template <class Family>
+struct Reduction : Family {
+  using Family::Family;
+  Values batch(Inputs inputs, const Batch&, const Attrs& attrs) const final {
+    return bind(*this, inputs, with_shifted_axes(attrs));
+  }
+  Size flops(Inputs inputs, const Attrs&, Inputs) const final { return inputs[0].numel(); }
+  std::string describe(const Attrs& attrs) const final { return describe_reduction(attrs); }
+};
+
+void check_ordered(const Value& x, const Attrs& attrs, const char* op) {
+  if (is_complex(x.dtype())) fail(op, "needs a real tensor, got ", x.dtype());
+  for (const int64_t axis : attrs.ints) {
+    if (x.dtype() != bool_ && !require_at_most(1, x.size(axis), op)) {
+      fail<IndexError>(op, "needs dimension ", axis, " to have a non-zero size, got the shape ",
+                       x.shape());
+    }
+  }
+}
+
+const struct Sum final : Reduction<Linear> {
+  using Reduction::Reduction;
+  void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
+    infer_reduction(inputs[0], attrs, inputs[0].dtype(), outputs);
+  }
+  Values transpose(const Site& site, const Value& cotangent) const override {
+    const Value kept =
+        cotangent.rank() == 0 ? cotangent : with_reduced_axes(cotangent, site.attrs());
+    return {broadcast(kept, site.input_type(0).shape)};
+  }
+} sum_primitive("sum");
+
+// Equal extremes share the derivative evenly.
+struct Extreme final : Reduction<Primitive> {
+  using Reduction::Reduction;
+  void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
+    check_ordered(inputs[0], attrs, name());
+    infer_reduction(inputs[0], attrs, inputs[0].dtype(), outputs);
+  }
+  static Value winners(const Site& site) {
+    const Value x = site.input(0);
+    return eq(x, with_reduced_axes(site.output(), site.attrs())) | ne(x, x);
+  }
+  Values jvp(const Site& site, Inputs tangents) const override {
+    const Value won = winners(site);
+    const auto total = [&](const Value& x) { return bind_one(kSum, {x}, site.attrs()); };
+    return {total(masked(won, tangents[0])) / total(convert(won, tangents[0].dtype()))};
+  }
+  Values vjp(const Site& site, Inputs cotangents) const override {
+    const Value won = winners(site);
+    const Value count = sum(convert(won, cotangents[0].dtype()), site.attrs().ints, true);
+    return {masked(won, with_reduced_axes(cotangents[0], site.attrs()) / count)};
+  }
+};
+
+struct ArgExtreme final : Reduction<Constant> {
+  using Reduction::Reduction;
+  void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
+    check_ordered(inputs[0], attrs, name());
+    infer_reduction(inputs[0], attrs, int64, outputs);
+  }
+};
+
+const Extreme max_primitive("amax");
+const Extreme min_primitive("amin");
+const ArgExtreme argmax_primitive("argmax");
+const ArgExtreme argmin_primitive("argmin");
+
+}  // namespace
+
+const Primitive& kSum = sum_primitive;
+const Primitive& kMax = max_primitive;
+const Primitive& kMin = min_primitive;
+const Primitive& kArgMax = argmax_primitive;
+const Primitive& kArgMin = argmin_primitive;
+
+void infer_reduction(const Value& x, const Attrs& attrs, DType dtype, OutputSpecs& outputs) {
+  Shape shape;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (!attrs.ints.contains(axis)) {
+      shape.push_back(x.size(axis));
+    } else if (attrs.option == 1) {
+      shape.push_back(1);
+    }
+  }
+  outputs.add(std::move(shape), dtype, x.device());
+}
+
+std::string describe_reduction(const Attrs& attrs) {
+  return text("axes=", attrs.ints, attrs.option == 1 ? ", keepdim" : "");
+}
+
+Value with_reduced_axes(const Value& reduced, const Attrs& attrs) {
+  if (attrs.option == 1) return reduced;
+  Shape shape = reduced.shape();
+  for (const int64_t axis : attrs.ints) shape.insert_at(axis, 1);
+  return reshape(reduced, std::move(shape));
+}
+
+Value reduce(const Primitive& reduction, const Value& x, Ints axes, bool keep) {
+  if (axes.empty()) return x;
+  std::sort(axes.begin(), axes.end());
+  return bind_one(reduction, {x}, {.ints = std::move(axes), .option = keep ? 1 : 0});
+}
+
+Value sum_to(const Value& x, const Shape& shape) {
+  const int64_t lead = x.rank() - shape.ssize();
+  Ints axes;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (!x.size(axis).is(1) && (axis < lead || shape[axis - lead].is(1))) axes.push_back(axis);
+  }
+  return reshape(sum(x, std::move(axes), lead == 0), shape);
+}
+
+}  // namespace taper::detail::prim

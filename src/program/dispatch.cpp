@@ -1,0 +1,237 @@
+#include "program/dispatch.h"
+
+#include "core/thread_state.h"
+
+namespace taper::detail {
+
+constinit DispatchPrimitives dispatch_primitives;
+
+namespace {
+
+constinit Backend* backends[4] = {};
+
+// Below this many bytes, letting other Python threads run costs more than it gives.
+constexpr int64_t kLongWorkBytes = 1 << 17;
+
+bool is_long_work(Inputs inputs, Inputs outputs) {
+  for (const Inputs values : {inputs, outputs}) {
+    for (const Value& value : values) {
+      if (value.storage()->nbytes.lower() < kLongWorkBytes) continue;
+      if (value.numel().lower() * itemsize(value.dtype()) >= kLongWorkBytes) return true;
+    }
+  }
+  return false;
+}
+
+Values bind_without_closed_wrappers(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
+  Values open;
+  for (const Value& input : inputs) open.push_back(without_closed_wrappers(input));
+  return bind(primitive, open, attrs);
+}
+
+Values run_mode(ThreadState& state, const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
+  Mode* mode = state.mode;
+  if (&primitive == dispatch_primitives.call && !mode->keeps_calls()) {
+    return dispatch_primitives.run_call(inputs, attrs);
+  }
+  const ScopedValue outside(state.mode, mode->parent);
+  return mode->process(primitive, inputs, attrs);
+}
+
+bool can_update_in_place(const Primitive& primitive, Inputs inputs) {
+  return !inputs.empty() && inputs[0].storage()->donated && primitive.updates_first_input() &&
+         !may_overlap_itself(inputs[0].shape(), inputs[0].strides());
+}
+
+Values update_in_place(Backend& backend, const Primitive& primitive, Inputs inputs,
+                       const Attrs& attrs) {
+  Values apart(inputs.begin(), inputs.end());
+  for (std::size_t i = 1; i < apart.size(); ++i) {
+    if (apart[i].storage() != inputs[0].storage()) continue;
+    apart[i] = execute(*dispatch_primitives.copy, inputs.subspan(i, 1), kNoAttrs)[0];
+  }
+  Values outputs{inputs[0]};
+  if (outputs[0].numel().is(0)) return outputs;
+  const LongWork long_work(is_long_work(inputs.subspan(1), {}));
+  backend.run({apart, attrs, outputs, &primitive});
+  ++inputs[0].storage()->version;
+  return outputs;
+}
+
+}  // namespace
+
+Backend& backend_for(Device device) {
+  Backend* backend = backends[static_cast<int>(device.type)];
+  if (!backend) fail("device", "this build of taper has no backend for ", device);
+  return *backend;
+}
+
+Backend* install_backend(DeviceType type, Backend* backend) {
+  return std::exchange(backends[static_cast<int>(type)], backend);
+}
+
+Value Mode::read(const Value& value) { return detail::read(value, "read"); }
+
+ModeScope::ModeScope(Mode& mode) : previous_(std::exchange(thread_state().mode, &mode)) {
+  mode.parent = previous_;
+}
+
+ModeScope::~ModeScope() { thread_state().mode = previous_; }
+
+Values bind(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
+  const Value* highest = nullptr;
+  int64_t level = 0;
+  for (const Value& input : inputs) {
+    if (input.level() > level) {
+      level = input.level();
+      highest = &input;
+    }
+  }
+  if (highest) {
+    Interpreter& interpreter = *highest->wrapper()->interpreter;
+    if (!interpreter.is_open()) return bind_without_closed_wrappers(primitive, inputs, attrs);
+    return interpreter.process(primitive, inputs, attrs);
+  }
+  ThreadState& state = thread_state();
+  return state.mode ? run_mode(state, primitive, inputs, attrs) : execute(primitive, inputs, attrs);
+}
+
+Value bind_one(const Primitive& primitive, std::initializer_list<Value> inputs,
+               const Attrs& attrs) {
+  return std::move(bind(primitive, {inputs.begin(), inputs.size()}, attrs)[0]);
+}
+
+Values execute(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
+  if (&primitive == dispatch_primitives.call) return dispatch_primitives.run_call(inputs, attrs);
+  Device device = attrs.device;
+  bool has_data = true;
+  for (const Value& input : inputs) {
+    if (!input.device().is_cpu() && device.type != DeviceType::kLazy) device = input.device();
+    has_data = has_data && input.has_data();
+  }
+  if (device.type == DeviceType::kMeta || attrs.device.type == DeviceType::kMeta ||
+      (!has_data && device.type != DeviceType::kLazy)) {
+    return execute_without_data(primitive, inputs, attrs);
+  }
+  return backend_for(device).execute(primitive, inputs, attrs);
+}
+
+Values execute_without_data(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
+  OutputSpecs specs;
+  primitive.infer(inputs, attrs, specs);
+  Values outputs = specs.take(inputs);
+  for (const Value& output : outputs) {
+    if (output.storage()) continue;
+    output.impl()->storage = make_ref<Storage>(output.numel() * itemsize(output.dtype()));
+  }
+  return outputs;
+}
+
+Values Backend::execute(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
+  OutputSpecs specs;
+  primitive.infer(inputs, attrs, specs);
+  if (can_update_in_place(primitive, inputs))
+    return update_in_place(*this, primitive, inputs, attrs);
+  Values outputs = specs.take(inputs);
+  bool has_work = outputs.empty();
+  for (const Value& output : outputs) {
+    if (output.storage()) continue;
+    const int64_t bytes = (output.numel() * itemsize(output.dtype())).concrete();
+    output.impl()->storage = backend_for(output.device()).allocate(bytes, output.device());
+    has_work = has_work || bytes > 0;
+  }
+  if (has_work) {
+    const LongWork long_work(is_long_work(inputs, outputs));
+    run({inputs, attrs, outputs, &primitive});
+  }
+  return outputs;
+}
+
+bool try_execute_in_place(const Primitive& primitive, Inputs inputs) {
+  const Value& target = inputs[0];
+  for (const Value& input : inputs) {
+    if (!input.is_plain() || !input.device().is_cpu() || !input.has_data()) return false;
+    if (input.storage() == target.storage() && !input.is_same_view(target)) return false;
+    // Two arrays from outside can share memory without sharing a Storage.
+    if (!input.is_same(target) && input.storage()->exported && target.storage()->exported) {
+      return false;
+    }
+  }
+  if (thread_state().mode || may_overlap_itself(target.shape(), target.strides())) return false;
+  OutputSpecs specs;
+  primitive.infer(inputs, kNoAttrs, specs);
+  if (specs[0].dtype != target.dtype() || !known_equal(specs[0].shape, target.shape()))
+    return false;
+  if (target.numel().is(0)) return true;
+  const LongWork long_work(is_long_work(inputs, {}));
+  backend_for(target.device()).run({inputs, kNoAttrs, inputs.first(1), &primitive});
+  ++target.storage()->version;
+  return true;
+}
+
+const Value& without_closed_wrappers(const Value& value) {
+  const Wrapper* wrapper = value.wrapper();
+  if (!wrapper || wrapper->interpreter->is_open()) return value;
+  if (wrapper->interpreter->kind() == Interpreter::Kind::kBatch) {
+    fail("vmap", "a tensor of shape ", value.shape(), " escaped from a vmap that has returned. ",
+         "Return it from the mapped function instead of storing it outside");
+  }
+  return without_closed_wrappers(wrapper->inner);
+}
+
+Value read(const Value& value, Piece op) {
+  if (const Wrapper* wrapper = without_closed_wrappers(value).wrapper()) {
+    if (wrapper->interpreter->kind() == Interpreter::Kind::kBatch) {
+      fail(op, "cannot read the elements of a tensor inside vmap, where they differ from example ",
+           "to example. Use where() in place of a branch on data");
+    }
+    return read(wrapper->inner, op);
+  }
+  const Value& plain = value.innermost();
+  ThreadState& state = thread_state();
+  if (Mode* mode = state.mode) {
+    const ScopedValue outside(state.mode, mode->parent);
+    return mode->read(plain);
+  }
+  Value host = plain;
+  if (!plain.device().is_cpu() && plain.device().type != DeviceType::kMeta) {
+    host = execute(*dispatch_primitives.transfer, {&plain, 1}, kNoAttrs)[0];
+  }
+  if (!host.has_data()) {
+    fail(op, "cannot read the elements of a ",
+         plain.device().type == DeviceType::kMeta ? "meta" : "fake", " tensor (", plain.type(),
+         "): it has a shape and no data");
+  }
+  return host;
+}
+
+bool is_exclusive(const Value& value) {
+  if (value.impl()->use_count() != 1) return false;
+  if (const Wrapper* wrapper = value.wrapper()) {
+    const Value* tangent = wrapper->companion();
+    return is_exclusive(wrapper->inner) && (!tangent || is_exclusive(*tangent));
+  }
+  return value.storage()->use_count() == 1 && !value.storage()->exported && !value.is_literal();
+}
+
+Donation::Donation(const Value& value, bool force) {
+  if (!thread_state().mode) collect(value, force);
+}
+
+void Donation::collect(const Value& value, bool force) {
+  const bool shared = value.impl()->use_count() != 1;
+  if (shared && !force) return;
+  if (const Wrapper* wrapper = value.wrapper()) {
+    collect(wrapper->inner, force);
+    if (wrapper->companion() && !shared) collect(*wrapper->companion(), false);
+  } else if ((force || is_exclusive(value)) && !value.storage()->donated) {
+    value.storage()->donated = true;
+    storages_.push_back(value.storage());
+  }
+}
+
+Donation::~Donation() {
+  for (const auto& storage : storages_) storage->donated = false;
+}
+
+}  // namespace taper::detail

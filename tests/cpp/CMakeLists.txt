@@ -1,0 +1,18 @@
+find_package(GTest REQUIRED)
+
+# One program for each folder, so that working on one area builds only its tests.
+add_custom_target(cpp_tests)
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
+foreach(source IN LISTS test_sources)
+  cmake_path(GET source PARENT_PATH area)
+  if(NOT TARGET test_${area})
+    add_executable(test_${area} EXCLUDE_FROM_ALL)
+    taper_compile_options(test_${area})
+    target_compile_options(test_${area} PRIVATE -O0)
+    target_include_directories(test_${area} PRIVATE ${PROJECT_SOURCE_DIR}/src .)
+    target_link_libraries(test_${area} PRIVATE taper::taper taper_dependencies GTest::gtest_main)
+    add_test(NAME ${area} COMMAND test_${area})
+    add_dependencies(cpp_tests test_${area})
+  endif()
+  target_sources(test_${area} PRIVATE ${source})
+endforeach()
