@@ -1,0 +1,86 @@
+#include "backends/cpu/products/contraction.h"
+
+#include <cstring>
+
+#include "backends/cpu/parallel.h"
+#include "backends/cpu/products/methods.h"
+#include "backends/cpu/registry.h"
+
+namespace taper::detail::cpu {
+namespace {
+
+ProductAxes axes_of(const prim::Contraction& labels, const Layout& a, const Layout& b,
+                    const Layout& out) {
+  const auto stride = [](const Ints& list, const Layout& layout, int64_t label) {
+    const int64_t axis = list.index_of(label);
+    return axis < 0 ? 0 : plain(layout.strides)[axis];
+  };
+  ProductAxes axes;
+  for (std::size_t i = 0; i < labels.out.size(); ++i) {
+    const int64_t label = labels.out[i];
+    const int64_t size = plain(out.shape)[i];
+    axes.push_back({size, stride(labels.left, a, label), stride(labels.right, b, label),
+                    size == 0 ? 1 : plain(out.strides)[i]});
+  }
+  for (std::size_t i = 0; i < labels.left.size(); ++i) {
+    const int64_t label = labels.left[i];
+    if (labels.out.contains(label)) continue;
+    axes.push_back({plain(a.shape)[i], plain(a.strides)[i], stride(labels.right, b, label), 0});
+  }
+  return axes;
+}
+
+void write_zeros(const Product& product, const void*, const void*, void* out) {
+  const ProductAxes kept = product.kept();
+  const int64_t bytes = itemsize(product.dtype);
+  for_each_point(kept, 0, point_count(kept), [&](int64_t, int64_t, int64_t offset) {
+    std::memset(static_cast<char*>(out) + offset * bytes, 0, bytes);
+  });
+}
+
+void contract(const KernelCall& call) {
+  const Value& a = call.inputs[0];
+  const Value& b = call.inputs[1];
+  const Value& out = call.outputs[0];
+  ContractionPlan(prim::Contraction::from_attrs(call.attrs), a.layout(), b.layout(), out.layout())
+      .run(a.bytes(), b.bytes(), out.bytes());
+}
+
+const KernelRegistration registration{{"contract", contract}};
+
+}  // namespace
+
+ContractionPlan::ContractionPlan(const prim::Contraction& labels, const Layout& a, const Layout& b,
+                                 const Layout& out)
+    : ContractionPlan(out.dtype, axes_of(labels, a, b, out)) {}
+
+ContractionPlan::ContractionPlan(DType dtype, const ProductAxes& axes, bool parallel) {
+  product_.dtype = dtype;
+  bool is_empty = false;
+  for (const ProductAxis& axis : axes) {
+    if (axis.size == 1) continue;
+    is_empty = is_empty || axis.size == 0;
+    ProductAxes& role = axis.out == 0 ? product_.depth
+                        : axis.b == 0 ? product_.rows
+                        : axis.a == 0 ? product_.columns
+                                      : product_.batch;
+    role.push_back(axis);
+  }
+  if (is_empty) {
+    method_ = write_zeros;
+    return;
+  }
+  for (ProductAxes* role : {&product_.batch, &product_.rows, &product_.columns, &product_.depth}) {
+    if (role->size() > 1) simplify(*role);
+  }
+  choose_method(parallel);
+}
+
+void ContractionPlan::choose_method(bool parallel) {
+  const DType dtype = product_.dtype;
+  if (parallel && point_count(product_.all()) > 100000) product_.threads = get_num_threads();
+  const bool is_native = dtype == float32 || dtype == float64 || dtype == int64;
+  method_ = is_native ? multiply_plainly : multiply_converted;
+}
+
+}  // namespace taper::detail::cpu
