@@ -13,7 +13,7 @@
 
 namespace taper {
 
-/// Elements are moved by copying their bytes, so T must not point into itself.
+/// Elements of up to 16 bytes are moved by copying their bytes.
 template <class T, std::size_t kInline>
 class SmallVector {
  public:
@@ -118,8 +118,17 @@ class SmallVector {
   }
 
  private:
-  static void relocate(void* to, const void* from, std::size_t count) noexcept {
-    std::memmove(to, from, count * sizeof(T));
+  static constexpr bool kMovesAsBytes = sizeof(T) <= 16;
+  static void relocate(T* to, T* from, std::size_t count) noexcept {
+    if constexpr (kMovesAsBytes) {
+      std::memmove(static_cast<void*>(to), static_cast<void*>(from), count * sizeof(T));
+    } else {
+      for (std::size_t step = 0; step < count; ++step) {
+        const std::size_t i = to < from ? step : count - 1 - step;
+        new (to + i) T(std::move(from[i]));
+        from[i].~T();
+      }
+    }
   }
   T* inline_items() noexcept { return reinterpret_cast<T*>(inline_); }
   bool on_heap() const noexcept { return capacity_ > kInline; }
@@ -136,7 +145,11 @@ class SmallVector {
     capacity_ = std::exchange(other.capacity_, static_cast<uint32_t>(kInline));
     T* theirs = std::exchange(other.items_, other.inline_items());
     items_ = on_heap() ? theirs : inline_items();
-    std::memcpy(inline_, other.inline_, sizeof(inline_));
+    if constexpr (kMovesAsBytes) {
+      std::memcpy(inline_, other.inline_, sizeof(inline_));
+    } else if (!on_heap()) {
+      relocate(items_, theirs, size_);
+    }
   }
   [[gnu::noinline]] void grow(std::size_t count) {
     if (count > UINT32_MAX / 2) throw std::bad_alloc();
