@@ -1,0 +1,316 @@
+#include "transforms/engine.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+
+#include "primitives/create.h"
+#include "primitives/elementwise.h"
+#include "primitives/layout.h"
+#include "primitives/reduce.h"
+#include "transforms/call.h"
+#include "transforms/forward.h"
+
+namespace taper::detail {
+namespace {
+
+template <class T>
+struct PoolAllocator {
+  using value_type = T;
+  PoolAllocator() = default;
+  template <class U>
+  PoolAllocator(const PoolAllocator<U>&) {}
+  T* allocate(std::size_t count) { return static_cast<T*>(pool_allocate(count * sizeof(T))); }
+  void deallocate(T* block, std::size_t count) { pool_free(block, count * sizeof(T)); }
+  bool operator==(const PoolAllocator&) const = default;
+};
+
+class NodeSite final : public Site {
+ public:
+  NodeSite(const Ref<Node>& node, const Mask& needs, bool create_graph)
+      : node_(node),
+        needs_(needs),
+        create_graph_(create_graph),
+        tangents_(dual_tangents_of(*node)) {}
+
+  const Attrs& attrs() const override { return node_->attrs; }
+  std::size_t input_count() const override { return node_->inputs.size(); }
+  std::size_t output_count() const override { return node_->outputs.size(); }
+  const Type& input_type(std::size_t i) const override { return node_->inputs[i].type; }
+  const Type& output_type(std::size_t i) const override { return node_->outputs[i].type; }
+  bool needs(std::size_t i) const override { return needs_[i]; }
+
+  Value input(std::size_t i) const override {
+    const Node::Slot& slot = node_->inputs[i];
+    Value value = restore(slot, "input", i);
+    if (create_graph_ && slot.edge.node) value = Value(make_ref<Recorded>(value, slot.edge));
+    return tangents_ ? tangents_->level->dual(value, tangents_->inputs[i]) : value;
+  }
+
+  Value output(std::size_t i) const override {
+    Value value = restore(node_->outputs[i], "output", i);
+    const Callable* callable = callable_of(*node_->primitive, node_->attrs);
+    if (create_graph_ && is_inexact(value.dtype()) &&
+        (!callable || callable->is_differentiable(i))) {
+      value = Value(make_ref<Recorded>(value, Edge{node_, static_cast<int>(i)}));
+    }
+    return tangents_ ? tangents_->level->dual(value, tangents_->outputs[i]) : value;
+  }
+
+ private:
+  Value restore(const Node::Slot& slot, const char* side, std::size_t i) const {
+    if (slot.packed) return slot.packed->unpack();
+    if (node_->released) {
+      fail(*node_, "cannot run backward through the graph a second time, because the first pass ",
+           "freed its saved values. Pass retain_graph=True to the first");
+    }
+    if (!slot.saved) fail(*node_, "its ", side, " ", i, " was not saved for backward");
+    const uint32_t version = slot.saved.innermost().storage()->version;
+    if (version != slot.version) {
+      fail(*node_,
+           "a value needed for the gradient has been modified by an inplace operation: ", side, " ",
+           i, " (", slot.type, ") was saved at version ", slot.version, " and is now at version ",
+           version, ". clone() it before writing to it");
+    }
+    return slot.saved;
+  }
+
+  const Ref<Node>& node_;
+  const Mask& needs_;
+  bool create_graph_;
+  const DualTangents* tangents_;
+};
+
+void accumulate(Value& total, Value term) {
+  if (!total) {
+    total = std::move(term);
+    return;
+  }
+  if (total.is_plain() && term.is_plain()) {
+    const bool total_is_spare = is_exclusive(total);
+    if (total_is_spare || is_exclusive(term)) {
+      const Value operands[] = {total_is_spare ? total : term, total_is_spare ? term : total};
+      if (try_execute_in_place(prim::primitive_of(Op::kAdd), operands)) {
+        total = operands[0];
+        return;
+      }
+    }
+  }
+  total = total + term;
+}
+
+void check_for_nan(const Node& node, const Value& cotangent, std::size_t index) {
+  const Value& plain = cotangent.innermost();
+  if (!plain.has_data()) return;
+  const Value any = prim::reduce(prim::kMax, prim::ne(plain, plain), range(0, plain.rank()));
+  if (!*read(any, "detect_anomaly").data<bool>()) return;
+  const Callable* callable = callable_of(*node.primitive, node.attrs);
+  const std::string own = callable ? callable->describe() : node.primitive->name();
+  fail(node, "returned nan values in its gradient at index ", index, ". The forward operator was ",
+       node.origin ? node.origin : own);
+}
+
+class Engine {
+ public:
+  Engine(std::span<const Edge> targets, const BackwardPass& pass)
+      : pass_(pass), results_(targets.size(), Value()) {
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      targets_.push_back({targets[i].node->sequence, targets[i].index, i});
+    }
+    std::sort(targets_.begin(), targets_.end(),
+              [](const Target& a, const Target& b) { return a.sequence < b.sequence; });
+  }
+
+  Values run(std::span<const Edge> roots, Inputs cotangents) {
+    if (pass_.prune) find_needed(roots);
+    for (std::size_t i = 0; i < roots.size(); ++i) {
+      if (cotangents[i] && is_needed(roots[i])) accumulate(total_at(roots[i]), cotangents[i]);
+    }
+    for (int64_t count = 1; !pending_.empty(); ++count) {
+      if (count % 64 == 0) poll_interrupt();
+      auto latest = pending_.extract(std::prev(pending_.end()));
+      deliver(latest.mapped());
+      if (!latest.mapped().node->is_leaf()) propagate(latest.mapped());
+    }
+    return std::move(results_);
+  }
+
+ private:
+  // A node that has been reached. Its cotangents may all be undefined, for zero.
+  struct Pending {
+    Ref<Node> node;
+    Values cotangents;
+  };
+  struct Target {
+    int64_t sequence;
+    int index;
+    std::size_t position;
+  };
+
+  bool is_needed(const Edge& edge) const {
+    return edge.node && (!pass_.prune || needed_.contains(edge.node.get()));
+  }
+
+  void find_needed(std::span<const Edge> roots) {
+    if (targets_.empty()) return;
+    std::vector<const Node*> reached;
+    std::unordered_set<const Node*> seen;
+    const auto reach = [&](const Edge& edge) {
+      const Node* node = edge.node.get();
+      if (node && node->sequence >= targets_[0].sequence && seen.insert(node).second) {
+        reached.push_back(node);
+      }
+    };
+    for (const Edge& root : roots) reach(root);
+    // NOLINTNEXTLINE(modernize-loop-convert): the list grows while it is walked.
+    for (std::size_t i = 0; i < reached.size(); ++i) {
+      for (const Node::Slot& input : reached[i]->inputs) reach(input.edge);
+    }
+    std::sort(reached.begin(), reached.end(),
+              [](const Node* a, const Node* b) { return a->sequence < b->sequence; });
+    auto target = targets_.begin();
+    for (const Node* node : reached) {
+      while (target != targets_.end() && target->sequence < node->sequence) ++target;
+      bool needed = target != targets_.end() && target->sequence == node->sequence;
+      for (const Node::Slot& input : node->inputs) needed = needed || is_needed(input.edge);
+      if (needed) needed_.insert(node);
+    }
+  }
+
+  Value& total_at(const Edge& edge) {
+    Pending& pending = pending_[edge.node->sequence];
+    if (!pending.node) {
+      pending.node = edge.node;
+      pending.cotangents.resize(edge.node->outputs.size());
+    }
+    return pending.cotangents[edge.index];
+  }
+
+  // Hands a node's cotangents, now complete, to its hooks, to the caller and to its sinks.
+  void deliver(Pending& pending) {
+    const Node& node = *pending.node;
+    const auto defined = [&](int index) -> Value& {
+      Value& cotangent = pending.cotangents[index];
+      if (!cotangent) cotangent = prim::zeros(node.outputs[index].type);
+      return cotangent;
+    };
+    const auto listeners = node.listeners;  // A hook may add or remove hooks.
+    for (const auto& [index, hook] : listeners) {
+      if (hook->removed || hook->is_sink()) continue;
+      if (Value replaced = hook->receive(defined(index))) {
+        pending.cotangents[index] = fit_cotangent(replaced, node.outputs[index].type, "hook", 0);
+      }
+    }
+    for (; !targets_.empty() && targets_.back().sequence >= node.sequence; targets_.pop_back()) {
+      const Target& target = targets_.back();
+      if (target.sequence == node.sequence) results_[target.position] = defined(target.index);
+    }
+    for (const auto& [index, sink] : listeners) {
+      if (sink->removed || !sink->is_sink() || !pass_.feed_sinks) continue;
+      // A leaf gives its cotangent up, so that it can become `.grad` without a copy.
+      sink->receive(node.is_leaf() ? std::move(defined(index)) : defined(index));
+    }
+  }
+
+  void propagate(Pending& pending) {
+    Node& node = *pending.node;
+    Mask needs;
+    for (const Node::Slot& input : node.inputs) needs.push_back(is_needed(input.edge));
+    if (!needs.contains(true)) return;
+    const NodeSite site(pending.node, needs, pass_.create_graph);
+    const bool is_zero = std::none_of(pending.cotangents.begin(), pending.cotangents.end(),
+                                      [](const Value& value) { return static_cast<bool>(value); });
+    Values terms;
+    if (!is_zero && !accumulates_directly(site, pending)) {
+      terms = node.primitive->vjp(site, pending.cotangents);
+    }
+    pending.cotangents.clear();
+    terms.resize(needs.size());
+    const Callable* callable = callable_of(*node.primitive, node.attrs);
+    const bool undefined_is_unused = !is_zero && callable && callable->undefined_is_unused();
+    for (std::size_t i = 0; i < needs.size(); ++i) {
+      if (!needs[i] || (!terms[i] && undefined_is_unused)) continue;
+      Value& total = total_at(node.inputs[i].edge);
+      if (!terms[i]) continue;
+      if (thread_state().detect_anomaly) check_for_nan(node, terms[i], i);
+      accumulate(total, fit_cotangent(std::move(terms[i]), node.inputs[i].type, node, i));
+    }
+    if (!pass_.keep_graph) node.release_saved();
+  }
+
+  bool accumulates_directly(const Site& site, const Pending& pending) {
+    if (!site.needs(0) || !pending.cotangents[0]) return false;
+    Value& total = total_at(pending.node->inputs[0].edge);
+    return total && pending.node->primitive->accumulate_vjp(site, pending.cotangents[0], total);
+  }
+
+  const BackwardPass& pass_;
+  std::vector<Target> targets_;
+  Values results_;
+  std::unordered_set<const Node*> needed_;
+  std::map<int64_t, Pending, std::less<>, PoolAllocator<std::pair<const int64_t, Pending>>>
+      pending_;
+};
+
+}  // namespace
+
+Values run_backward(std::span<const Edge> roots, Inputs cotangents, std::span<const Edge> targets,
+                    const BackwardPass& pass) {
+  // Rules see the dtypes that the forward pass settled on, whatever autocast says now.
+  ThreadState& state = thread_state();
+  const ScopedValue cpu(state.autocast[0].enabled, false);
+  const ScopedValue meta(state.autocast[1].enabled, false);
+  const ScopedValue lazy(state.autocast[2].enabled, false);
+  const ScopedValue xpu(state.autocast[3].enabled, false);
+  return Engine(targets, pass).run(roots, cotangents);
+}
+
+Value fit_cotangent(Value cotangent, const Type& input, Piece node, std::size_t index) {
+  if (!known_equal(cotangent.shape(), input.shape)) {
+    if (!is_expandable_to(input.shape, cotangent.shape(), node)) {
+      fail(node, "returned an invalid gradient at index ", index, ": got the shape ",
+           cotangent.shape(), ", and needs ", input.shape, " or a shape that it expands to");
+    }
+    cotangent = prim::sum_to(cotangent, input.shape);
+  }
+  if (cotangent.dtype() != input.dtype) {
+    if (is_complex(cotangent.dtype()) && !is_complex(input.dtype)) {
+      fail(node, "returned an invalid gradient at index ", index, ": got the dtype ",
+           cotangent.dtype(), ", and needs ", input.dtype);
+    }
+    cotangent = prim::convert(cotangent, input.dtype);
+  }
+  if (cotangent.device() != input.device) {
+    if (cotangent.rank() > 0) {
+      fail(node, "returned an invalid gradient at index ", index, ": got the device ",
+           cotangent.device(), ", and needs ", input.device);
+    }
+    cotangent = prim::transfer(cotangent, input.device);
+  }
+  return cotangent;
+}
+
+Values Pullback::operator()(Inputs cotangents, bool last_use) const {
+  return run_backward(outputs_, cotangents, inputs_, {.keep_graph = !last_use, .prune = false});
+}
+
+ReverseScope::ReverseScope() : TransformScope(make_ref<Tape>(next_level())) {}
+
+Value ReverseScope::input(const Value& value) {
+  Value wrapped = static_cast<Tape&>(interpreter()).leaf(without_closed_wrappers(value));
+  pullback_.inputs_.push_back(as_recorded(wrapped)->edge);
+  return wrapped;
+}
+
+Value ReverseScope::output(const Value& value) {
+  const Value& result = leaving(value);
+  pullback_.outputs_.push_back(interpreter().owns(result) ? as_recorded(result)->edge : Edge());
+  return unwrap(result);
+}
+
+Value ReverseScope::unwrap(const Value& value) const {
+  const Value& result = leaving(value);
+  return interpreter().owns(result) ? result.wrapper()->inner : result;
+}
+
+}  // namespace taper::detail

@@ -1,0 +1,89 @@
+#include "transforms/view_chain.h"
+
+#include <algorithm>
+
+#include "primitives/layout.h"
+#include "primitives/window.h"
+#include "transforms/call.h"
+
+namespace taper::detail {
+namespace {
+
+using Steps = SmallVector<const ViewStep*, 4>;
+
+Steps from_base(const ViewStep* last) {
+  Steps steps;
+  for (; last; last = last->parent.get()) steps.push_back(last);
+  std::reverse(steps.begin(), steps.end());
+  return steps;
+}
+
+Value apply_step(const ViewStep& step, const Value& whole) {
+  if (&step.primitive == &prim::kBitcast) return prim::bitcast(whole, step.attrs.dtype);
+  return bind_one(step.primitive, {whole}, step.attrs);
+}
+
+// A write through detach() changes the elements and leaves the history.
+Value with_derivative_of(const Value& history, const Value& elements) {
+  if (history.is_plain()) return prim::stop_gradient(elements);
+  const auto pass_on = [](const Site&, Inputs derivatives) { return Values{derivatives[0]}; };
+  return call_one({.name = "detached_write",
+                   .body = [](Inputs inputs) { return Values{prim::copy(inputs[1])}; },
+                   .jvp = pass_on,
+                   .vjp = pass_on,
+                   .reads_inputs = 0,
+                   .reads_outputs = 0,
+                   .accepts_leading_axes = true},
+                  {history, elements});
+}
+
+Value undo_step(const ViewStep& step, const Value& whole, const Value& part) {
+  const Primitive* primitive = &step.primitive;
+  if (primitive == &prim::kSlice) {
+    return prim::update_slice(whole, prim::Window::from_attrs(step.attrs), part);
+  }
+  if (primitive == &prim::kPermute)
+    return prim::permute(part, inverse_permutation(step.attrs.ints));
+  if (primitive == &prim::kBitcast) return prim::bitcast(part, whole.dtype());
+  if (primitive == &prim::kStopGradient) return with_derivative_of(whole, part);
+  if (primitive == &prim::kBroadcast && whole.numel() != part.numel()) {
+    if (part.numel() == 0) return whole;
+    fail("write",
+         "several elements of the written tensor refer to one place, because it comes from ",
+         "expand(). clone() it first");
+  }
+  return prim::reshape(part, whole.shape());
+}
+
+// `make_part` gets the last step, if any, and the value that it applies to.
+template <class MakePart>
+Value rebuild(const ViewStep* last, const Value& base, const MakePart& make_part) {
+  const Steps steps = from_base(last);
+  Values wholes{base};
+  for (std::size_t i = 0; i + 1 < steps.size(); ++i)
+    wholes.push_back(apply_step(*steps[i], wholes.back()));
+  Value part = make_part(wholes.back());
+  for (std::size_t i = steps.size(); i-- > 0;) part = undo_step(*steps[i], wholes[i], part);
+  return part;
+}
+
+}  // namespace
+
+Value derive_view(const ViewStep* last, const Value& base) {
+  Value value = base;
+  for (const ViewStep* step : from_base(last)) value = apply_step(*step, value);
+  return value;
+}
+
+Value replace_view(const ViewStep* last, const Value& base, const Value& replacement) {
+  return rebuild(last, base, [&](const Value&) { return replacement; });
+}
+
+Value update_view(const ViewStep* last, const Value& base,
+                  const std::function<Value(const Value&)>& update) {
+  return rebuild(last, base, [&](const Value& whole) {
+    return update(last ? apply_step(*last, whole) : whole);
+  });
+}
+
+}  // namespace taper::detail
