@@ -1,0 +1,106 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+
+#include "primitives/check.h"
+#include "primitives/index.h"
+
+namespace taper::detail {
+namespace {
+
+bool any_symbolic(const Shape& sizes) {
+  return std::any_of(sizes.begin(), sizes.end(), [](const Size& s) { return s.is_symbolic(); });
+}
+
+// Copies `from` into `to`, given the ids there of its inputs. Returns the ids of its outputs.
+std::vector<int> splice(const Graph& from, std::span<const int> inputs, bool (*keep)(const Node&),
+                        Graph& to) {
+  std::vector<int> ids(from.values.size(), -1);
+  for (std::size_t i = 0; i < inputs.size(); ++i) ids[from.inputs[i]] = inputs[i];
+  for (const Graph::Constant& constant : from.constants) {
+    ids[constant.id] = to.add_constant(constant.value);
+  }
+  for (const Node& node : from.nodes) {
+    ValueIds operands;
+    for (const int id : node.inputs) operands.push_back(ids[id]);
+    if (node.body && !(keep && keep(node))) {
+      const std::vector<int> results = splice(*node.body, operands, keep, to);
+      for (std::size_t i = 0; i < results.size(); ++i) ids[node.outputs[i]] = results[i];
+      continue;
+    }
+    Node copy{node.primitive, node.attrs, std::move(operands)};
+    if (node.body) copy.body = std::make_shared<Graph>(inline_calls(*node.body));
+    for (const int id : node.outputs)
+      copy.outputs.push_back(ids[id] = to.add_value(from.values[id]));
+    to.nodes.push_back(std::move(copy));
+  }
+  std::vector<int> outputs;
+  for (const int id : from.outputs) outputs.push_back(ids[id]);
+  return outputs;
+}
+
+}  // namespace
+
+int Graph::add_value(Layout layout) {
+  values.push_back(std::move(layout));
+  return static_cast<int>(values.size()) - 1;
+}
+
+int Graph::add_input(Layout layout) {
+  inputs.push_back(add_value(std::move(layout)));
+  return inputs.back();
+}
+
+int Graph::add_constant(Value value) {
+  const int id = add_value(value.layout());
+  constants.push_back({id, std::move(value)});
+  return id;
+}
+
+bool is_size_check(const Node& node) {
+  return node.primitive == &prim::kCheck && node.inputs.empty();
+}
+
+bool has_effect(const Node& node) {
+  if (!node.body) return node.primitive->has_effect();
+  return std::any_of(node.body->nodes.begin(), node.body->nodes.end(), has_effect);
+}
+
+bool is_static(const Graph& graph) {
+  for (const int id : graph.inputs) {
+    const Layout& input = graph.values[id];
+    if (any_symbolic(input.shape) || any_symbolic(input.strides) || input.offset.is_symbolic()) {
+      return false;
+    }
+  }
+  return std::none_of(graph.nodes.begin(), graph.nodes.end(), [](const Node& node) {
+    return node.primitive == &prim::kBindSize || is_size_check(node) ||
+           any_symbolic(node.attrs.sizes) || (node.body && !is_static(*node.body));
+  });
+}
+
+Graph inline_calls(const Graph& graph, bool (*keep)(const Node&)) {
+  Graph result;
+  result.values.reserve(graph.values.size());
+  result.nodes.reserve(graph.nodes.size());
+  for (const int id : graph.inputs) result.add_input(graph.values[id]);
+  result.outputs = splice(graph, result.inputs, keep, result);
+  return result;
+}
+
+void remove_dead_nodes(Graph& graph) {
+  std::vector<bool> needed(graph.values.size());
+  for (const int id : graph.outputs) needed[id] = true;
+  const auto is_needed = [&](int id) { return static_cast<bool>(needed[id]); };
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (std::any_of(node->outputs.begin(), node->outputs.end(), is_needed) || has_effect(*node)) {
+      for (const int id : node->inputs) needed[id] = true;
+    } else {
+      node->primitive = nullptr;
+    }
+  }
+  std::erase_if(graph.nodes, [](const Node& node) { return !node.primitive; });
+  std::erase_if(graph.constants, [&](const Graph::Constant& each) { return !needed[each.id]; });
+}
+
+}  // namespace taper::detail

@@ -1,0 +1,89 @@
+// A pure program over primitives, in which each value is defined once.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/primitive.h"
+#include "core/symbolic.h"
+
+namespace taper::detail {
+
+struct Graph;
+
+/// Positions in Graph::values.
+using ValueIds = SmallVector<int, 3>;
+
+/// One application of a primitive. It is never a `write`.
+///
+/// A `check` without inputs is a deferred check on sizes: `attrs.sizes` holds the two sizes and
+/// `attrs.option` the SizeCondition::Kind. `specialize` settles it, so no kernel ever sees one.
+struct Node {
+  const Primitive* primitive = nullptr;
+  Attrs attrs;
+  ValueIds inputs, outputs;
+  /// For a `call`, what its body does. It has one input for each of the node's.
+  std::shared_ptr<const Graph> body;
+};
+
+struct Graph {
+  /// A value with data that never changes. Literals are among these.
+  struct Constant {
+    int id;
+    Value value;
+  };
+
+  /// Every value's layout, with the strides that eager gives. The offset of a view of an input
+  /// assumes the offset listed for that input.
+  std::vector<Layout> values;
+  std::vector<int> inputs;
+  std::vector<Constant> constants;
+  /// In an order in which they can run. Those with an effect must keep their order.
+  std::vector<Node> nodes;
+  /// An output may be an input, a constant, a view of either, or another output again.
+  std::vector<int> outputs;
+
+  int add_value(Layout layout);
+  int add_input(Layout layout);
+  int add_constant(Value value);
+};
+
+bool is_size_check(const Node& node);
+/// Whether it, or anything in its body, must run even if nothing uses its outputs.
+bool has_effect(const Node& node);
+/// Whether no size is symbolic and there is no `bind_size`, as build_executable needs.
+bool is_static(const Graph& graph);
+
+/// Binds each symbol that is a size or a stride of an input to what the real input has there.
+void bind_input_sizes(const Layout& listed, const Layout& real, SizeBindings& sizes);
+
+/// Runs the graph through `bind`, so that transforms and modes see it. Symbols that `sizes` does
+/// not bind are read off the inputs. On return `sizes` also has those that `bind_size` made.
+Values replay(const Graph& graph, Inputs inputs, SizeBindings& sizes);
+Values replay(const Graph& graph, Inputs inputs);
+
+/// The same program with each `call` replaced by its body, to any depth. Calls for which `keep`
+/// says so stay, with their own bodies inlined.
+Graph inline_calls(const Graph& graph, bool (*keep)(const Node&) = nullptr);
+/// Drops the nodes and constants that neither an output nor an effect needs. Ids do not change.
+void remove_dead_nodes(Graph& graph);
+/// The same program for inputs with these layouts, with every layout inferred again. It raises if a
+/// deferred check on sizes fails. The graph must have no `bind_size`.
+Graph specialize(const Graph& graph, const std::vector<Layout>& inputs, SizeBindings sizes = {});
+
+/// What printing needs to know besides the graph.
+struct GraphNames {
+  std::string graph = "graph";
+  /// Inputs that are not named here are numbered.
+  std::vector<std::string> inputs;
+};
+
+/// One line for each node, as in "v2: f32[3, 4] = cos(y)".
+std::string to_string(const Graph& graph, const GraphNames& names = {});
+/// The name of each value in that text, by id. A 0-d constant's name is its number.
+std::vector<std::string> value_names(const Graph& graph, const GraphNames& names = {});
+/// A node's attributes in that text, such as "axes=[0]".
+std::string describe_attrs(const Node& node);
+
+}  // namespace taper::detail
