@@ -13,14 +13,14 @@ bool any_symbolic(const Shape& sizes) {
 }
 
 // Copies `from` into `to`, given the ids there of its inputs. Returns the ids of its outputs.
-std::vector<int> splice(const Graph& from, std::span<const int> inputs, bool (*keep)(const Node&),
-                        Graph& to) {
+std::vector<int> splice(const Graph& from, std::span<const int> inputs,
+                        bool (*keep)(const GraphNode&), Graph& to) {
   std::vector<int> ids(from.values.size(), -1);
   for (std::size_t i = 0; i < inputs.size(); ++i) ids[from.inputs[i]] = inputs[i];
   for (const Graph::Constant& constant : from.constants) {
     ids[constant.id] = to.add_constant(constant.value);
   }
-  for (const Node& node : from.nodes) {
+  for (const GraphNode& node : from.nodes) {
     ValueIds operands;
     for (const int id : node.inputs) operands.push_back(ids[id]);
     if (node.body && !(keep && keep(node))) {
@@ -28,7 +28,9 @@ std::vector<int> splice(const Graph& from, std::span<const int> inputs, bool (*k
       for (std::size_t i = 0; i < results.size(); ++i) ids[node.outputs[i]] = results[i];
       continue;
     }
-    Node copy{node.primitive, node.attrs, std::move(operands)};
+    GraphNode copy = node;
+    copy.inputs = std::move(operands);
+    copy.outputs.clear();
     if (node.body) copy.body = std::make_shared<Graph>(inline_calls(*node.body));
     for (const int id : node.outputs)
       copy.outputs.push_back(ids[id] = to.add_value(from.values[id]));
@@ -57,11 +59,11 @@ int Graph::add_constant(Value value) {
   return id;
 }
 
-bool is_size_check(const Node& node) {
+bool is_size_check(const GraphNode& node) {
   return node.primitive == &prim::kCheck && node.inputs.empty();
 }
 
-bool has_effect(const Node& node) {
+bool has_effect(const GraphNode& node) {
   if (!node.body) return node.primitive->has_effect();
   return std::any_of(node.body->nodes.begin(), node.body->nodes.end(), has_effect);
 }
@@ -73,13 +75,13 @@ bool is_static(const Graph& graph) {
       return false;
     }
   }
-  return std::none_of(graph.nodes.begin(), graph.nodes.end(), [](const Node& node) {
+  return std::none_of(graph.nodes.begin(), graph.nodes.end(), [](const GraphNode& node) {
     return node.primitive == &prim::kBindSize || is_size_check(node) ||
            any_symbolic(node.attrs.sizes) || (node.body && !is_static(*node.body));
   });
 }
 
-Graph inline_calls(const Graph& graph, bool (*keep)(const Node&)) {
+Graph inline_calls(const Graph& graph, bool (*keep)(const GraphNode&)) {
   Graph result;
   result.values.reserve(graph.values.size());
   result.nodes.reserve(graph.nodes.size());
@@ -99,7 +101,7 @@ void remove_dead_nodes(Graph& graph) {
       node->primitive = nullptr;
     }
   }
-  std::erase_if(graph.nodes, [](const Node& node) { return !node.primitive; });
+  std::erase_if(graph.nodes, [](const GraphNode& node) { return !node.primitive; });
   std::erase_if(graph.constants, [&](const Graph::Constant& each) { return !needed[each.id]; });
 }
 

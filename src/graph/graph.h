@@ -19,12 +19,17 @@ using ValueIds = SmallVector<int, 3>;
 ///
 /// A `check` without inputs is a deferred check on sizes: `attrs.sizes` holds the two sizes and
 /// `attrs.option` the SizeCondition::Kind. `specialize` settles it, so no kernel ever sees one.
-struct Node {
+struct GraphNode {
   const Primitive* primitive = nullptr;
   Attrs attrs;
   ValueIds inputs, outputs;
-  /// For a `call`, what its body does. It has one input for each of the node's.
+  /// For a `call`, what its body does. It has one input and output for each of the node's.
   std::shared_ptr<const Graph> body;
+  /// How many of a call's last inputs its body captured, and how many of its last outputs got out
+  /// of the body other than as results. A fused kernel applies only if both are zero.
+  int captured = 0, leaked = 0;
+  /// Whether it ran under no_grad, where a tape outside the graph does not record it.
+  bool no_grad = false;
 };
 
 struct Graph {
@@ -40,7 +45,7 @@ struct Graph {
   std::vector<int> inputs;
   std::vector<Constant> constants;
   /// In an order in which they can run. Those with an effect must keep their order.
-  std::vector<Node> nodes;
+  std::vector<GraphNode> nodes;
   /// An output may be an input, a constant, a view of either, or another output again.
   std::vector<int> outputs;
 
@@ -49,9 +54,9 @@ struct Graph {
   int add_constant(Value value);
 };
 
-bool is_size_check(const Node& node);
+bool is_size_check(const GraphNode& node);
 /// Whether it, or anything in its body, must run even if nothing uses its outputs.
-bool has_effect(const Node& node);
+bool has_effect(const GraphNode& node);
 /// Whether no size is symbolic and there is no `bind_size`, as build_executable needs.
 bool is_static(const Graph& graph);
 
@@ -65,7 +70,7 @@ Values replay(const Graph& graph, Inputs inputs);
 
 /// The same program with each `call` replaced by its body, to any depth. Calls for which `keep`
 /// says so stay, with their own bodies inlined.
-Graph inline_calls(const Graph& graph, bool (*keep)(const Node&) = nullptr);
+Graph inline_calls(const Graph& graph, bool (*keep)(const GraphNode&) = nullptr);
 /// Drops the nodes and constants that neither an output nor an effect needs. Ids do not change.
 void remove_dead_nodes(Graph& graph);
 /// The same program for inputs with these layouts, with every layout inferred again. It raises if a
@@ -84,6 +89,6 @@ std::string to_string(const Graph& graph, const GraphNames& names = {});
 /// The name of each value in that text, by id. A 0-d constant's name is its number.
 std::vector<std::string> value_names(const Graph& graph, const GraphNames& names = {});
 /// A node's attributes in that text, such as "axes=[0]".
-std::string describe_attrs(const Node& node);
+std::string describe_attrs(const GraphNode& node);
 
 }  // namespace taper::detail

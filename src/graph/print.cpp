@@ -30,7 +30,7 @@ class Printer {
     for (const auto& [id, value] : graph.constants) {
       names[id] = prints_as_number(value) ? number_in(value) : text("c", constants_++);
     }
-    for (const Node& node : graph.nodes) {
+    for (const GraphNode& node : graph.nodes) {
       for (const int id : node.outputs) names[id] = text("v", results_++);
     }
     return names;
@@ -43,7 +43,7 @@ class Printer {
       if (!prints_as_number(value))
         lines += text(indent, typed(graph, names, {&id, 1}), " = constant\n");
     }
-    for (const Node& node : graph.nodes) {
+    for (const GraphNode& node : graph.nodes) {
       lines += indent;
       if (!node.outputs.empty()) lines += typed(graph, names, node.outputs) + " = ";
       const std::string operands = listed(names, node.inputs);
@@ -84,7 +84,7 @@ class Printer {
 
 }  // namespace
 
-std::string describe_attrs(const Node& node) {
+std::string describe_attrs(const GraphNode& node) {
   if (!is_size_check(node)) return node.primitive->describe(node.attrs);
   const SizeCondition condition{static_cast<SizeCondition::Kind>(node.attrs.option),
                                 node.attrs.sizes[0], node.attrs.sizes[1]};

@@ -10,7 +10,7 @@ void bind_if_symbol(const Size& listed, const Size& real, SizeBindings& sizes) {
   if (id >= 0 && !sizes.find(id)) sizes.bind(listed, real);
 }
 
-void check_sizes(const Node& node, const SizeBindings& sizes) {
+void check_sizes(const GraphNode& node, const SizeBindings& sizes) {
   const auto& message = node.attrs.payload_as<prim::CheckMessage>();
   const Size left = sizes.substitute(node.attrs.sizes[0]);
   const Size right = sizes.substitute(node.attrs.sizes[1]);
@@ -36,7 +36,7 @@ std::vector<std::size_t> last_uses(const Graph& graph) {
   return last;
 }
 
-Values replay_node(const Node& node, Inputs operands, SizeBindings& sizes) {
+Values replay_node(const GraphNode& node, Inputs operands, SizeBindings& sizes) {
   if (node.body) return replay(*node.body, operands, sizes);
   const Donation donation(node.primitive->updates_first_input() ? operands[0] : literal(0, bool_));
   if (sizes.empty()) return bind(*node.primitive, operands, node.attrs);
@@ -65,7 +65,7 @@ Values replay(const Graph& graph, Inputs inputs, SizeBindings& sizes) {
   for (const Graph::Constant& constant : graph.constants) values[constant.id] = constant.value;
   const std::vector<std::size_t> last = last_uses(graph);
   for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
-    const Node& node = graph.nodes[i];
+    const GraphNode& node = graph.nodes[i];
     if (is_size_check(node)) {
       check_sizes(node, sizes);
       continue;
@@ -101,7 +101,7 @@ Graph specialize(const Graph& graph, const std::vector<Layout>& inputs, SizeBind
     values[graph.inputs[i]] = dataless_value(inputs[i]);
   }
   for (const Graph::Constant& constant : graph.constants) values[constant.id] = constant.value;
-  for (Node node : graph.nodes) {
+  for (GraphNode node : graph.nodes) {
     if (is_size_check(node)) {
       check_sizes(node, sizes);
       continue;
