@@ -1,13 +1,36 @@
 #include "backends/cpu/products/contraction.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/products/methods.h"
+#include "backends/cpu/products/micro_kernels.h"
 #include "backends/cpu/registry.h"
 
 namespace taper::detail::cpu {
 namespace {
+
+constexpr double kNotWorthChoosing = 350;
+// Less than this does not repay handing work to another core and fetching its results.
+constexpr double kCyclesPerThread = 12000;
+
+template <class T>
+VectorShape vector_shape() {
+  const MicroKernels<T>& kernels = micro_kernels<T>();
+  return {kernels.lanes, kernels.tile_width, 0.1 * sizeof(T)};
+}
+
+// Whether threads would do better to share the sums than the outputs.
+bool is_mostly_depth(const Product& product) {
+  const int64_t threads = product.threads;
+  if (threads == 1) return false;
+  const int64_t batch = point_count(product.batch);
+  const int64_t depth = point_count(product.depth);
+  if (batch % threads == 0 || batch >= 4 * threads) return false;
+  return depth >= 256 * threads &&
+         depth >= 4 * std::max(point_count(product.rows), point_count(product.columns));
+}
 
 ProductAxes axes_of(const prim::Contraction& labels, const Layout& a, const Layout& b,
                     const Layout& out) {
@@ -78,9 +101,36 @@ ContractionPlan::ContractionPlan(DType dtype, const ProductAxes& axes, bool para
 
 void ContractionPlan::choose_method(bool parallel) {
   const DType dtype = product_.dtype;
-  if (parallel && point_count(product_.all()) > 100000) product_.threads = get_num_threads();
-  const bool is_native = dtype == float32 || dtype == float64 || dtype == int64;
-  method_ = is_native ? multiply_plainly : multiply_converted;
+  const bool is_real = dtype == float32 || dtype == float64;
+  const VectorShape vectors = dtype == float64 ? vector_shape<double>() : vector_shape<float>();
+  const Method* best = &kByElements;
+  double cycles = best->cost(product_, vectors);
+  if (is_real && cycles > kNotWorthChoosing) {
+    Product swapped = product_;
+    swapped.swap_operands();
+    for (const Method* method : {&kByBlocks, &kByDots, &kByDotsOfCopy, &kByRuns, &kAcrossBatch}) {
+      for (const Product* product : {&product_, &swapped}) {
+        const double cost = method->cost(*product, vectors);
+        // An estimate is too rough to leave the operands' own order for a small gain.
+        if (cost >= cycles * (product == &swapped && best == method ? 0.97 : 1)) continue;
+        cycles = cost;
+        best = method;
+        swapped_ = product == &swapped;
+      }
+    }
+    if (swapped_) product_ = std::move(swapped);
+  }
+  if (parallel && cycles >= 2 * kCyclesPerThread) {
+    product_.threads =
+        static_cast<int64_t>(std::min<double>(get_num_threads(), cycles / kCyclesPerThread));
+  }
+  if (!is_real) {
+    method_ = dtype == int64 ? multiply_integers : multiply_converted;
+  } else if (is_mostly_depth(product_)) {
+    method_ = multiply_split_depth;
+  } else {
+    method_ = dtype == float32 ? best->for_float32 : best->for_float64;
+  }
 }
 
 }  // namespace taper::detail::cpu

@@ -69,19 +69,23 @@ int64_t element_count(const ProductAxes& axes, Side side) {
   return count;
 }
 
+int64_t span(const ProductAxes& axes, Side side) {
+  int64_t count = 1;
+  for (const ProductAxis& axis : axes) count += (axis.size - 1) * std::abs(axis.*side);
+  return count;
+}
+
 Staging::Staging(ProductAxes& axes, Side side) {
   SmallVector<ProductAxis*, 8> moving;
-  int64_t span = 1;
   int64_t below = 0;
   for (ProductAxis& axis : axes) {
     if (axis.*side == 0) continue;
     moving.push_back(&axis);
-    span += (axis.size - 1) * std::abs(axis.*side);
     below += (axis.size - 1) * std::max<int64_t>(-(axis.*side), 0);
   }
-  if (span < element_count(axes, side)) {
-    loops = {{span, 1, 0, 1}};
-    count = span;
+  if (span(axes, side) < element_count(axes, side)) {
+    count = span(axes, side);
+    loops = {{count, 1, 0, 1}};
     origin = below;
     return;
   }

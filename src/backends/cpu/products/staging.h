@@ -35,5 +35,7 @@ struct Staging {
 
 /// How many points of the loops lie apart in one operand.
 int64_t element_count(const ProductAxes& axes, Side side);
+/// How many elements there are from its lowest address to its highest.
+int64_t span(const ProductAxes& axes, Side side);
 
 }  // namespace taper::detail::cpu
