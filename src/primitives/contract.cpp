@@ -16,57 +16,21 @@ std::string letters(const Ints& labels) {
 const struct Contract final : Bilinear {
   using Bilinear::Bilinear;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
-    const auto [left, right, out] = Contraction::from_attrs(attrs);
-    const Value& a = inputs[0];
-    const Value& b = inputs[1];
-    if (a.dtype() != b.dtype()) {
-      fail("matmul", "needs operands of the same dtype, got ", a.dtype(), " and ", b.dtype());
-    }
-    bool fits = left.ssize() == a.rank() && right.ssize() == b.rank();
-    for (int64_t axis = 0; fits && axis < a.rank(); ++axis) {
-      const int64_t other = right.index_of(left[axis]);
-      fits = other < 0 || require_equal(a.size(axis), b.size(other), "matmul");
-    }
-    if (!fits) {
-      fail("matmul", "the shapes ", a.shape(), " and ", b.shape(), " cannot be multiplied as ",
-           describe(attrs));
-    }
-    Shape shape;
-    for (const int64_t label : out) {
-      const int64_t axis = left.index_of(label);
-      shape.push_back(axis >= 0 ? a.size(axis) : b.size(right.index_of(label)));
-    }
-    check_shape(shape, "matmul");
-    if (a.device() != b.device()) {
-      fail("matmul", "needs all tensors on the same device, got ", a.device(), " and ", b.device());
-    }
-    outputs.add(std::move(shape), a.dtype(), a.device());
+    Contraction::from_attrs(attrs).infer(inputs[0], inputs[1], {}, "matmul", outputs);
   }
   Value transpose(std::size_t i, const Site& site, const Value& cotangent,
                   const Value& other) const override {
-    const auto [left, right, out] = Contraction::from_attrs(site.attrs());
-    return i == 0 ? contract(cotangent, other, {out, right, left})
-                  : contract(other, cotangent, {left, out, right});
+    const Contraction labels = Contraction::from_attrs(site.attrs()).transposed(i);
+    return i == 0 ? contract(cotangent, other, labels) : contract(other, cotangent, labels);
   }
   Values batch(Inputs inputs, const Batch& batch, const Attrs& attrs) const override {
-    const auto [left, right, out] = Contraction::from_attrs(attrs);
-    Contraction batched{shifted(left), shifted(right), shifted(out)};
-    if (batch.mapped[0]) batched.left.insert_at(0, 0);
-    if (batch.mapped[1]) batched.right.insert_at(0, 0);
-    batched.out.insert_at(0, 0);
-    return {contract(inputs[0], inputs[1], batched)};
+    return {contract(inputs[0], inputs[1], Contraction::from_attrs(attrs).batched(batch.mapped))};
   }
   Size flops(Inputs inputs, const Attrs& attrs, Inputs outputs) const override {
-    const Contraction labels = Contraction::from_attrs(attrs);
-    Size count = outputs[0].numel() * 2;
-    for (int64_t axis = 0; axis < inputs[0].rank(); ++axis) {
-      if (!labels.out.contains(labels.left[axis])) count *= inputs[0].size(axis);
-    }
-    return count;
+    return Contraction::from_attrs(attrs).flops(inputs[0].shape(), outputs[0].shape());
   }
   std::string describe(const Attrs& attrs) const override {
-    const auto [left, right, out] = Contraction::from_attrs(attrs);
-    return text("'", letters(left), ",", letters(right), "->", letters(out), "'");
+    return to_string(Contraction::from_attrs(attrs));
   }
 } contract_primitive("contract");
 
@@ -86,6 +50,58 @@ Contraction Contraction::from_attrs(const Attrs& attrs) {
   const std::size_t right_end = left_end + (attrs.option & 0xff);
   return {attrs.ints.sub(0, left_end), attrs.ints.sub(left_end, right_end),
           attrs.ints.sub(right_end)};
+}
+
+void Contraction::infer(const Value& a, const Value& b, const Shape& trailing, Piece op,
+                        OutputSpecs& outputs) const {
+  if (a.dtype() != b.dtype()) {
+    fail(op, "needs operands of the same dtype, got ", a.dtype(), " and ", b.dtype());
+  }
+  bool fits =
+      left.ssize() + trailing.ssize() == a.rank() && right.ssize() + trailing.ssize() == b.rank();
+  for (int64_t axis = 0; fits && axis < left.ssize(); ++axis) {
+    const int64_t other = right.index_of(left[axis]);
+    fits = other < 0 || require_equal(a.size(axis), b.size(other), op);
+  }
+  if (!fits) {
+    fail(op, "the shapes ", a.shape(), " and ", b.shape(), " cannot be multiplied as ", *this);
+  }
+  Shape shape;
+  for (const int64_t label : out) {
+    const int64_t axis = left.index_of(label);
+    shape.push_back(axis >= 0 ? a.size(axis) : b.size(right.index_of(label)));
+  }
+  shape.append(trailing);
+  check_shape(shape, op);
+  if (a.device() != b.device()) {
+    fail(op, "needs all tensors on the same device, got ", a.device(), " and ", b.device());
+  }
+  outputs.add(std::move(shape), a.dtype(), a.device());
+}
+
+Contraction Contraction::transposed(std::size_t i) const {
+  return i == 0 ? Contraction{out, right, left} : Contraction{left, out, right};
+}
+
+Contraction Contraction::batched(const Mask& mapped) const {
+  Contraction result{shifted(left), shifted(right), shifted(out)};
+  if (mapped[0]) result.left.insert_at(0, 0);
+  if (mapped[1]) result.right.insert_at(0, 0);
+  result.out.insert_at(0, 0);
+  return result;
+}
+
+Size Contraction::flops(const Shape& left_shape, const Shape& out_shape) const {
+  Size count = numel(out_shape.sub(0, out.size())) * 2;
+  for (std::size_t axis = 0; axis < left.size(); ++axis) {
+    if (!out.contains(left[axis])) count *= left_shape[axis];
+  }
+  return count;
+}
+
+std::string to_string(const Contraction& contraction) {
+  const auto& [left, right, out] = contraction;
+  return text("'", letters(left), ",", letters(right), "->", letters(out), "'");
 }
 
 Value contract(const Value& left, const Value& right, const Contraction& contraction) {

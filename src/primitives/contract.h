@@ -13,7 +13,19 @@ struct Contraction {
 
   Attrs to_attrs() const;
   static Contraction from_attrs(const Attrs& attrs);
+
+  // The rules, which convolution shares.
+  /// All three values have as many further axes as `trailing`, which gives the output's.
+  void infer(const Value& a, const Value& b, const Shape& trailing, Piece op,
+             OutputSpecs& outputs) const;
+  /// The product in which input `i` and the output have changed places.
+  Contraction transposed(std::size_t i) const;
+  Contraction batched(const Mask& mapped) const;
+  Size flops(const Shape& left_shape, const Shape& out_shape) const;
 };
+
+/// As in "'ab,bc->ac'".
+std::string to_string(const Contraction& contraction);
 
 /// Both inputs have the output's dtype. The output is contiguous. 16-bit floats accumulate in
 /// float32.

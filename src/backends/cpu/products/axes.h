@@ -3,8 +3,7 @@
 
 #include <cstdint>
 
-#include "taper/core/dtype.h"
-#include "taper/core/small_vector.h"
+#include "backends/cpu/nest.h"
 
 namespace taper::detail::cpu {
 
@@ -33,7 +32,6 @@ struct Product {
   void swap_operands();
 };
 
-inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 inline int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
 inline int64_t point_count(const ProductAxes& axes) {

@@ -32,27 +32,6 @@ bool is_mostly_depth(const Product& product) {
          depth >= 4 * std::max(point_count(product.rows), point_count(product.columns));
 }
 
-ProductAxes axes_of(const prim::Contraction& labels, const Layout& a, const Layout& b,
-                    const Layout& out) {
-  const auto stride = [](const Ints& list, const Layout& layout, int64_t label) {
-    const int64_t axis = list.index_of(label);
-    return axis < 0 ? 0 : plain(layout.strides)[axis];
-  };
-  ProductAxes axes;
-  for (std::size_t i = 0; i < labels.out.size(); ++i) {
-    const int64_t label = labels.out[i];
-    const int64_t size = plain(out.shape)[i];
-    axes.push_back({size, stride(labels.left, a, label), stride(labels.right, b, label),
-                    size == 0 ? 1 : plain(out.strides)[i]});
-  }
-  for (std::size_t i = 0; i < labels.left.size(); ++i) {
-    const int64_t label = labels.left[i];
-    if (labels.out.contains(label)) continue;
-    axes.push_back({plain(a.shape)[i], plain(a.strides)[i], stride(labels.right, b, label), 0});
-  }
-  return axes;
-}
-
 void write_zeros(const Product& product, const void*, const void*, void* out) {
   const ProductAxes kept = product.kept();
   const int64_t bytes = itemsize(product.dtype);
@@ -73,9 +52,30 @@ const KernelRegistration registration{{"contract", contract}};
 
 }  // namespace
 
+ProductAxes product_axes(const prim::Contraction& labels, const Layout& a, const Layout& b,
+                         const Layout& out) {
+  const auto stride = [](const Ints& list, const Layout& layout, int64_t label) {
+    const int64_t axis = list.index_of(label);
+    return axis < 0 ? 0 : plain(layout.strides)[axis];
+  };
+  ProductAxes axes;
+  for (std::size_t i = 0; i < labels.out.size(); ++i) {
+    const int64_t label = labels.out[i];
+    const int64_t size = plain(out.shape)[i];
+    axes.push_back({size, stride(labels.left, a, label), stride(labels.right, b, label),
+                    size == 0 ? 1 : plain(out.strides)[i]});
+  }
+  for (std::size_t i = 0; i < labels.left.size(); ++i) {
+    const int64_t label = labels.left[i];
+    if (labels.out.contains(label)) continue;
+    axes.push_back({plain(a.shape)[i], plain(a.strides)[i], stride(labels.right, b, label), 0});
+  }
+  return axes;
+}
+
 ContractionPlan::ContractionPlan(const prim::Contraction& labels, const Layout& a, const Layout& b,
                                  const Layout& out)
-    : ContractionPlan(out.dtype, axes_of(labels, a, b, out)) {}
+    : ContractionPlan(out.dtype, product_axes(labels, a, b, out)) {}
 
 ContractionPlan::ContractionPlan(DType dtype, const ProductAxes& axes, bool parallel) {
   product_.dtype = dtype;

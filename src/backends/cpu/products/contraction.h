@@ -11,6 +11,10 @@
 
 namespace taper::detail::cpu {
 
+/// The loops over the axes that have labels.
+ProductAxes product_axes(const prim::Contraction& labels, const Layout& a, const Layout& b,
+                         const Layout& out);
+
 class ContractionPlan {
  public:
   /// Uses the layouts' shapes, strides and dtype. Their offsets belong in the pointers.
