@@ -31,6 +31,12 @@ target_include_directories(taper
          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
 target_link_libraries(taper PRIVATE taper_dependencies)
+# Loops give the same bits wherever an element lies, so only the source may fuse a multiply and an
+# add. GCC needs telling to vectorise plain loops of unknown length.
+file(GLOB taper_loop_sources CONFIGURE_DEPENDS src/backends/cpu/vector_*.cpp
+     src/backends/cpu/portable_loops.cpp src/backends/cpu/random.cpp)
+set_source_files_properties(${taper_loop_sources} PROPERTIES COMPILE_OPTIONS
+  "-ffp-contract=off;$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>")
 if(NOT APPLE)
   target_link_options(taper PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 endif()

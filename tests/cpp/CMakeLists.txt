@@ -16,3 +16,8 @@ foreach(source IN LISTS test_sources)
   endif()
   target_sources(test_${area} PRIVATE ${source})
 endforeach()
+
+foreach(simd IN ITEMS avx2 portable)
+  add_test(NAME kernels_${simd} COMMAND test_kernels)
+  set_tests_properties(kernels_${simd} PROPERTIES ENVIRONMENT TAPER_SIMD=${simd})
+endforeach()

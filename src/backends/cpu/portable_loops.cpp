@@ -184,6 +184,10 @@ void add_complex_loops(const Adder<T>& add) {
 
 template <Combine kCombine, class T>
 T reduce_row(const T* x, int64_t n) {
+  if constexpr (std::is_same_v<T, bool>) {
+    constexpr bool kDecisive = kCombine == Combine::kSum || kCombine == Combine::kMax;
+    if (n > 16) return (std::memchr(x, kDecisive, n) != nullptr) == kDecisive;
+  }
   if (n > 32 && !std::is_integral_v<T>) {
     return combine<kCombine>(reduce_row<kCombine>(x, n / 2),
                              reduce_row<kCombine>(x + n / 2, n - n / 2));
@@ -204,9 +208,21 @@ void reduce_rows(void* out, const void* in, int64_t n, int64_t rows, int64_t row
 template <Combine kCombine, class T>
 void reduce_columns(void* out, const void* in, int64_t n, int64_t rows, int64_t row_stride) {
   const Loop fold = find_loop(op_of(kCombine), dtype_of<T>(), 0);
-  std::memcpy(out, in, n * sizeof(T));
-  for (int64_t row = 1; row < rows; ++row) {
-    fold(out, out, static_cast<const char*>(in) + row * row_stride, nullptr, n);
+  constexpr int64_t kWidth = 256;
+  constexpr int64_t kGroup = 16;
+  T part[kWidth];
+  for (int64_t column = 0; column < n; column += kWidth) {
+    const int64_t width = std::min(kWidth, n - column);
+    T* const total = static_cast<T*>(out) + column;
+    const char* x = static_cast<const char*>(in) + column * sizeof(T);
+    for (int64_t first = 0; first < rows; first += kGroup) {
+      T* const group = first == 0 ? total : part;
+      std::memcpy(group, x + first * row_stride, width * sizeof(T));
+      for (int64_t row = first + 1; row < std::min(rows, first + kGroup); ++row) {
+        fold(group, group, x + row * row_stride, nullptr, width);
+      }
+      if (first > 0) fold(total, total, part, nullptr, width);
+    }
   }
 }
 
