@@ -1,4 +1,4 @@
-// Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), and the distributions made from its bits.
+// The distributions that are made from Philox's bits.
 //
 // A uniform number is the top 24 or 53 bits of its word. Normal numbers come in pairs from uniform
 // pairs (u, v), by Box and Muller's method: sqrt(-2 log(1 - u)) times cos(2 pi v) and sin(2 pi v).
@@ -10,6 +10,7 @@
 #include <numbers>
 
 #include "backends/cpu/parallel.h"
+#include "backends/cpu/philox.h"
 #include "backends/cpu/strided.h"
 #include "core/generator_state.h"
 
@@ -19,30 +20,13 @@ namespace {
 constexpr int64_t kGroupBytes = 16;
 constexpr int64_t kGroups = 256;
 
-void philox(uint32_t* out, uint64_t seed, uint64_t draw, uint64_t first, int64_t count) {
-  for (uint64_t group = first; group < first + count; ++group, out += 4) {
-    uint32_t c0 = group, c1 = group >> 32, c2 = draw, c3 = draw >> 32;
-    uint32_t k0 = seed, k1 = seed >> 32;
-    for (int round = 0; round < 10; ++round, k0 += 0x9E3779B9, k1 += 0xBB67AE85) {
-      const uint64_t p0 = uint64_t{0xD2511F53} * c0;
-      const uint64_t p1 = uint64_t{0xCD9E8D57} * c2;
-      c0 = p1 >> 32 ^ c1 ^ k0;
-      c2 = p0 >> 32 ^ c3 ^ k1;
-      c1 = p1;
-      c3 = p0;
-    }
-    const uint32_t words[] = {c0, c1, c2, c3};
-    std::memcpy(out, words, sizeof(words));
-  }
-}
-
 template <class T>
-void to_uniform(T* out, const uint32_t* bits, int64_t n) {
+void to_uniform(T* out, const uint64_t* bits, int64_t n) {
   using Word = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
   constexpr int kDigits = std::numeric_limits<T>::digits;
   for (int64_t i = 0; i < n; ++i) {
     Word word;
-    std::memcpy(&word, bits + i * (sizeof(T) / 4), sizeof(word));
+    std::memcpy(&word, reinterpret_cast<const char*>(bits) + i * sizeof(T), sizeof(word));
     const auto top = static_cast<std::make_signed_t<Word>>(word >> (8 * sizeof(T) - kDigits));
     out[i] = static_cast<T>(top) * (T(1) / (Word{1} << kDigits));
   }
@@ -72,7 +56,7 @@ void to_normal(T* x, int64_t n) {
 }
 
 template <class T>
-void shape_bits(uint32_t* bits, int64_t groups, prim::Distribution distribution) {
+void shape_bits(uint64_t* bits, int64_t groups, prim::Distribution distribution) {
   T numbers[kGroups * kGroupBytes / sizeof(T)];
   const int64_t n = groups * kGroupBytes / sizeof(T);
   to_uniform(numbers, bits, n);
@@ -102,17 +86,17 @@ void random_kernel(const KernelCall& call) {
   };
   const int64_t total = keys.numel().concrete() / 2 * block_groups;
   parallel_for(total, 8 * kGroups, [&](int64_t begin, int64_t end) {
-    alignas(64) uint32_t bits[4 * kGroups];
+    alignas(64) uint64_t bits[2 * (kGroups + kPhiloxSlack)];
     for (; begin < end; begin += kGroups) {
       const int64_t count = std::min(kGroups, end - begin);
       for_blocks(begin, count, [&](int64_t block, int64_t first, int64_t length, int64_t done) {
-        philox(bits + 4 * done, key[2 * block], key[2 * block + 1], first, length);
+        philox(bits + 2 * done, key[2 * block], key[2 * block + 1], first, length);
       });
       if (out.dtype() == float32) shape_bits<float>(bits, count, distribution);
       if (out.dtype() == float64) shape_bits<double>(bits, count, distribution);
       for_blocks(begin, count, [&](int64_t block, int64_t first, int64_t length, int64_t done) {
         const int64_t start = first * kGroupBytes;
-        std::memcpy(out.bytes() + block * block_bytes + start, bits + 4 * done,
+        std::memcpy(out.bytes() + block * block_bytes + start, bits + 2 * done,
                     std::min(length * kGroupBytes, block_bytes - start));
       });
     }

@@ -241,10 +241,10 @@ HWY_INLINE V logsigmoid(V x) {
   }
 }
 
-/// Float32 only. It is 1 - exp(-x (1 + P(x))).
 template <class V>
 HWY_INLINE V erf(V x) {
-  static_assert(kIsSingle<V>);
+  if constexpr (!kIsSingle<V>) return each_lane(x, std::erf);
+  // 1 - exp(-x (1 + P(x))).
   const V size = at_most(hn::Abs(x), splat<V>(4));
   const V rest =
       in_pairs(size, size * size, 0.12837917F, 0.63661957F, 0.102776304F, -0.01914782F,
@@ -297,6 +297,10 @@ HWY_INLINE V log(V x) {
 template <class V>
 HWY_INLINE V tanh(V x) {
   return each_lane(x, std::tanh);
+}
+template <class V>
+HWY_INLINE V erf(V x) {
+  return each_lane(x, std::erf);
 }
 
 #endif
