@@ -189,6 +189,8 @@ struct SymbolMapper {
 
 }  // namespace
 
+thread_local const SizeBindings* ambient_sizes = nullptr;
+
 SizeExpression::SizeExpression(Polynomial sorted) : terms(std::move(sorted)) {
   for (const Term& term : terms) {
     for (const Ref<Atom>& factor : term.factors) merge_symbols(symbols, factor->symbols);
@@ -224,8 +226,11 @@ Size map_symbols(const Size& size, const std::function<Size(Symbol&)>& replace) 
 Size simplified(const Size& size) {
   if (!size.is_symbolic()) return size;
   for (const Symbol* symbol : SizeExpression::of(size).symbols) {
-    if (!symbol->replacement) continue;
+    if (!symbol->replacement && !(ambient_sizes && ambient_sizes->find(symbol->id))) continue;
     return map_symbols(size, [](Symbol& each) {
+      if (const Size* bound = ambient_sizes ? ambient_sizes->find(each.id) : nullptr) {
+        if (symbol_id(*bound) != each.id) return *bound;
+      }
       return each.replacement ? simplified(*each.replacement) : size_of(each);
     });
   }

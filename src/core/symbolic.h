@@ -92,6 +92,10 @@ class SizeBindings {
   SmallVector<std::pair<int64_t, Size>, 4> entries_;
 };
 
+/// While set, arithmetic and comparisons put these values in place of their symbols. A call's body
+/// and rules may have captured sizes, and need this to run again for others.
+extern thread_local const SizeBindings* ambient_sizes;
+
 /// Appends numbers that describe the form of `size`. A symbol is its position in `symbols`, to
 /// which new ones are added.
 void encode_size(const Size& size, std::vector<Size>& symbols, std::vector<int64_t>& code);

@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "primitives/check.h"
 #include "primitives/index.h"
@@ -31,7 +32,7 @@ std::vector<int> splice(const Graph& from, std::span<const int> inputs,
     GraphNode copy = node;
     copy.inputs = std::move(operands);
     copy.outputs.clear();
-    if (node.body) copy.body = std::make_shared<Graph>(inline_calls(*node.body));
+    if (node.body) copy.body = std::make_shared<Graph>(inline_calls(*node.body, keep));
     for (const int id : node.outputs)
       copy.outputs.push_back(ids[id] = to.add_value(from.values[id]));
     to.nodes.push_back(std::move(copy));
@@ -59,8 +60,26 @@ int Graph::add_constant(Value value) {
   return id;
 }
 
+bool is_symbolic(const Layout& layout) {
+  return any_symbolic(layout.shape) || any_symbolic(layout.strides) || layout.offset.is_symbolic();
+}
+
+Layout substitute(const Layout& layout, const SizeBindings& sizes) {
+  return {{sizes.substitute(layout.shape), layout.dtype, layout.device},
+          sizes.substitute(layout.strides),
+          sizes.substitute(layout.offset)};
+}
+
 bool is_size_check(const GraphNode& node) {
   return node.primitive == &prim::kCheck && node.inputs.empty();
+}
+
+bool is_bind_size(const GraphNode& node) { return node.primitive == &prim::kBindSize; }
+
+bool any_node(const Graph& graph, bool (*test)(const GraphNode&)) {
+  return std::any_of(graph.nodes.begin(), graph.nodes.end(), [&](const GraphNode& node) {
+    return test(node) || (node.body && any_node(*node.body, test));
+  });
 }
 
 bool has_effect(const GraphNode& node) {
@@ -70,10 +89,7 @@ bool has_effect(const GraphNode& node) {
 
 bool is_static(const Graph& graph) {
   for (const int id : graph.inputs) {
-    const Layout& input = graph.values[id];
-    if (any_symbolic(input.shape) || any_symbolic(input.strides) || input.offset.is_symbolic()) {
-      return false;
-    }
+    if (is_symbolic(graph.values[id])) return false;
   }
   return std::none_of(graph.nodes.begin(), graph.nodes.end(), [](const GraphNode& node) {
     return node.primitive == &prim::kBindSize || is_size_check(node) ||
@@ -88,6 +104,37 @@ Graph inline_calls(const Graph& graph, bool (*keep)(const GraphNode&)) {
   for (const int id : graph.inputs) result.add_input(graph.values[id]);
   result.outputs = splice(graph, result.inputs, keep, result);
   return result;
+}
+
+Graph subgraph(const std::vector<Layout>& values, const std::vector<Value>& constants,
+               std::span<const GraphNode> nodes, std::vector<int>& inputs,
+               std::span<const int> outputs) {
+  Graph result;
+  std::unordered_map<int, int> ids;
+  for (const int id : inputs) ids.try_emplace(id, result.add_input(values[id]));
+  const auto renumber = [&](int id) {
+    const auto [entry, is_new] = ids.try_emplace(id, 0);
+    if (is_new && constants[id]) {
+      entry->second = result.add_constant(constants[id]);
+    } else if (is_new) {
+      entry->second = result.add_input(values[id]);
+      inputs.push_back(id);
+    }
+    return entry->second;
+  };
+  result.nodes.assign(nodes.begin(), nodes.end());
+  for (GraphNode& node : result.nodes) {
+    for (int& id : node.inputs) id = renumber(id);
+    for (int& id : node.outputs) id = ids[id] = result.add_value(values[id]);
+  }
+  for (const int id : outputs) result.outputs.push_back(renumber(id));
+  return result;
+}
+
+std::vector<Value> constants_by_id(const Graph& graph) {
+  std::vector<Value> constants(graph.values.size());
+  for (const Graph::Constant& constant : graph.constants) constants[constant.id] = constant.value;
+  return constants;
 }
 
 void remove_dead_nodes(Graph& graph) {

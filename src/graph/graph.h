@@ -54,7 +54,13 @@ struct Graph {
   int add_constant(Value value);
 };
 
+bool is_symbolic(const Layout& layout);
+Layout substitute(const Layout& layout, const SizeBindings& sizes);
+
 bool is_size_check(const GraphNode& node);
+bool is_bind_size(const GraphNode& node);
+/// Whether a node of the graph, or of a body in it, passes the test.
+bool any_node(const Graph& graph, bool (*test)(const GraphNode&));
 /// Whether it, or anything in its body, must run even if nothing uses its outputs.
 bool has_effect(const GraphNode& node);
 /// Whether no size is symbolic and there is no `bind_size`, as build_executable needs.
@@ -64,13 +70,24 @@ bool is_static(const Graph& graph);
 void bind_input_sizes(const Layout& listed, const Layout& real, SizeBindings& sizes);
 
 /// Runs the graph through `bind`, so that transforms and modes see it. Symbols that `sizes` does
-/// not bind are read off the inputs. On return `sizes` also has those that `bind_size` made.
+/// not bind are read off the inputs. Draws follow the randomness of enclosing vmaps. On return
+/// `sizes` also has those that `bind_size` made.
 Values replay(const Graph& graph, Inputs inputs, SizeBindings& sizes);
 Values replay(const Graph& graph, Inputs inputs);
 
+/// The keys of a `next_keys` node, drawn as the vmaps that are now running ask.
+Value draw_again(const Attrs& attrs, std::size_t axis = 0);
+
 /// The same program with each `call` replaced by its body, to any depth. Calls for which `keep`
-/// says so stay, with their own bodies inlined.
+/// says so stay.
 Graph inline_calls(const Graph& graph, bool (*keep)(const GraphNode&) = nullptr);
+/// Some nodes as a graph of their own. `values` and `constants` are by id. The ids of any other
+/// values that the nodes or the outputs need are appended to `inputs`.
+Graph subgraph(const std::vector<Layout>& values, const std::vector<Value>& constants,
+               std::span<const GraphNode> nodes, std::vector<int>& inputs,
+               std::span<const int> outputs);
+/// The constants by id, with undefined values between.
+std::vector<Value> constants_by_id(const Graph& graph);
 /// Drops the nodes and constants that neither an output nor an effect needs. Ids do not change.
 void remove_dead_nodes(Graph& graph);
 /// The same program for inputs with these layouts, with every layout inferred again. It raises if a

@@ -1,6 +1,11 @@
+#include <algorithm>
+
 #include "graph/graph.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
+#include "primitives/layout.h"
+#include "transforms/batch.h"
+#include "transforms/call.h"
 
 namespace taper::detail {
 namespace {
@@ -14,6 +19,10 @@ void check_sizes(const GraphNode& node, const SizeBindings& sizes) {
   const auto& message = node.attrs.payload_as<prim::CheckMessage>();
   const Size left = sizes.substitute(node.attrs.sizes[0]);
   const Size right = sizes.substitute(node.attrs.sizes[1]);
+  if (node.attrs.option == SizeCondition::kNotEqual) {
+    if (left != right) return;
+    message.raise(text("both are ", left));
+  }
   if (node.attrs.option == SizeCondition::kAtMost) {
     if (require_at_most(left, right, message.op)) return;
     message.raise(text(left, " is more than ", right));
@@ -36,16 +45,59 @@ std::vector<std::size_t> last_uses(const Graph& graph) {
   return last;
 }
 
+// The rules of a call matter only to a transform or a mode. They need its own body to run again,
+// because they may use what that saves.
+Values replay_call(const GraphNode& node, Inputs operands, SizeBindings& sizes) {
+  const auto& callable = node.attrs.payload_as<Callable>();
+  const Inputs arguments = operands.first(operands.size() - node.captured);
+  const auto is_plain = [](const Value& value) { return value.is_plain(); };
+  const bool is_watched =
+      thread_state().mode || !std::all_of(arguments.begin(), arguments.end(), is_plain);
+  const bool has_kernel = callable.kernel() && node.captured == 0 && node.leaked == 0;
+  if (!has_kernel && !(is_watched && callable.has_derivative())) {
+    return replay(*node.body, operands, sizes);
+  }
+  Values results;
+  {
+    const ScopedValue ambient(ambient_sizes, &sizes);
+    results = bind(kCall, arguments, node.attrs);
+  }
+  if (node.leaked > 0 || any_node(*node.body, is_bind_size)) {
+    Values detached;
+    for (const Value& operand : operands) {
+      detached.push_back(operand.is_plain() ? operand : prim::stop_gradient(operand));
+    }
+    results.append(replay(*node.body, detached, sizes).sub(results.size()));
+  }
+  return results;
+}
+
+Values replay_primitive(const Primitive& primitive, Inputs operands, const Attrs& attrs) {
+  if (&primitive == &prim::kNextKeys) return {draw_again(attrs)};
+  if (&primitive == &prim::kBitcast) return {prim::bitcast(operands[0], attrs.dtype)};
+  if (!primitive.updates_first_input()) return bind(primitive, operands, attrs);
+  const Donation donation(operands[0]);
+  return bind(primitive, operands, attrs);
+}
+
 Values replay_node(const GraphNode& node, Inputs operands, SizeBindings& sizes) {
-  if (node.body) return replay(*node.body, operands, sizes);
-  const Donation donation(node.primitive->updates_first_input() ? operands[0] : literal(0, bool_));
-  if (sizes.empty()) return bind(*node.primitive, operands, node.attrs);
+  int64_t& floor = thread_state().recording_floor;
+  const ScopedValue recording(floor, node.no_grad ? kNoLevel : floor);
+  if (node.body) return replay_call(node, operands, sizes);
+  if (sizes.empty()) return replay_primitive(*node.primitive, operands, node.attrs);
   Attrs attrs = node.attrs;
   attrs.sizes = sizes.substitute(attrs.sizes);
-  return bind(*node.primitive, operands, attrs);
+  return replay_primitive(*node.primitive, operands, attrs);
 }
 
 }  // namespace
+
+Value draw_again(const Attrs& attrs, std::size_t axis) {
+  if (!thread_state().transform) return bind_one(prim::kNextKeys, {}, attrs);
+  if (axis == attrs.sizes.size()) return draw_keys(attrs.payload, Device(), "random");
+  const BatchScope scope(attrs.sizes[axis], Randomness::kDifferent);
+  return scope.output(draw_again(attrs, axis + 1));
+}
 
 void bind_input_sizes(const Layout& listed, const Layout& real, SizeBindings& sizes) {
   for (std::size_t axis = 0; axis < listed.shape.size(); ++axis) {
@@ -57,12 +109,11 @@ void bind_input_sizes(const Layout& listed, const Layout& real, SizeBindings& si
 }
 
 Values replay(const Graph& graph, Inputs inputs, SizeBindings& sizes) {
-  std::vector<Value> values(graph.values.size());
+  std::vector<Value> values = constants_by_id(graph);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     values[graph.inputs[i]] = inputs[i];
     bind_input_sizes(graph.values[graph.inputs[i]], inputs[i].layout(), sizes);
   }
-  for (const Graph::Constant& constant : graph.constants) values[constant.id] = constant.value;
   const std::vector<std::size_t> last = last_uses(graph);
   for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
     const GraphNode& node = graph.nodes[i];
@@ -95,12 +146,11 @@ Values replay(const Graph& graph, Inputs inputs) {
 
 Graph specialize(const Graph& graph, const std::vector<Layout>& inputs, SizeBindings sizes) {
   Graph result{graph.values, graph.inputs, graph.constants, {}, graph.outputs};
-  std::vector<Value> values(graph.values.size());
+  std::vector<Value> values = constants_by_id(graph);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     bind_input_sizes(graph.values[graph.inputs[i]], inputs[i], sizes);
     values[graph.inputs[i]] = dataless_value(inputs[i]);
   }
-  for (const Graph::Constant& constant : graph.constants) values[constant.id] = constant.value;
   for (GraphNode node : graph.nodes) {
     if (is_size_check(node)) {
       check_sizes(node, sizes);

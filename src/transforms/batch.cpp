@@ -96,6 +96,10 @@ Randomness randomness_of_running_rule() {
 }
 
 Value draw_keys(const Generator& generator, Device device, Piece op) {
+  return draw_keys(Ref<const Payload>(generator._state()), device, op);
+}
+
+Value draw_keys(const Ref<const Payload>& state, Device device, Piece op) {
   SmallVector<Batcher*, 4> varying;
   Shape sizes;
   for (Interpreter* at = thread_state().transform; at; at = at->parent) {
@@ -108,8 +112,7 @@ Value draw_keys(const Generator& generator, Device device, Piece op) {
     varying.insert_at(0, batcher);
     sizes.insert_at(0, batcher->size);
   }
-  Value keys =
-      bind_one(prim::kNextKeys, {}, {.sizes = std::move(sizes), .payload = generator._state()});
+  Value keys = bind_one(prim::kNextKeys, {}, {.sizes = std::move(sizes), .payload = state});
   keys = prim::transfer(keys, device);
   for (Batcher* batcher : varying) keys = batcher->wrap(keys);
   return keys;

@@ -26,15 +26,7 @@ Value apply_step(const ViewStep& step, const Value& whole) {
 // A write through detach() changes the elements and leaves the history.
 Value with_derivative_of(const Value& history, const Value& elements) {
   if (history.is_plain()) return prim::stop_gradient(elements);
-  const auto pass_on = [](const Site&, Inputs derivatives) { return Values{derivatives[0]}; };
-  return call_one({.name = "detached_write",
-                   .body = [](Inputs inputs) { return Values{prim::copy(inputs[1])}; },
-                   .jvp = pass_on,
-                   .vjp = pass_on,
-                   .reads_inputs = 0,
-                   .reads_outputs = 0,
-                   .accepts_leading_axes = true},
-                  {history, elements});
+  return detached_write(history, elements);
 }
 
 Value undo_step(const ViewStep& step, const Value& whole, const Value& part) {
@@ -68,6 +60,18 @@ Value rebuild(const ViewStep* last, const Value& base, const MakePart& make_part
 }
 
 }  // namespace
+
+Value detached_write(const Value& history, const Value& elements) {
+  const auto pass_on = [](const Site&, Inputs derivatives) { return Values{derivatives[0]}; };
+  return call_one({.name = "detached_write",
+                   .body = [](Inputs inputs) { return Values{prim::copy(inputs[1])}; },
+                   .jvp = pass_on,
+                   .vjp = pass_on,
+                   .reads_inputs = 0,
+                   .reads_outputs = 0,
+                   .accepts_leading_axes = true},
+                  {history, elements});
+}
 
 Value derive_view(const ViewStep* last, const Value& base) {
   Value value = base;

@@ -19,6 +19,9 @@ class ViewStep final : public ChainedObject {
   const Attrs attrs;
 };
 
+/// A copy of `elements` that has the derivative of `history`.
+Value detached_write(const Value& history, const Value& elements);
+
 /// `last` may be null, for the base itself.
 Value derive_view(const ViewStep* last, const Value& base);
 

@@ -1,0 +1,141 @@
+#include "graph/tracer.h"
+#include "primitives/create.h"
+#include "primitives/elementwise.h"
+#include "primitives/layout.h"
+#include "primitives/window.h"
+
+namespace taper::detail {
+namespace {
+
+bool passes_through_detach(const ViewStep* step) {
+  while (step && &step->primitive != &prim::kStopGradient) step = step->parent.get();
+  return step != nullptr;
+}
+
+int64_t present(const Size& size) {
+  const std::optional<int64_t> value = present_value(size);
+  return value ? *value : size.estimate();
+}
+
+// Where a layout's elements are in a flat array that has its first element at `start`.
+prim::Window window_at(const Size& start, const Layout& layout) {
+  prim::Window window{{start}, {}, {}};
+  for (std::size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    window.add_axis(layout.shape[axis], 0, layout.strides[axis].concrete());
+  }
+  return window;
+}
+
+// How far the elements reach before the first one, and from it on.
+std::pair<Size, Size> reach(const Layout& layout) {
+  Size before = 0;
+  Size after = 1;
+  for (std::size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    const int64_t stride = layout.strides[axis].concrete();
+    (stride < 0 ? before : after) += (layout.shape[axis] - 1) * std::abs(stride);
+  }
+  return {before, after};
+}
+
+}  // namespace
+
+MemoryRange::MemoryRange(const Value& value) {
+  const Storage& storage = *value.storage();
+  const bool is_addressable = storage.data && value.device().is_cpu();
+  const int64_t width = itemsize(value.dtype());
+  space = is_addressable ? nullptr : &storage;
+  first = (is_addressable ? reinterpret_cast<intptr_t>(storage.data) : 0) +
+          present(value.layout().offset) * width;
+  begin = first;
+  end = first + width;
+  for (int64_t axis = 0; axis < value.rank(); ++axis) {
+    const int64_t length = present(value.size(axis));
+    if (length == 0) {
+      end = begin;
+      return;
+    }
+    const int64_t bytes = (length - 1) * present(value.strides()[axis]) * width;
+    (bytes < 0 ? begin : end) += bytes;
+  }
+}
+
+void Tracer::set_root(int index, const Value& elements) {
+  const int id = id_of(elements);
+  Root& root = roots_[index];
+  root.id = id;
+  root.is_borrowed = true;
+  ++root.version;
+}
+
+void Tracer::record_write(const Value& target, const Value& source) {
+  const Value elements = pure(id_of(source));
+  const Origin origin = locate(target);
+  if (origin.root < 0) fail("write", "cannot write to a constant");
+  const ScopedValue here(thread_state().mode, this);
+  const bool keeps_history = is_no_grad() || passes_through_detach(origin.view.get());
+  if (!keeps_history && roots_[origin.root].history >= 0) restore_history(origin.root);
+  const int before = roots_[origin.root].id;
+  set_root(origin.root, replace_view(origin.view.get(), pure(before), elements));
+  Root& root = roots_[origin.root];
+  root.keeps_history &= keeps_history;
+  if (keeps_history && !is_device_ && root.history < 0 && is_inexact(root.whole.dtype())) {
+    root.history = before;
+  }
+  if (root.input < 0) return;
+  if (!std::exchange(root.is_written, true)) written_roots_.push_back(origin.root);
+  for (const int other : input_roots_) {
+    if (other != origin.root) copy_overlap(origin.root, other);
+  }
+}
+
+void Tracer::restore_history(int root) {
+  const ScopedValue here(thread_state().mode, this);
+  const Value history = pure(std::exchange(roots_[root].history, -1));
+  set_root(root, detached_write(history, pure(roots_[root].id)));
+}
+
+void Tracer::copy_overlap(int from, int to) {
+  const Value source = roots_[from].whole;
+  const Value target = roots_[to].whole;
+  const bool shares_storage = source.storage() == target.storage();
+  if (!shares_storage && !(source.storage()->exported && target.storage()->exported)) return;
+  const MemoryRange source_range(source);
+  const MemoryRange target_range(target);
+  if (!source_range.overlaps(target_range)) return;
+  const int64_t bytes_apart = target_range.first - source_range.first;
+  if (source.dtype() != target.dtype() || bytes_apart % itemsize(source.dtype()) != 0) {
+    fail<NotImplementedError>("capture", "cannot follow a write to memory that is seen both as ",
+                              source.type(), " and as ", target.type(), ". clone() one of them");
+  }
+  const ScopedValue here(thread_state().mode, this);
+  // The two may be one tensor or two, so neither takes the other's history.
+  if (!is_device_ && roots_[to].history < 0 && is_inexact(target.dtype())) {
+    roots_[to].history = roots_[to].id;
+  }
+  const Value elements = pure(roots_[from].id);
+  if (source.is_same_view(target)) return set_root(to, elements);
+  const Size apart = shares_storage ? target.layout().offset - source.layout().offset
+                                    : Size(bytes_apart / itemsize(source.dtype()));
+  const auto [source_before, source_after] = reach(source.layout());
+  const auto [target_before, target_after] = reach(target.layout());
+  const Size start = Size::max(source_before, target_before - apart);
+  const Size length = start + Size::max(source_after, apart + target_after);
+  const auto as_target_sees = [&](const Value& part) {
+    const Value flat = prim::zeros({{length}, part.dtype(), source.device()});
+    return prim::slice(prim::update_slice(flat, window_at(start, source.layout()), part),
+                       window_at(start + apart, target.layout()));
+  };
+  const Value is_shared = as_target_sees(prim::full({{}, bool_, source.device()}, true));
+  set_root(to, prim::where(is_shared, as_target_sees(elements), pure(roots_[to].id)));
+}
+
+void Tracer::give_own_memory(int index) {
+  if (!roots_[index].is_borrowed) return;
+  const ScopedValue here(thread_state().mode, this);
+  const ScopedValue recording(thread_state().recording_floor, 0);
+  const Layout whole = roots_[index].whole.layout();
+  set_root(index, prim::copy(pure(roots_[index].id), stride_order(whole.shape, whole.strides)));
+  roots_[index].is_borrowed = false;
+}
+
+}  // namespace taper::detail
