@@ -1,5 +1,6 @@
 // argmax and argmin.
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 
 #include "backends/cpu/elements.h"
@@ -60,10 +61,21 @@ int64_t search_long_line(const T* x, int64_t n, Reduction reduce) {
   return start;
 }
 
+// The first of n <= 64 elements that is `extreme`, without a branch to mispredict.
+template <class T>
+int64_t position_of(T extreme, const T* x, int64_t n) {
+  if (extreme != extreme) return std::find_if(x, x + n, [](T y) { return y != y; }) - x;
+  uint64_t matches = 0;
+  for (int64_t i = n - 1; i >= 0; --i) matches = 2 * matches + (x[i] == extreme);
+  return std::countr_zero(matches);
+}
+
 template <Combine kExtreme, class T>
 void search(char* out, const char* in, DType dtype, const Axis& along, const Axis& lines) {
   int64_t winners[kWidth];
   const int64_t stride = along.stride[0];
+  const Reduction reduce = stride == sizeof(T) ? find_row_reduction(kExtreme, dtype) : nullptr;
+  const auto line = [&](int64_t j) { return reinterpret_cast<const T*>(in + j * lines.stride[0]); };
   if (lines.size >= 8 && std::abs(lines.stride[0]) < std::abs(stride)) {
     T best[kWidth];
     for (int64_t j = 0; j < lines.size; ++j) best[j] = element<T>(in, j * lines.stride[0]);
@@ -76,14 +88,14 @@ void search(char* out, const char* in, DType dtype, const Axis& along, const Axi
         winners[j] = i;
       }
     }
+  } else if (reduce && along.size <= 64) {
+    T best[kWidth];
+    reduce(best, in, along.size, lines.size, lines.stride[0]);
+    for (int64_t j = 0; j < lines.size; ++j) winners[j] = position_of(best[j], line(j), along.size);
   } else {
-    const bool is_long = stride == sizeof(T) && along.size >= 64;
-    const Reduction reduce = is_long ? find_row_reduction(kExtreme, dtype) : nullptr;
     for (int64_t j = 0; j < lines.size; ++j) {
-      const char* const line = in + j * lines.stride[0];
-      winners[j] =
-          reduce ? search_long_line<kExtreme>(reinterpret_cast<const T*>(line), along.size, reduce)
-                 : search_line<kExtreme, T>(line, along.size, stride);
+      winners[j] = reduce ? search_long_line<kExtreme>(line(j), along.size, reduce)
+                          : search_line<kExtreme, T>(in + j * lines.stride[0], along.size, stride);
     }
   }
   for (int64_t j = 0; j < lines.size; ++j) {

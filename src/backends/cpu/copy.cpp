@@ -17,14 +17,17 @@ constexpr int64_t kBlockBytes = 1 << 15;
 // source's in turn.
 Ints block_extents(const Axes& axes, int64_t itemsize) {
   const int64_t points = kBlockBytes / itemsize;
-  std::size_t nearest = 0;
-  for (std::size_t i = 1; i < axes.size() && axes[0].stride[1] != 0; ++i) {
+  // Short rows that are contiguous in both count as single elements.
+  const std::size_t first = axes[0].stride[1] == itemsize && axes[0].size * itemsize < 512 ? 1 : 0;
+  std::size_t nearest = first;
+  for (std::size_t i = first + 1; i < axes.size(); ++i) {
     const int64_t stride = std::abs(axes[i].stride[1]);
     if (stride != 0 && stride < std::abs(axes[nearest].stride[1])) nearest = i;
   }
-  if (nearest == 0) return leading_extents(axes, points);
+  if (nearest == first) return leading_extents(axes, points);
   Axes rest = axes;
-  const int64_t depth = std::min<int64_t>(std::exchange(rest[nearest].size, 1), 64);
+  const int64_t depth =
+      std::min<int64_t>(std::exchange(rest[nearest].size, 1), first == 0 ? 64 : 16);
   Ints extents = leading_extents(rest, points / depth);
   int64_t others = 1;
   for (const int64_t extent : extents) others *= extent;

@@ -1,4 +1,4 @@
-// The C++ type of each dtype's elements, and the arithmetic that combines two of them.
+// The C++ type of each dtype's elements, and how they convert and combine.
 #pragma once
 
 #include <complex>
@@ -37,6 +37,26 @@ decltype(auto) with_element_type(DType dtype, const Body& body) {
 template <class T>
 auto wrapping(T x) {
   return static_cast<std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>>(x);
+}
+
+/// A floating-point number becomes an integer as in Scalar: through int64, wrapping.
+template <class To, class From>
+To cast(From x) {
+  if constexpr (Half<From>) {
+    return cast<To, float>(x);
+  } else if constexpr (std::is_same_v<To, bool>) {
+    return x != From();
+  } else if constexpr (Complex<From> && !Complex<To>) {
+    return cast<To>(x.real());
+  } else if constexpr (Complex<To> && !Complex<From>) {
+    return To(static_cast<typename To::value_type>(x));
+  } else if constexpr (Half<To>) {
+    return To(static_cast<float>(x));
+  } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+    return static_cast<To>(std::abs(x) < From(0x1p63) ? static_cast<int64_t>(x) : INT64_MIN);
+  } else {
+    return static_cast<To>(x);
+  }
 }
 
 template <Combine kCombine, class T>

@@ -14,13 +14,28 @@ namespace {
 
 enum Operand { kDense, kIndexed, kIndex };
 
-// Turns an index into an offset in bytes.
+// An indexed axis.
+struct Bounds {
+  [[noreturn, gnu::noinline]] void refuse(int64_t index) const {
+    fail<IndexError>(op, "index ", index, " is out of bounds for dimension ", axis, " with size ",
+                     size);
+  }
+  const char* op;
+  int64_t axis, size;
+};
+
+// Turns an index into an offset in bytes. By default the index is one already.
 struct Lookup {
   int64_t operator()(const char* index) const {
-    const int64_t i = *reinterpret_cast<const int64_t*>(index);
-    return (i + (i >> 63 & size)) * stride;
+    const int64_t given = *reinterpret_cast<const int64_t*>(index);
+    const int64_t i = given + (given >> 63 & wrap);
+    if (static_cast<uint64_t>(i) > last) [[unlikely]]
+      bounds->refuse(given);
+    return i * stride;
   }
-  int64_t size = 0, stride = 0;
+  int64_t stride = 1, wrap = 0;
+  uint64_t last = UINT64_MAX;
+  const Bounds* bounds = nullptr;
 };
 
 template <class Body>
@@ -30,40 +45,36 @@ void for_rows(Axes axes, const Body& body) {
   for_points(outer, 0, point_count(outer), [&](const Odometer& at) { body(at, axes[0]); });
 }
 
-void check_index(const View& index, int64_t axis, int64_t size, bool wraps, const char* op) {
+void check_index(const View& index, const Lookup lookup) {
   Axes axes = make_axes({&index, 1});
   for (Axis& each : axes) each.size = each.stride[0] == 0 ? 1 : each.size;
-  const uint64_t shift = wraps ? size : 0;
-  const uint64_t limit = shift + size;
-  for_rows(std::move(axes), [&](const Odometer& at, const Axis& row) {
-    const char* next = index.data + at.offset(0);
-    for (int64_t left = row.size; left > 0; --left, next += row.stride[0]) {
-      const int64_t i = *reinterpret_cast<const int64_t*>(next);
-      if (static_cast<uint64_t>(i) + shift < limit) continue;
-      fail<IndexError>(op, "index ", int64_t{i}, " is out of bounds for dimension ", axis,
-                       " with size ", size);
-    }
+  for_rows(std::move(axes), [&](const Odometer& at, const Axis row) {
+    const char* const first = index.data + at.offset(0);
+    for (int64_t i = 0; i < row.size; ++i) lookup(first + i * row.stride[0]);
   });
 }
 
-// The checked indices as one operand, and the nest to walk.
+// The indices as one operand, and the nest to walk. The loop must have points.
 class IndexedNest {
  public:
   IndexedNest(const View& dense, const View& indexed, Inputs indices, const Attrs& attrs,
               const char* op) {
     Ints strides(indexed.strides.begin(), indexed.strides.end());
+    for (const int64_t axis : attrs.ints) bounds_.push_back({op, axis, indexed.shape[axis]});
     SmallVector<Lookup, 4> lookups;
-    for (std::size_t i = 0; i < indices.size(); ++i) {
-      const int64_t axis = attrs.ints[i];
-      const int64_t size = indexed.shape[axis];
-      check_index(indices[i], axis, size, (attrs.option & prim::kWrapNegative) != 0, op);
-      lookups.push_back({size, std::exchange(strides[axis], 0) * itemsize(indexed.dtype)});
+    for (const Bounds& bounds : bounds_) {
+      if (bounds.size == 0) bounds.refuse(*indices[lookups.size()].data<int64_t>());
+      lookups.push_back({std::exchange(strides[bounds.axis], 0) * itemsize(indexed.dtype),
+                         (attrs.option & prim::kWrapNegative) != 0 ? bounds.size : 0,
+                         static_cast<uint64_t>(bounds.size - 1), &bounds});
     }
     index = indices.size() == 1 ? indices[0] : merged_offsets(indices, lookups, op);
-    lookup = indices.size() == 1 ? lookups[0] : Lookup{0, 1};
+    if (indices.size() == 1) lookup = lookups[0];
     axes = make_axes({{dense, View(indexed.data, indexed.dtype, indexed.shape, strides), index}});
     merge_axes(axes);
   }
+  IndexedNest(const IndexedNest&) = delete;
+  IndexedNest& operator=(const IndexedNest&) = delete;
 
   Value index;
   Lookup lookup;
@@ -91,6 +102,8 @@ class IndexedNest {
     }
     return offsets;
   }
+
+  SmallVector<Bounds, 4> bounds_;
 };
 
 // The two innermost axes of a nest.
@@ -106,20 +119,33 @@ struct Plane {
 
 // `row(dense, indexed)` may handle a contiguous row that has one index, and says whether it did.
 template <class T, class Row, class Element>
-void walk(const Plane plane, const Row& row, const Element& element) {
-  const Axis& inner = plane.inner;
-  const bool has_rows = inner.stride[kIndex] == 0 && inner.stride[kDense] == sizeof(T) &&
-                        inner.stride[kIndexed] == sizeof(T) && inner.size >= 8;
+void walk(const Plane& plane, const Row& row, const Element& element) {
+  // Copies, which the stores below cannot be thought to change.
+  const Axis inner = plane.inner;
+  const Lookup lookup = plane.lookup;
+  const int64_t n = inner.size;
+  const bool is_dense = inner.stride[kDense] == sizeof(T);
+  const bool has_rows =
+      is_dense && inner.stride[kIndex] == 0 && inner.stride[kIndexed] == sizeof(T);
+  const bool has_runs =
+      is_dense && inner.stride[kIndex] == sizeof(int64_t) && inner.stride[kIndexed] == 0;
+  const auto at = [](char* bytes) { return reinterpret_cast<T*>(bytes); };
   for (int64_t r = 0; r < plane.outer.size; ++r) {
-    char* dense = plane.dense + r * plane.outer.stride[kDense];
-    char* indexed = plane.indexed + r * plane.outer.stride[kIndexed];
-    const char* index = plane.index + r * plane.outer.stride[kIndex];
-    if (has_rows && row(dense, indexed + plane.lookup(index))) continue;
-    for (int64_t left = inner.size; left > 0; --left) {
-      element(*reinterpret_cast<T*>(dense), *reinterpret_cast<T*>(indexed + plane.lookup(index)));
-      dense += inner.stride[kDense];
-      indexed += inner.stride[kIndexed];
-      index += inner.stride[kIndex];
+    char* const dense = plane.dense + r * plane.outer.stride[kDense];
+    char* const indexed = plane.indexed + r * plane.outer.stride[kIndexed];
+    const char* const index = plane.index + r * plane.outer.stride[kIndex];
+    if (has_rows) {
+      char* const found = indexed + lookup(index);
+      if (n >= 8 && row(dense, found)) continue;
+      for (int64_t i = 0; i < n; ++i) element(at(dense)[i], at(found)[i]);
+    } else if (has_runs) {
+      for (int64_t i = 0; i < n; ++i) element(at(dense)[i], *at(indexed + lookup(index + 8 * i)));
+    } else {
+      for (int64_t i = 0; i < n; ++i) {
+        const int64_t offset =
+            i * inner.stride[kIndexed] + lookup(index + i * inner.stride[kIndex]);
+        element(*at(dense + i * inner.stride[kDense]), *at(indexed + offset));
+      }
     }
   }
 }
@@ -213,9 +239,11 @@ void scatter_kernel(const KernelCall& call) {
   const Combine combine = prim::combine_of(call.attrs);
   const char* const op = call.primitive ? call.primitive->name() : "scatter";
   const PlaneKernel kernel = find_scatter(combine, out.dtype(), op);
-  if (!out.is_same_view(call.inputs[0])) copy_elements(out, call.inputs[0]);
+  const bool is_in_place = out.is_same_view(call.inputs[0]);
+  if (!is_in_place) copy_elements(out, call.inputs[0]);
   if (source.numel().is(0)) return;
   const IndexedNest nest(source, out, call.inputs.subspan(2), call.attrs, op);
+  if (is_in_place && nest.lookup.bounds) check_index(nest.index, nest.lookup);
   const Loop row_loop = combine == Combine::kAssign ? find_convert(out.dtype(), out.dtype())
                         : is_half(out.dtype())      ? nullptr
                                                     : find_loop(op_of(combine), out.dtype(), 0);

@@ -53,25 +53,6 @@ struct Adder {
   LoopTables& tables;
 };
 
-template <class To, class From>
-To cast(From x) {
-  if constexpr (Half<From>) {
-    return cast<To, float>(x);
-  } else if constexpr (std::is_same_v<To, bool>) {
-    return x != From();
-  } else if constexpr (Complex<From> && !Complex<To>) {
-    return cast<To>(x.real());
-  } else if constexpr (Complex<To> && !Complex<From>) {
-    return To(static_cast<typename To::value_type>(x));
-  } else if constexpr (Half<To>) {
-    return To(static_cast<float>(x));
-  } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
-    return static_cast<To>(std::abs(x) < From(0x1p63) ? static_cast<int64_t>(x) : INT64_MIN);
-  } else {
-    return static_cast<To>(x);
-  }
-}
-
 template <class T>
 T nonzero_divisor(T y, const char* op) {
   if (y == 0) fail(op, "ZeroDivisionError: an integer divisor is zero");

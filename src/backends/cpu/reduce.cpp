@@ -88,16 +88,23 @@ class Reducer {
     const int64_t most = along_rows ? kRowPiece / piece : kColumnBytes / bytes_;
     Ints extents(axes_.size(), 1);
     const int64_t width = extents[0] = std::min(inner.size, most);
+    // Small planes are taken several at a time. The last axis is that of the pieces.
+    const Axis next = axes_.size() > 2 ? axes_[1] : Axis();
+    const int64_t depth = extents[1] =
+        std::clamp<int64_t>(kRowPiece / (width * piece), 1, next.size);
     const Axes grid = tile_axes(axes_, extents);
-    const int64_t grain = ceil_div(2 * kParallelBytes, width * piece * bytes_);
+    const int64_t grain = ceil_div(2 * kParallelBytes, depth * width * piece * bytes_);
     parallel_for(point_count(grid), grain, [&](int64_t begin, int64_t end) {
       for_points(grid, begin, end, [&](const Odometer& at) {
         const int64_t count = std::min(width, inner.size - at.position(0) * width);
         const int64_t length = std::min(piece, reduced.size - at.position(grid.size() - 1) * piece);
-        char* const to = target + at.offset(kBuffer);
-        const char* const from = in_ + at.offset(kIn);
-        along_rows ? loop(to, from, length, count, inner.stride[kIn])
-                   : loop(to, from, count, length, reduced.stride[kIn]);
+        const int64_t planes = depth == 1 ? 1 : std::min(depth, next.size - at.position(1) * depth);
+        for (int64_t i = 0; i < planes; ++i) {
+          char* const to = target + at.offset(kBuffer) + i * next.stride[kBuffer];
+          const char* const from = in_ + at.offset(kIn) + i * next.stride[kIn];
+          along_rows ? loop(to, from, length, count, inner.stride[kIn])
+                     : loop(to, from, count, length, reduced.stride[kIn]);
+        }
       });
     });
   }

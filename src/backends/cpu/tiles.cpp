@@ -69,6 +69,22 @@ void write_rows(char* to, const char* from, int64_t bytes, CopyAxis outer) {
   }
 }
 
+// The source runs backwards along `inner`.
+template <class T>
+bool try_reverse(char* to, const char* from, CopyAxis inner, CopyAxis outer) {
+  using D = hn::FixedTag<T, kWidest / sizeof(T)>;
+  const int64_t last = inner.size - kLanes<D>;
+  if (last < 0) return false;
+  for (int64_t row = 0; row < outer.size; ++row, to += outer.to, from += outer.from) {
+    for (int64_t step = 0; step < inner.size; step += kLanes<D>) {
+      const int64_t i = std::min(step, last);
+      const auto v = hn::LoadU(D(), reinterpret_cast<const T*>(from) - i - (kLanes<D> - 1));
+      hn::StoreU(hn::Reverse(D(), v), D(), reinterpret_cast<T*>(to) + i);
+    }
+  }
+  return true;
+}
+
 // Transposes a square in each 16-byte part of a vector: kLanes<D> source rows of 16 bytes.
 template <class D>
 HWY_INLINE void transpose_block(char* to, int64_t to_stride, const char* from,
@@ -140,6 +156,9 @@ void copy_sized(char* to, const char* from, CopyAxis inner, CopyAxis outer) {
     if constexpr (kBytes <= 8) {
       using T = hwy::UnsignedFromSize<kBytes>;
       if (inner.from == 0) return write_rows<T>(to, from, bytes, outer);
+      if constexpr (kBytes >= 4) {
+        if (inner.from == -kBytes && try_reverse<T>(to, from, inner, outer)) return;
+      }
       if (inner.from != kBytes && outer.from == kBytes && try_transpose<T>(to, from, inner, outer))
         return;
     }

@@ -7,6 +7,7 @@
 
 #include <array>
 
+#include "backends/cpu/elements.h"
 #include "backends/cpu/loop_tables.h"
 #include "backends/cpu/vectors-inl.h"
 
@@ -48,7 +49,7 @@ struct Arithmetic {
 
 template <Op kOp, class T, unsigned kScalarMask>
 void arithmetic_loop(void* out, const void* a, const void* b, const void*, int64_t n) {
-  map<T, kScalarMask, 4>(out, a, arity(kOp) == 1 ? a : b, n, Arithmetic<kOp>());
+  map<T, kScalarMask, kUnrolled>(out, a, arity(kOp) == 1 ? a : b, n, Arithmetic<kOp>());
 }
 
 void bool_not_loop(void* out, const void* a, const void*, const void*, int64_t n) {
@@ -185,6 +186,29 @@ void add_casts(LoopTables& tables, DType from = dtype_of<From>()) {
   ((tables.convert(from, dtype_of<To>()) = cast_loop<From, To>), ...);
 }
 
+// Numbers that fit an int32 convert in vectors.
+template <class From, class To>
+void truncate_loop(void* out, const void* a, const void*, const void*, int64_t n) {
+  constexpr int64_t kChunk = 1024;
+  const auto* x = static_cast<const From*>(a);
+  for (auto* z = static_cast<To*>(out); n > 0; n -= kChunk, x += kChunk, z += kChunk) {
+    const int64_t count = std::min(n, kChunk);
+    hwy::MakeSigned<From> too_large = 0;
+    for (int64_t i = 0; i < count; ++i) too_large |= std::abs(x[i]) < From(0x1p31) ? 0 : -1;
+    if (too_large) {
+      for (int64_t i = 0; i < count; ++i) z[i] = cast<To>(x[i]);
+    } else {
+      for (int64_t i = 0; i < count; ++i) z[i] = static_cast<To>(static_cast<int32_t>(x[i]));
+    }
+  }
+}
+
+template <class... To>
+void add_truncations(LoopTables& tables) {
+  ((tables.convert(float32, dtype_of<To>()) = truncate_loop<float, To>), ...);
+  ((tables.convert(float64, dtype_of<To>()) = truncate_loop<double, To>), ...);
+}
+
 using Floats = hn::ScalableTag<float>;
 using Words = hn::RebindToUnsigned<Floats>;
 using HalfWords = hn::Rebind<uint16_t, Floats>;
@@ -238,6 +262,7 @@ void fill_vector_arithmetic(LoopTables& tables) {
   add_casts<int64_t, int32_t, float, double>(tables);
   add_casts<float, bool, double>(tables);
   add_casts<double, bool, float>(tables);
+  add_truncations<uint8_t, int32_t, int64_t>(tables);
   add_half_casts<float16>(tables);
   add_half_casts<bfloat16>(tables);
 }

@@ -105,6 +105,7 @@ struct Function {
     if constexpr (kOp == kSigmoid) return sigmoid(x);
     if constexpr (kOp == kLogSigmoid) return logsigmoid(x);
     if constexpr (kOp == kErf) return simd::erf(x);
+    if constexpr (kOp == kErfc) return simd::erfc(x);
     if constexpr (kOp == kPow) return power(x, y);
     if constexpr (kOp == kHypot) return hypotenuse(x, y);
   }
@@ -112,7 +113,9 @@ struct Function {
 
 template <Op kOp, class T, unsigned kScalarMask = 0>
 void function_loop(void* out, const void* a, const void* b, const void*, int64_t n) {
-  map<T, kScalarMask, 1>(out, a, arity(kOp) == 1 ? a : b, n, Function<kOp>());
+  constexpr bool kIsCommon = (kOp < kSinh || kOp == kTanh || kOp > kAtanh) && kOp <= kErfc;
+  map<T, kScalarMask, kIsCommon ? kBundled : kSingly>(out, a, arity(kOp) == 1 ? a : b, n,
+                                                      Function<kOp>());
 }
 
 // x to the power kHalves / 2.
@@ -128,13 +131,24 @@ struct SimplePower {
   }
 };
 
-// By squaring, with the rounding errors carried along in a second word.
-struct WholePower {
+// A multiple of a half, by squaring, with the rounding errors carried along in a second word.
+struct SmallPower {
   template <class V>
   HWY_INLINE V operator()(V x, V) const {
-    const V one = splat<V>(1);
-    const V base = is_negative ? one / x : x;
-    const V base_error = is_negative ? hn::NegMulAdd(base, x, one) * base : splat<V>(0);
+    const V zero = splat<V>(0);
+    V base = x;
+    V base_error = zero;
+    if (of_root) {
+      // pow gives -0 and -infinity the results of their positive twins.
+      base = hn::Sqrt(hn::IfThenElse(hn::IsInf(x), hn::Abs(x), x + zero));
+      base_error = hn::NegMulAdd(base, base, x) / (base + base);
+    }
+    if (is_negative) {
+      const V inverse = splat<V>(1) / base;
+      base_error =
+          hn::NegMulAdd(inverse, base_error, hn::NegMulAdd(inverse, base, splat<V>(1))) * inverse;
+      base = inverse;
+    }
     V high = base;
     V low = base_error;
     for (unsigned bit = std::bit_floor(size) / 2; bit != 0; bit /= 2) {
@@ -152,21 +166,24 @@ struct WholePower {
   }
 
   unsigned size;
-  bool is_negative;
+  bool is_negative, of_root;
 };
 
 template <class T>
 void scalar_power_loop(void* out, const void* a, const void* b, const void*, int64_t n) {
   const T y = *static_cast<const T*>(b);
-  if (y == 2) return map<T, 0, 4>(out, a, a, n, SimplePower<4>());
-  if (y == 3) return map<T, 0, 4>(out, a, a, n, SimplePower<6>());
-  if (y == 1) return map<T, 0, 1>(out, a, a, n, SimplePower<2>());
-  if (y == T(0.5)) return map<T, 0, 1>(out, a, a, n, SimplePower<1>());
-  if (y == T(-0.5)) return map<T, 0, 1>(out, a, a, n, SimplePower<-1>());
-  if (y == -1) return map<T, 0, 1>(out, a, a, n, SimplePower<-2>());
-  if (y == -2) return map<T, 0, 1>(out, a, a, n, SimplePower<-4>());
-  if (y != 0 && std::abs(y) <= 64 && y == std::trunc(y)) {
-    return map<T, 0, 1>(out, a, a, n, WholePower{static_cast<unsigned>(std::abs(y)), y < 0});
+  if (y == 2) return map<T, 0, kUnrolled>(out, a, a, n, SimplePower<4>());
+  if (y == 3) return map<T, 0, kUnrolled>(out, a, a, n, SimplePower<6>());
+  if (y == 1) return map<T, 0, kSingly>(out, a, a, n, SimplePower<2>());
+  if (y == T(0.5)) return map<T, 0, kSingly>(out, a, a, n, SimplePower<1>());
+  if (y == T(-0.5)) return map<T, 0, kSingly>(out, a, a, n, SimplePower<-1>());
+  if (y == -1) return map<T, 0, kSingly>(out, a, a, n, SimplePower<-2>());
+  if (y == -2) return map<T, 0, kSingly>(out, a, a, n, SimplePower<-4>());
+  const bool of_root = y != std::trunc(y);
+  if (const T size = std::abs(of_root ? 2 * y : y);
+      size >= 1 && size <= 64 && size == std::trunc(size)) {
+    return map<T, 0, kSingly>(out, a, a, n,
+                              SmallPower{static_cast<unsigned>(size), y < 0, of_root});
   }
   if constexpr (sizeof(T) == 4) {
     function_loop<kPow, T, 2>(out, a, b, nullptr, n);
@@ -181,7 +198,7 @@ template <class T, auto kFunction, bool kIsBinary>
 void sleef_loop(void* out, const void* a, const void* b, const void*, int64_t n) {
   using D = hn::Full128<T>;
   using V = hn::Vec<D>;
-  map<T, 0, 1, D>(out, a, kIsBinary ? b : a, n, [](V x, [[maybe_unused]] V y) HWY_ATTR {
+  map<T, 0, kSingly, D>(out, a, kIsBinary ? b : a, n, [](V x, [[maybe_unused]] V y) HWY_ATTR {
     if constexpr (kIsBinary) {
       return V{kFunction(x.raw, y.raw)};
     } else {
@@ -204,7 +221,7 @@ void add_loops(LoopTables& tables) {
 template <class T>
 void add_functions(LoopTables& tables) {
   add_loops<T, kExp, kExpm1, kLog, kLog1p, kSin, kCos, kSinh, kCosh, kTanh, kAsinh, kAcosh, kAtanh,
-            kSigmoid, kLogSigmoid, kHypot>(tables);
+            kSigmoid, kLogSigmoid, kErf, kErfc, kHypot>(tables);
   tables.loop(kPow, dtype_of<T>(), 2) = scalar_power_loop<T>;
 }
 
@@ -213,7 +230,7 @@ void add_functions(LoopTables& tables) {
 void fill_vector_functions(LoopTables& tables) {
   add_functions<float>(tables);
   add_functions<double>(tables);
-  add_loops<float, kErf, kPow>(tables);
+  add_loops<float, kPow>(tables);
   add_sleef_loops<kTan, Sleef_tanf4_u35, Sleef_tand2_u35>(tables);
   add_sleef_loops<kAsin, Sleef_asinf4_u35, Sleef_asind2_u35>(tables);
   add_sleef_loops<kAcos, Sleef_acosf4_u35, Sleef_acosd2_u35>(tables);

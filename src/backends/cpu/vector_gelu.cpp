@@ -25,20 +25,21 @@ struct Gelu {
     const V half = splat<V>(0.5);
     const V square = x * x;
     const auto slope = [&](double cubic) HWY_ATTR {
-      return hn::MulAdd(square, splat<V>(2 * kPeakDensity * cubic), splat<V>(2 * kPeakDensity));
+      return each::MulAdd(square, splat<V>(2 * kPeakDensity * cubic), splat<V>(2 * kPeakDensity));
     };
     const V odd = kIsTanhForm ? simd::tanh(x * slope(kCubic)) : simd::erf(x * splat<V>(kRootHalf));
-    const V probability = hn::MulAdd(half, odd, half);
+    const V probability = each::MulAdd(half, odd, half);
     if constexpr (!kIsBackward) return x * probability;
-    const V density = kIsTanhForm ? hn::NegMulAdd(half * odd, odd, half) * slope(3 * kCubic)
+    const V density = kIsTanhForm ? each::NegMulAdd(half * odd, odd, half) * slope(3 * kCubic)
                                   : simd::exp(square * splat<V>(-0.5)) * splat<V>(kPeakDensity);
-    return dy * hn::MulAdd(x, density, probability);
+    return dy * each::MulAdd(x, density, probability);
   }
 };
 
 template <class T, bool kIsTanhForm, bool kIsBackward>
 void gelu_loop(void* out, const void* x, const void* dy, const void*, int64_t n) {
-  map<T, 0, 1>(out, x, kIsBackward ? dy : x, n, Gelu<kIsTanhForm, kIsBackward>());
+  map<T, 0, TAPER_HAS_VECTORS && sizeof(T) == 4 ? kBundled : kSingly>(
+      out, x, kIsBackward ? dy : x, n, Gelu<kIsTanhForm, kIsBackward>());
 }
 
 template <class T>

@@ -6,31 +6,15 @@
 #define TAPER_VECTORS_INL_H
 #endif
 
-#include <hwy/highway.h>
-
 #include <cstring>
 
-#include "backends/cpu/simd.h"
+#include "backends/cpu/bundle-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace taper::detail::cpu::HWY_NAMESPACE::simd {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-template <class V>
-using Lane = hn::TFromD<hn::DFromV<V>>;
 template <class D>
 inline constexpr int64_t kLanes = hn::MaxLanes(D());
-
-template <class V>
-HWY_INLINE V splat(Lane<V> value) {
-  return hn::Set(hn::DFromV<V>(), value);
-}
-
-template <class V, class Mask>
-HWY_INLINE bool any(Mask mask) {
-  return !hn::AllFalse(hn::DFromV<V>(), mask);
-}
 
 /// Reads n <= kLanes elements and no more. The other lanes are zero.
 template <class D>
@@ -69,11 +53,11 @@ HWY_INLINE void store_first([[maybe_unused]] hn::Vec<D> v, [[maybe_unused]] D d,
 /// These keep a NaN in `x`.
 template <class V>
 HWY_INLINE V at_most(V x, V limit) {
-  return HWY_TARGET <= HWY_AVX2 ? hn::Min(limit, x) : hn::IfThenElse(x > limit, limit, x);
+  return HWY_TARGET <= HWY_AVX2 ? each::Min(limit, x) : each::IfThenElse(x > limit, limit, x);
 }
 template <class V>
 HWY_INLINE V at_least(V x, V limit) {
-  return HWY_TARGET <= HWY_AVX2 ? hn::Max(limit, x) : hn::IfThenElse(x < limit, limit, x);
+  return HWY_TARGET <= HWY_AVX2 ? each::Max(limit, x) : each::IfThenElse(x < limit, limit, x);
 }
 
 /// NaN if either is.
@@ -104,6 +88,9 @@ class Operand {
   HWY_INLINE hn::Vec<D> at(int64_t i) const {
     return kIsScalar ? scalar_ : hn::LoadU(D(), data_ + i);
   }
+  HWY_INLINE Bundle<hn::Vec<D>> bundle(int64_t i) const {
+    return {at(i), at(i + kLanes<D>), at(i + 2 * kLanes<D>), at(i + 3 * kLanes<D>)};
+  }
   HWY_INLINE hn::Vec<D> last(int64_t i, int64_t count) const {
     return kIsScalar ? scalar_ : load_first(D(), data_ + i, count);
   }
@@ -113,21 +100,30 @@ class Operand {
   hn::Vec<D> scalar_;
 };
 
-/// out[i] = function(a[i], b[i]), kUnroll vectors at a time. The tail runs the same vector code.
-template <class T, unsigned kScalarMask, int kUnroll, class D = hn::ScalableTag<T>, class Function>
+/// How `map` hands vectors to a function: one at a time, four to a turn of the loop, or as a
+/// Bundle.
+enum Pace { kSingly, kUnrolled, kBundled };
+
+/// out[i] = function(a[i], b[i]). The tail runs the same vector code.
+template <class T, unsigned kScalarMask, Pace kPace, class D = hn::ScalableTag<T>, class Function>
 HWY_INLINE void map(void* out, const void* a, const void* b, int64_t n, const Function& function) {
   constexpr int64_t kStep = kLanes<D>;
   const Operand<D, (kScalarMask & 1) != 0> x(a);
   const Operand<D, (kScalarMask & 2) != 0> y(b);
   T* const z = static_cast<T*>(out);
   int64_t i = 0;
-  for (; kUnroll > 1 && i + kUnroll * kStep <= n; i += kUnroll * kStep) {
-    hn::Vec<D> results[kUnroll];
-    HWY_UNROLL(4)
-    for (int k = 0; k < kUnroll; ++k)
-      results[k] = function(x.at(i + k * kStep), y.at(i + k * kStep));
-    HWY_UNROLL(4)
-    for (int k = 0; k < kUnroll; ++k) hn::StoreU(results[k], D(), z + i + k * kStep);
+  for (; kPace != kSingly && i + 4 * kStep <= n; i += 4 * kStep) {
+    auto u = x.bundle(i);
+    const auto v = y.bundle(i);
+    if constexpr (kPace == kBundled) {
+      u = function(u, v);
+    } else if constexpr (kPace == kUnrolled) {
+      u = {function(u.a, v.a), function(u.b, v.b), function(u.c, v.c), function(u.d, v.d)};
+    }
+    hn::StoreU(u.a, D(), z + i);
+    hn::StoreU(u.b, D(), z + i + kStep);
+    hn::StoreU(u.c, D(), z + i + 2 * kStep);
+    hn::StoreU(u.d, D(), z + i + 3 * kStep);
   }
   HWY_UNROLL(1)
   for (; i + kStep <= n; i += kStep) hn::StoreU(function(x.at(i), y.at(i)), D(), z + i);

@@ -137,7 +137,8 @@ void check_scalar_exponents() {
   const Loop loop = find_loop(kPow, dtype_of<T>(), 2);
   const std::vector<T> x = arguments<T>(0);
   std::vector<T> z(x.size());
-  for (const T y : {0.0, 1.0, 2.0, 3.0, 0.5, -0.5, -1.0, -2.0, -3.0, 4.0, 7.0, -64.0, 1.5}) {
+  for (const T y :
+       {0.0, 1.0, 2.0, 3.0, 0.5, -0.5, -1.0, -2.0, -3.0, 4.0, 7.0, -64.0, 1.5, -2.5, 31.5, 0.3}) {
     if (!loop) GTEST_SKIP() << "the portable loops have no scalar forms";
     loop(z.data(), x.data(), &y, nullptr, std::ssize(x));
     for (std::size_t i = 0; i < x.size(); ++i) {

@@ -94,6 +94,12 @@ TEST(Copy, ConvertsBetweenAllDTypes) {
   }
 }
 
+TEST(Copy, TruncatesLargeNumbersThroughInt64) {
+  const Value x = vector_of<double>({-1.9, 2.9, 0x1p32 + 5});
+  EXPECT_TRUE(holds(prim::convert(x, int64), {-1, 2, 0x1p32 + 5}));
+  EXPECT_TRUE(holds(prim::convert(x, int32), {-1, 2, 5}));
+}
+
 TEST(Copy, MovesBetweenAnyLayouts) {
   Sampler sample;
   for (int trial = 0; trial < 2 * kTrials; ++trial) {
@@ -232,6 +238,15 @@ TEST(Index, RefusesIndicesOutOfRange) {
   EXPECT_THROW(prim::take_along(x, vector_of<int64_t>({-4}), 0, prim::kWrapNegative), IndexError);
   EXPECT_THROW(prim::take_along(x, vector_of<int64_t>({INT64_MAX}), 0, prim::kWrapNegative),
                IndexError);
+}
+
+TEST(Index, ScattersNothingInPlaceIfAnIndexIsOutOfRange) {
+  const Value x = vector_of<float>({1, 2, 3});
+  const Value index = vector_of<int64_t>({0, 3});
+  const Donation donation(x, true);
+  EXPECT_THROW(prim::scatter(x, vector_of<float>({7, 7}), {&index, 1}, {0}, Combine::kSum),
+               IndexError);
+  EXPECT_TRUE(holds(x, {1, 2, 3}));
 }
 
 TEST(Index, FindsTruePositionsAndFailedChecks) {
