@@ -1,0 +1,149 @@
+// requires_grad and .grad.
+#include "primitives/elementwise.h"
+#include "primitives/layout.h"
+#include "taper/tensor/modes.h"
+#include "tensor/impl.h"
+#include "transforms/forward.h"
+
+namespace taper {
+namespace detail {
+
+constinit thread_local GradObserver* grad_observer = nullptr;
+
+namespace {
+
+// Applies `change` beneath a forward_ad dual, which stays above the tape.
+template <class Change>
+Value beneath_dual(const Value& value, const Change& change) {
+  const Value& open = without_closed_wrappers(value);
+  const Wrapper* wrapper = open.wrapper();
+  return wrapper && is_dual_level(*wrapper->interpreter) ? wrapper->rewrap(change(wrapper->inner)) : change(open);
+}
+
+void listen(TensorImpl& impl) {
+  GradSlot& slot = impl.grad_slot();
+  slot.order = stride_order(impl.value.shape(), impl.value.strides());
+  const Edge& edge = find_recorded(impl.value)->edge;
+  edge.node->listeners.push_back({edge.index, impl.grad});
+}
+
+void take(TensorImpl& impl, Value value) {
+  if (!impl.base && impl.is_functional()) return impl.replace(std::move(value));
+  impl.reset(std::move(value));
+}
+
+}  // namespace
+
+Tensor GradSlot::get() {
+  if (grad_observer) grad_observer->before_access(*this, false);
+  return grad;
+}
+
+void GradSlot::set(Tensor tensor) {
+  if (grad_observer) grad_observer->before_access(*this, true);
+  grad = std::move(tensor);
+}
+
+Value GradSlot::receive(Value cotangent) {
+  std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) {
+    const LongWork waiting;  // The holder may need the GIL to finish.
+    lock.lock();
+  }
+  const Tensor total = get();
+  if (!total.defined()) {
+    const bool fits = is_exclusive(cotangent) && is_dense(cotangent.shape(), cotangent.strides()) &&
+                      stride_order(cotangent.shape(), cotangent.strides()) == order;
+    set(wrap(fits ? std::move(cotangent) : prim::copy(cotangent, order.size() == cotangent.shape().size() ? order : Ints())));
+  } else if (is_grad_enabled()) {
+    set(wrap(value_of(total) + cotangent));
+  } else {
+    binary_in_place(Op::kAdd, total, wrap(std::move(cotangent)), "backward");
+  }
+  return {};
+}
+
+GradSlot& TensorImpl::grad_slot() {
+  if (!grad) grad = make_ref<GradSlot>();
+  return *grad;
+}
+
+const Edge& gradient_edge(const Tensor& tensor, Piece op) {
+  const Recorded* recorded = find_recorded(value_of(tensor));
+  if (!recorded) fail(op, "needs a tensor that requires grad, and got one that does not");
+  return recorded->edge;
+}
+
+void set_data(const Tensor& tensor, const Tensor& source) {
+  TensorImpl& impl = *tensor._impl();
+  Value elements = prim::stop_gradient(value_of(source));
+  if (elements.level() > (impl.root().is_functional() ? impl.root().scope->level() : 0)) {
+    fail("data", "cannot give a tensor from outside vmap a value from inside it");
+  }
+  if (const Recorded* recorded = find_recorded(impl.current())) {
+    const Type& before = impl.value.type();
+    if (!is_inexact(elements.dtype())) {
+      fail("data", "a tensor that requires grad needs floating-point or complex data, got ", elements.dtype());
+    }
+    if (before.dtype == elements.dtype() && before.device == elements.device() && known_equal(before.shape, elements.shape())) {
+      elements = recorded->rewrap(elements);
+    } else {
+      elements = static_cast<Tape&>(*recorded->interpreter).leaf(elements);
+      if (recorded->edge.node->is_leaf()) as_recorded(elements)->edge.node->listeners = recorded->edge.node->listeners;
+    }
+    impl.grad_slot().order = stride_order(elements.shape(), elements.strides());
+  }
+  impl.reset(std::move(elements));
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+bool Tensor::requires_grad() const { return find_recorded(value_of(*this)) != nullptr; }
+
+bool Tensor::is_leaf() const {
+  const Recorded* recorded = find_recorded(value_of(*this));
+  return !recorded || recorded->edge.node->is_leaf();
+}
+
+const Tensor& Tensor::requires_grad_(bool required) const {
+  TensorImpl& impl = *_impl();
+  Interpreter* home = impl.scope && impl.scope->is_open() ? impl.scope.get() : nullptr;
+  const Recorded* recorded = find_recorded(impl.current());
+  if (!required) {
+    if (!recorded) return *this;
+    if (!is_leaf()) fail("requires_grad_", "only a leaf can stop requiring grad. Use detach() on other tensors");
+    take(impl, beneath_dual(impl.value, [](const Value& value) { return value.wrapper()->inner; }));
+    return *this;
+  }
+  if (!is_inexact(dtype())) {
+    fail("requires_grad_", "only floating-point and complex tensors can require gradients, got ", dtype());
+  }
+  Tape& tape = tape_inside(home);
+  if (recorded && recorded->level >= tape.level()) return *this;
+  take(impl, beneath_dual(impl.value, [&](const Value& value) { return tape.leaf(value); }));
+  listen(impl);
+  return *this;
+}
+
+Tensor Tensor::grad() const { return _impl()->grad || grad_observer ? _impl()->grad_slot().get() : Tensor(); }
+
+void Tensor::set_grad(const Tensor& grad) const {
+  if (grad.defined()) {
+    if (is_same(grad)) fail("grad", "a tensor cannot be its own gradient");
+    if (grad.dtype() != dtype() || grad.device() != device() || !require_equal(grad.shape(), shape(), "grad")) {
+      fail("grad", "a tensor of type ", value_of(*this).type(), " on ", device(), " needs a gradient like it, got ",
+           value_of(grad).type(), " on ", grad.device());
+    }
+  }
+  _impl()->grad_slot().set(grad);
+}
+
+void Tensor::retain_grad() const {
+  if (gradient_edge(*this, "retain_grad").node->is_leaf() || _impl()->retains_grad) return;
+  _impl()->retains_grad = true;
+  listen(*_impl());
+}
+
+}  // namespace taper

@@ -1,0 +1,87 @@
+// What a Tensor handle points to. Composites need only access.h.
+//
+// A base holds the current Value. A view holds its base, the steps that lead from it, and the value
+// that those gave last time, which it derives again if the base has taken another since.
+#pragma once
+
+#include <mutex>
+
+#include "tensor/access.h"
+#include "transforms/tape.h"
+#include "transforms/view_chain.h"
+
+namespace taper::detail {
+
+/// Where `.grad` lives. The tensor and the tape's node share it.
+class GradSlot final : public CotangentListener {
+ public:
+  bool is_sink() const override { return true; }
+  /// Accumulates.
+  Value receive(Value cotangent) override;
+  Tensor get();
+  void set(Tensor tensor);
+
+  /// Reading or writing this directly bypasses the GradObserver.
+  Tensor grad;
+  /// The order of the tensor's axes in memory, which its gradient follows.
+  Ints order;
+
+ private:
+  std::mutex mutex_;
+};
+
+/// Told before each read or replacement of a `.grad` on this thread, backward's included.
+class GradObserver {
+ public:
+  virtual ~GradObserver() = default;
+  virtual void before_access(GradSlot& slot, bool replaces) = 0;
+};
+extern constinit thread_local GradObserver* grad_observer;
+
+class TensorImpl final : public Object {
+ public:
+  explicit TensorImpl(Value value);
+  ~TensorImpl() override;
+
+  const Value& current() {
+    if (base && epoch != base->epoch) [[unlikely]] derive();
+    return value;
+  }
+  TensorImpl& root() { return base ? *base : *this; }
+  /// Whether a write gives this base a new value, instead of landing in its storage.
+  bool is_functional() const { return !shares_storage && scope && scope->is_open(); }
+  /// Gives a base a value with the same type, which its views will follow.
+  void replace(Value next);
+  /// Gives it any value, and cuts it off from its base and its views.
+  void reset(Value next);
+  GradSlot& grad_slot();
+
+  Value value;
+  Ref<TensorImpl> base;
+  Ref<const ViewStep> view;
+  /// The recording floor when the view was made.
+  int64_t view_floor = 0;
+  /// A base counts its new values and its resets. A view holds the counts that it last saw.
+  uint32_t epoch = 0, generation = 0;
+  /// The innermost func transform when it was made.
+  Ref<Interpreter> scope;
+  Ref<GradSlot> grad;
+  /// The Python object for this tensor, if there is one. Not owned.
+  void* python_object = nullptr;
+  /// Whether writes must reach storage even inside a transform, as for `from_blob`.
+  bool shares_storage = false;
+  bool is_inference = false;
+  bool retains_grad = false;
+
+ private:
+  void derive();
+};
+
+/// The edge that a tensor's cotangent arrives at. Raises in `op`'s name if there is none.
+const Edge& gradient_edge(const Tensor& tensor, Piece op);
+/// Python's `tensor.data = source`: shares the source's elements, and keeps requires_grad.
+void set_data(const Tensor& tensor, const Tensor& source);
+/// Makes a tensor the same view of the same base as `view`, for `unsqueeze_` and the like.
+void become(const Tensor& tensor, const Tensor& view);
+
+}  // namespace taper::detail

@@ -1,0 +1,201 @@
+// Every write to a tensor comes here, and no transform has a rule for one.
+//
+// A tensor made inside a running func transform just takes a new value. Any other has the elements
+// stored in its memory; if a derivative is involved, its base also takes a new value over that
+// same memory, with the history of a pure update.
+#include "primitives/elementwise.h"
+#include "primitives/layout.h"
+#include "tensor/impl.h"
+#include "transforms/forward.h"
+
+namespace taper {
+namespace detail {
+namespace {
+
+using Update = std::function<Value(const Value&)>;
+
+bool is_recording(const Recorded* recorded) {
+  return recorded && static_cast<const Tape&>(*recorded->interpreter).is_recording();
+}
+
+// Whether an operator on this value would be seen by some transform.
+bool is_tracked(const Value& value) {
+  const Value& open = without_closed_wrappers(value);
+  if (open.is_plain()) return false;
+  const Recorded* recorded = as_recorded(open);
+  return !recorded || is_recording(recorded) || is_tracked(recorded->inner);
+}
+
+// The same wrappers, around other memory with the same elements.
+Value over_memory(const Value& value, const Value& plain) {
+  const Wrapper* wrapper = value.wrapper();
+  return wrapper ? wrapper->rewrap(over_memory(wrapper->inner, plain)) : plain;
+}
+
+// Under no_grad a write changes the elements and leaves the history.
+Value with_silent_history(const Value& before, Value after) {
+  const Value& open = without_closed_wrappers(before);
+  const Recorded* recorded = as_recorded(open);
+  if (!recorded || is_recording(recorded) || after.level() >= open.level()) return after;
+  return recorded->rewrap(with_silent_history(recorded->inner, std::move(after)));
+}
+
+void check_writable(TensorImpl& target, const Value& source, Piece op) {
+  TensorImpl& root = target.root();
+  if (is_expanded(target.value.shape(), target.value.strides())) {
+    fail(op, "several elements of the written tensor refer to one place in memory. clone() it first");
+  }
+  const Recorded* recorded = find_recorded(root.value);
+  const bool through_detach = target.base && !find_recorded(target.value) && root.is_functional();
+  if (is_recording(recorded) && recorded->edge.node->is_leaf() && !through_detach) {
+    fail(op, target.base ? "a view of " : "", "a leaf tensor that requires grad cannot be used in an ",
+         "in-place operation. Use no_grad(), or clone() it first");
+  }
+  int64_t newest = 3;
+  if (root.is_functional()) newest += root.scope->level();
+  if (without_closed_wrappers(source).level() > newest) {
+    fail(op, "cannot write a value from inside vmap, grad or jvp into a tensor made outside it. ",
+         "Make the tensor inside the function, or pass it as an argument");
+  }
+}
+
+// `whole` is the replacement if that is defined, and otherwise `update` makes it.
+Value updated_base(TensorImpl& target, const Value& whole, const Update* update) {
+  const Value& base = target.root().value;
+  Value next = update ? update_view(target.view.get(), base, *update) : replace_view(target.view.get(), base, whole);
+  return with_silent_history(base, std::move(next));
+}
+
+void write_functionally(TensorImpl& target, Value whole, const Update* update) {
+  TensorImpl& root = target.root();
+  // The view's own hold on the buffer would prevent its reuse. Only its layout must remain.
+  if (target.base) {
+    target.value = Value(target.value.layout(), nullptr);
+    target.epoch = root.epoch - 1;
+  }
+  const bool whole_is_spare = !whole || is_exclusive(whole);
+  Value next;
+  {
+    const Donation donation(root.value);
+    next = updated_base(target, whole, update);
+  }
+  const Value& before = root.value;
+  const bool borrowed = !whole_is_spare && next.innermost().storage() == whole.innermost().storage();
+  const Ints order = stride_order(before.shape(), before.strides());
+  const bool same_layout = is_dense(next.shape(), next.strides()) && stride_order(next.shape(), next.strides()) == order;
+  root.replace(borrowed || !same_layout ? with_silent_history(next, prim::copy(next, order)) : std::move(next));
+}
+
+void write_to_storage(TensorImpl& target, const Value& source, const Value& whole, const Update* update) {
+  TensorImpl& root = target.root();
+  if (!is_tracked(root.value) && !is_tracked(source)) {
+    const Value memory = target.current().innermost();
+    if (!update) return prim::write(memory, whole.innermost());
+    const Donation donation(memory, true);
+    return prim::write(memory, (*update)(memory).innermost());
+  }
+  const Value memory = root.value.innermost();
+  Value next;
+  {
+    const Donation donation(root.value, true);
+    next = updated_base(target, whole, update);
+  }
+  prim::write(memory, next.innermost());
+  root.replace(over_memory(next, memory));
+}
+
+void write(const Tensor& tensor, const Value& source, Value whole, const Update* update, Piece op) {
+  TensorImpl& target = *tensor._impl();
+  target.current();
+  check_writable(target, update ? source : whole, op);
+  if (target.root().is_functional()) return write_functionally(target, std::move(whole), update);
+  write_to_storage(target, update ? source : whole, whole, update);
+}
+
+}  // namespace
+
+void assign(const Tensor& tensor, Value replacement, Piece op) {
+  write(tensor, {}, std::move(replacement), nullptr, op);
+}
+
+void modify(const Tensor& tensor, const Value& source, const Update& update, Piece op) {
+  write(tensor, source, {}, &update, op);
+}
+
+void store_result(const Tensor& tensor, Tensor result, Piece op) {
+  if (!can_cast(result.dtype(), tensor.dtype())) {
+    fail(op, "the result type ", result.dtype(), " cannot be cast to the written tensor's ", tensor.dtype());
+  }
+  if (!require_equal(result.shape(), tensor.shape(), op)) {
+    fail(op, "the result has the shape ", result.shape(), ", and the written tensor ", tensor.shape());
+  }
+  if (result.device() != tensor.device()) {
+    fail(op, "the result is on ", result.device(), ", and the written tensor on ", tensor.device());
+  }
+  Value value = prim::convert(value_of(result), tensor.dtype());
+  result = Tensor();
+  assign(tensor, std::move(value), op);
+}
+
+const Tensor& in_place(const Tensor& tensor, Piece op, const std::function<Tensor(const Tensor&)>& function) {
+  const bool lands = !tensor._impl()->root().is_functional();
+  if (!lands || !is_inexact(tensor.dtype()) || thread_state().recording_floor == kNoLevel) {
+    store_result(tensor, function(tensor), op);
+    return tensor;
+  }
+  // If the tape saves the elements that are about to be overwritten, it gets a copy of them.
+  struct CopyOverwritten final : SavedValueHooks {
+    struct Copy final : PackedValue {
+      explicit Copy(Value value) : value(std::move(value)) {}
+      Value unpack() const override { return value; }
+      Value value;
+    };
+    Ref<PackedValue> pack(const Value& value, const Interpreter& tape) override {
+      const Value kept = value.innermost().storage() == overwritten ? prim::copy(value) : value;
+      if (Ref<PackedValue> packed = outer ? outer->pack(kept, tape) : nullptr) return packed;
+      return kept.is_same(value) ? nullptr : make_ref<Copy>(kept);
+    }
+    Ref<Storage> overwritten;
+    SavedValueHooks* outer = thread_state().saved_value_hooks;
+  } hooks;
+  hooks.overwritten = value_of(tensor).innermost().storage();
+  Tensor result;
+  {
+    const ScopedValue watching(thread_state().saved_value_hooks, &hooks);
+    result = function(tensor);
+  }
+  store_result(tensor, std::move(result), op);
+  return tensor;
+}
+
+const Tensor& binary_in_place(Op op, const Tensor& tensor, const Operand& other, const char* name, bool to_float) {
+  DType dtype = result_type(tensor, other);
+  if (to_float) dtype = inexact(dtype);
+  const Value& target = value_of(tensor);
+  if (dtype == target.dtype() && !tensor._impl()->root().is_functional() && !is_tracked(tensor._impl()->root().value)) {
+    const Value operand = operand_value(other, dtype);
+    const Value plain[] = {target.innermost(), operand.innermost()};
+    if (!is_tracked(operand) && try_execute_in_place(prim::primitive_of(op), plain)) return tensor;
+  }
+  return in_place(tensor, name, [&](const Tensor& x) { return binary(op, x, other, to_float); });
+}
+
+}  // namespace detail
+
+const Tensor& Tensor::copy_(const Operand& source) const {
+  if (source.is_scalar() && !source.scalar().fits(dtype())) {
+    detail::fail("copy_", "the value ", source.scalar(), " cannot be converted to ", dtype(), " without overflow");
+  }
+  const detail::Value value = detail::value_of(detail::as_tensor(source, dtype(), device()));
+  if (!detail::is_expandable_to(value.shape(), shape(), "copy_")) {
+    detail::fail("copy_", "cannot write a source of shape ", value.shape(), " to a tensor of shape ", shape());
+  }
+  detail::assign(*this, prim::broadcast(value, shape()), "copy_");
+  return *this;
+}
+
+const Tensor& Tensor::zero_() const { return copy_(0); }
+
+void Tensor::operator=(const Operand& source) && { copy_(source); }
+
+}  // namespace taper
