@@ -1,0 +1,64 @@
+"""Tensors and automatic differentiation with PyTorch's names and JAX's composable transforms."""
+
+import builtins as _builtins
+import importlib as _importlib
+import math as _math
+import os as _os
+import typing as _typing
+
+from . import _tensor, _types
+from . import autograd as autograd
+from . import func as func
+from ._C import Tensor as Tensor
+from ._C._functions import *  # noqa: F403
+from ._numpy import as_tensor as as_tensor
+from ._numpy import from_numpy as from_numpy
+from ._types import OutOfMemoryError as OutOfMemoryError
+from ._types import Size as Size
+from ._types import device as device
+from ._types import dtype as dtype
+from ._types import layout as layout
+from ._types import memory_format as memory_format
+from .autograd.grad_mode import *  # noqa: F403
+from .func import vmap as vmap
+from .random import *  # noqa: F403
+
+__version__ = "0.1.0"
+
+e, pi, inf, nan, newaxis = _math.e, _math.pi, _math.inf, _math.nan, None
+
+bool, uint8, int8 = _types.bool_, _types.uint8, _types.int8
+short = int16 = _types.int16
+int = int32 = _types.int32
+long = int64 = _types.int64
+half = float16 = _types.float16
+bfloat16 = _types.bfloat16
+float = float32 = _types.float32
+double = float64 = _types.float64
+cfloat = complex64 = _types.complex64
+cdouble = complex128 = _types.complex128
+
+strided = _tensor.strided
+contiguous_format = memory_format("contiguous_format")
+preserve_format = memory_format("preserve_format")
+channels_last = memory_format("channels_last")
+channels_last_3d = memory_format("channels_last_3d")
+
+# Public names that are imported at first use, and the modules that hold them.
+_LAZY_NAMES: dict[str, str] = {}
+
+
+def is_tensor(obj: object) -> _builtins.bool:
+    """Whether an object is a Tensor."""
+    return isinstance(obj, Tensor)
+
+
+def __getattr__(name: str) -> _typing.Any:
+    """Imports submodules at first use, which keeps `import taper` quick."""
+    if name in _LAZY_NAMES:
+        value = getattr(_importlib.import_module(_LAZY_NAMES[name], __name__), name)
+        return globals().setdefault(name, value)
+    path = _os.path.join(__path__[0], name)
+    if not name.startswith("_") and (_os.path.isdir(path) or _os.path.isfile(path + ".py")):
+        return _importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module 'taper' has no attribute {name!r}")

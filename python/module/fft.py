@@ -1,0 +1,3 @@
+"""Discrete Fourier transforms."""
+
+from ._C._fft import *  # noqa: F403

@@ -1,0 +1,192 @@
+// The Tensor type itself: its life cycle, and the slots that are worth a direct path.
+#include <structmember.h>
+
+#include "bind.h"
+#include "taper/ops/arithmetic.h"
+#include "taper/ops/factories.h"
+#include "tensor/impl.h"
+
+namespace taper::python {
+
+PyTypeObject* tensor_type = nullptr;
+CollectorHooks collector_hooks;
+
+namespace {
+
+TensorObject* as_object(PyObject* self) { return reinterpret_cast<TensorObject*>(self); }
+
+// Tensor(sizes...) is uninitialised, Tensor(data) has the default dtype, and Tensor(tensor) is a view.
+PyObject* construct(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
+  return guarded<PyObject*>(nullptr, [&] {
+    if (type == tensor_type && keywords && PyDict_Size(keywords) > 0) {
+      detail::fail<TypeError>("Tensor", "takes no keyword arguments. Use taper.tensor()");
+    }
+    PyObject* first = PyTuple_GET_SIZE(arguments) > 0 ? PyTuple_GET_ITEM(arguments, 0) : nullptr;
+    if (!first) return new_tensor_object(type, empty({0}));
+    if (is_tensor(first)) return new_tensor_object(type, tensor_of(first).view(tensor_of(first).shape()));
+    if (PyLong_Check(first)) return new_tensor_object(type, empty(from_python<Shape>(arguments, "Tensor")));
+    return new_tensor_object(type, tensor_from_data(first, {get_default_dtype()}));
+  });
+}
+
+void deallocate(PyObject* self) {
+  TensorObject* object = as_object(self);
+  PyTypeObject* type = Py_TYPE(self);
+  PyObject_GC_UnTrack(self);
+  if (object->tensor.defined() && object->tensor._impl()->python_object == self) {
+    object->tensor._impl()->python_object = nullptr;
+  }
+  if (object->weak_references) PyObject_ClearWeakRefs(self);
+  Py_CLEAR(object->dict);
+  object->tensor.~Tensor();
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  Py_VISIT(as_object(self)->dict);
+  const Tensor& tensor = as_object(self)->tensor;
+  return collector_hooks.traverse && tensor.defined() ? collector_hooks.traverse(tensor, visit, arg) : 0;
+}
+
+int clear(PyObject* self) {
+  Py_CLEAR(as_object(self)->dict);
+  if (collector_hooks.clear) collector_hooks.clear(as_object(self)->tensor);
+  return 0;
+}
+
+bool is_ordinary(PyObject* object) {
+  return PyFloat_CheckExact(object) || PyLong_CheckExact(object) || (is_tensor(object) && !overrides_functions(object));
+}
+
+constexpr const char* kArithmeticNames[] = {"add", "sub", "mul", "div"};
+
+template <int kWhich>
+PyObject* arithmetic(PyObject* left, PyObject* right) {
+  const char* name = kArithmeticNames[kWhich];
+  return guarded<PyObject*>(nullptr, [&] {
+    if (!is_ordinary(left) || !is_ordinary(right)) {
+      PyObject* other = is_tensor(left) ? right : left;
+      if (!accepts<Operand>(other) && !overrides_functions(other)) Py_RETURN_NOTIMPLEMENTED;
+      PyObject* const arguments[] = {left, right};
+      return call_bound(is_tensor(left) ? "Tensor" : "", name, arguments, 2);
+    }
+    const detail::ScopedValue naming(detail::thread_state().operator_name, name);
+    const Operand a = Argument<Operand>::get(&left);
+    const Operand b = Argument<Operand>::get(&right);
+    return to_python(kWhich == 0 ? a + b : (kWhich == 1 ? a - b : (kWhich == 2 ? a * b : a / b)));
+  });
+}
+
+PyObject* through_override(const char* method, std::initializer_list<PyObject*> arguments) {
+  const Owned function(PyObject_GetAttrString(reinterpret_cast<PyObject*>(tensor_type), method));
+  return call_override(function.get(), arguments.begin(), arguments.size(), nullptr);
+}
+
+PyObject* subscript(PyObject* self, PyObject* key) {
+  return guarded<PyObject*>(nullptr, [&] {
+    if (overrides_functions(self) || overrides_functions(key)) return through_override("__getitem__", {self, key});
+    return get_item(self, key);
+  });
+}
+
+int assign_subscript(PyObject* self, PyObject* key, PyObject* value) {
+  return guarded(-1, [&] {
+    if (!value) detail::fail<TypeError>("del", "a tensor's elements cannot be deleted");
+    if (overrides_functions(self) || overrides_functions(key) || overrides_functions(value)) {
+      const Owned ignored(through_override("__setitem__", {self, key, value}));
+    } else {
+      set_item(self, key, value);
+    }
+    return 0;
+  });
+}
+
+Py_ssize_t length(PyObject* self) {
+  return guarded<Py_ssize_t>(-1, [&] {
+    if (tensor_of(self).dim() == 0) detail::fail<TypeError>("len", "a 0-d tensor has no length");
+    return tensor_of(self).size(0).concrete();
+  });
+}
+
+template <auto kRead>
+PyObject* getter(PyObject* self, void*) {
+  return guarded<PyObject*>(nullptr, [&] { return to_python((tensor_of(self).*kRead)()); });
+}
+
+template <void (*kWrite)(const Tensor&, PyObject*)>
+int setter(PyObject* self, PyObject* value, void*) {
+  return guarded(-1, [&] {
+    kWrite(tensor_of(self), value ? value : Py_None);
+    return 0;
+  });
+}
+
+void write_grad(const Tensor& tensor, PyObject* grad) {
+  tensor.set_grad(from_python<std::optional<Tensor>>(grad, "grad").value_or(Tensor()));
+}
+void write_data(const Tensor& tensor, PyObject* data) { detail::set_data(tensor, from_python<Tensor>(data, "data")); }
+void write_requires_grad(const Tensor& tensor, PyObject* required) {
+  tensor.requires_grad_(from_python<bool>(required, "requires_grad"));
+}
+
+template <class Function>
+PyType_Slot slot(int number, Function* function) {
+  return {number, reinterpret_cast<void*>(function)};
+}
+
+}  // namespace
+
+PyObject* new_tensor_object(PyTypeObject* type, Tensor tensor) {
+  PyObject* self = Owned(type->tp_alloc(type, 0)).release();
+  tensor._impl()->python_object = self;
+  new (&as_object(self)->tensor) Tensor(std::move(tensor));
+  return self;
+}
+
+PyObject* to_python(Tensor tensor) {
+  if (!tensor.defined()) Py_RETURN_NONE;
+  auto* known = static_cast<PyObject*>(tensor._impl()->python_object);
+  // An object of a subclass can be found here while it is being destroyed.
+  return known && Py_REFCNT(known) > 0 ? Py_NewRef(known) : new_tensor_object(tensor_type, std::move(tensor));
+}
+
+void add_tensor_type(PyObject* module) {
+  static PyMemberDef members[] = {
+      {"__dictoffset__", T_PYSSIZET, offsetof(TensorObject, dict), READONLY},
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(TensorObject, weak_references), READONLY},
+      {}};
+  static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict},
+                                     {"shape", getter<&Tensor::shape>},
+                                     {"dtype", getter<&Tensor::dtype>},
+                                     {"device", getter<&Tensor::device>},
+                                     {"ndim", getter<&Tensor::dim>},
+                                     {"is_leaf", getter<&Tensor::is_leaf>},
+                                     {"grad", getter<&Tensor::grad>, setter<write_grad>},
+                                     {"data", getter<&Tensor::detach>, setter<write_data>},
+                                     {"requires_grad", getter<&Tensor::requires_grad>, setter<write_requires_grad>},
+                                     {}};
+  PyType_Slot slots[] = {slot(Py_tp_new, construct),
+                         slot(Py_tp_dealloc, deallocate),
+                         slot(Py_tp_traverse, traverse),
+                         slot(Py_tp_clear, clear),
+                         slot(Py_tp_hash, PyBaseObject_Type.tp_hash),
+                         slot(Py_nb_add, arithmetic<0>),
+                         slot(Py_nb_subtract, arithmetic<1>),
+                         slot(Py_nb_multiply, arithmetic<2>),
+                         slot(Py_nb_true_divide, arithmetic<3>),
+                         slot(Py_mp_subscript, subscript),
+                         slot(Py_mp_ass_subscript, assign_subscript),
+                         slot(Py_mp_length, length),
+                         slot(Py_sq_length, length),
+                         {Py_tp_members, members},
+                         {Py_tp_getset, properties},
+                         {}};
+  PyType_Spec spec{"taper.Tensor", sizeof(TensorObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, slots};
+  PyObject* type = Owned(PyType_FromSpec(&spec)).release();
+  tensor_type = reinterpret_cast<PyTypeObject*>(type);
+  if (PyModule_AddObjectRef(module, "Tensor", type) < 0) throw_python_error();
+}
+
+}  // namespace taper::python
