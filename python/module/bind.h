@@ -5,7 +5,7 @@
 // Names are separated by spaces. A plain name is a function of `taper`, and also a method if the
 // first parameter is `input`. "linalg.det" is a function of that module, "Tensor.view" is only a
 // method, and "property.T" is a property. Defining a name again adds an overload; they are tried in
-// order.
+// order. "internal._name" is for the package itself, as `_C._internal._name`.
 //
 // The signature has one parameter for each of the C++ function's, whose types do the checking.
 //   name=default   The default is a Python expression without commas outside brackets.
@@ -14,7 +14,8 @@
 //   *              The rest are keyword-only.
 //   *name          A list parameter that also takes its items as separate arguments.
 //   options        For an Options: dtype, device, requires_grad, layout and pin_memory, by keyword.
-//   inplace=False  If last and beyond the C++ parameters: true writes the result to the first argument.
+//   inplace=False  If last and beyond the C++ parameters: true writes the result to the first
+//   argument.
 //   -> a, b        The result is a named tuple.
 // Every function that returns tensors takes `out=`, and honours `__torch_function__`.
 #pragma once
@@ -24,7 +25,8 @@
 namespace taper::python {
 
 enum BindFlags : uint8_t {
-  /// Also defines the form with a trailing underscore, which writes the result to its first argument.
+  /// Also defines the form with a trailing underscore, which writes the result to its first
+  /// argument.
   kInPlace = 1,
   kNoMethod = 2,
 };
@@ -71,15 +73,18 @@ struct Invoker {
 };
 
 template <class Result, class... Parameters>
-void def(const char* names, const char* signature, Result (*function)(Parameters...), int flags = 0) {
+void def(const char* names, const char* signature, Result (*function)(Parameters...),
+         int flags = 0) {
   using Calls = Invoker<Result, Parameters...>;
-  add_overload(names, {signature, reinterpret_cast<void (*)()>(function), Calls::invoke, Calls::describe,
-                       result_annotation<std::remove_cvref_t<Result>>()}, flags);
+  add_overload(names,
+               {signature, reinterpret_cast<void (*)()>(function), Calls::invoke, Calls::describe,
+                result_annotation<std::remove_cvref_t<Result>>()},
+               flags);
 }
 
 /// For a lambda without captures.
 template <class Lambda>
-  requires std::is_class_v<Lambda>
+requires std::is_class_v<Lambda>
 void def(const char* names, const char* signature, Lambda lambda, int flags = 0) {
   def(names, signature, +lambda, flags);
 }
@@ -92,11 +97,13 @@ struct Bindings {
 /// Runs all Bindings. "nn.functional.relu" goes to the submodule `_nn_functional`.
 void add_functions(PyObject* module);
 /// Calls what def() bound, whatever Python has since done with that name.
-PyObject* call_bound(const char* space, const char* name, PyObject* const* arguments, std::size_t count);
+PyObject* call_bound(const char* space, const char* name, PyObject* const* arguments,
+                     std::size_t count);
 /// Whether `__torch_function__` must take a call with this argument.
 bool overrides_functions(PyObject* argument);
 /// Hands a call to `__torch_function__`.
-PyObject* call_override(PyObject* function, PyObject* const* arguments, std::size_t count, PyObject* keywords);
+PyObject* call_override(PyObject* function, PyObject* const* arguments, std::size_t count,
+                        PyObject* keywords);
 /// Set while Tensor.__torch_function__ runs the function itself.
 extern thread_local bool overrides_disabled;
 

@@ -42,7 +42,8 @@ bool is_plain_number(PyObject* object) {
 }
 
 bool is_nested(PyObject* object) {
-  return PySequence_Check(object) && !PyUnicode_Check(object) && !is_tensor(object) && !is_numpy_array(object);
+  return PySequence_Check(object) && !PyUnicode_Check(object) && !is_tensor(object) &&
+         !is_numpy_array(object);
 }
 
 // Nested sequences of one shape, as their leaves in order.
@@ -57,7 +58,9 @@ class Nest {
   void add(PyObject* data, std::size_t depth) {
     if (depth > 64) fail<ValueError>("tensor", "the data is nested more than 64 deep");
     if (is_plain_number(data) || !is_nested(data)) {
-      if (depth != shape.size()) fail<ValueError>("tensor", "needs a sequence at depth ", depth, ", got ", Py_TYPE(data)->tp_name);
+      if (depth != shape.size())
+        fail<ValueError>("tensor", "needs a sequence at depth ", depth, ", got ",
+                         Py_TYPE(data)->tp_name);
       leaves.push_back(data);
       return;
     }
@@ -65,7 +68,8 @@ class Nest {
     const Py_ssize_t length = PyTuple_GET_SIZE(items);
     if (depth == shape.size() && leaves.empty()) shape.push_back(length);
     if (depth >= shape.size() || shape[depth] != length) {
-      fail<ValueError>("tensor", "the data has the shape ", shape, " so far, and then a sequence of length ", length, " at depth ", depth);
+      fail<ValueError>("tensor", "the data has the shape ", shape,
+                       " so far, and then a sequence of length ", length, " at depth ", depth);
     }
     for (Py_ssize_t i = 0; i < length; ++i) add(PyTuple_GET_ITEM(items, i), depth + 1);
   }
@@ -112,26 +116,30 @@ PyObject* to_list(const Value& host, const char* first, int64_t axis) {
   if (axis == host.rank()) return to_python(Scalar::load(first, host.dtype()));
   const int64_t step = host.strides()[axis].concrete() * itemsize(host.dtype());
   Owned list(PyList_New(host.size(axis).concrete()));
-  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list.get()); ++i) PyList_SET_ITEM(list.get(), i, to_list(host, first + i * step, axis + 1));
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list.get()); ++i)
+    PyList_SET_ITEM(list.get(), i, to_list(host, first + i * step, axis + 1));
   return list.release();
 }
 
 const Bindings bindings([] {
   def("tensor", "data, options", [](PyObject* data, const Options& options) {
     const Tensor made = tensor_from_data(data, {options.dtype, options.device});
-    return finish(value_of(made).is_plain() ? value_of(made) : prim::stop_gradient(value_of(made)), options);
+    return finish(value_of(made).is_plain() ? value_of(made) : prim::stop_gradient(value_of(made)),
+                  options);
   });
-  def("_internal._from_buffer", "array", tensor_from_buffer);
+  def("internal._from_buffer", "array", tensor_from_buffer);
   def("Tensor.tolist", "input", [](const Tensor& x) {
     const Value host = read(value_of(x), "tolist");
     return Owned(to_list(host, host.bytes(), 0));
   });
   // The elements on the CPU, as a tensor that no transform or mode has wrapped.
-  def("_internal._export", "input", [](const Tensor& x) {
+  def("internal._export", "input", [](const Tensor& x) {
     const Value host = read(value_of(x), "numpy");
     host.storage()->exported = true;
-    return Owned(Py_BuildValue("NKNN", to_python(Tensor(make_ref<TensorImpl>(host))), reinterpret_cast<unsigned long long>(host.bytes()),
-                               to_python(concrete(host.shape())), to_python(concrete(host.strides()))));
+    return Owned(Py_BuildValue("NKNN", to_python(Tensor(make_ref<TensorImpl>(host))),
+                               reinterpret_cast<unsigned long long>(host.bytes()),
+                               to_python(concrete(host.shape())),
+                               to_python(concrete(host.strides()))));
   });
 });
 
@@ -142,7 +150,9 @@ Tensor tensor_from_buffer(PyObject* array) {
   Py_buffer& view = buffer->view;
   if (PyObject_GetBuffer(array, &view, PyBUF_RECORDS) < 0) throw_python_error();
   const std::optional<DType> dtype = dtype_of_buffer(view);
-  if (!dtype) fail<TypeError>("from_numpy", "taper has no dtype for elements of the format '", view.format, "'");
+  if (!dtype)
+    fail<TypeError>("from_numpy", "taper has no dtype for elements of the format '", view.format,
+                    "'");
   Layout layout{{{}, *dtype, Device()}, {}, 0};
   bool aligned = reinterpret_cast<uintptr_t>(view.buf) % itemsize(to_real(*dtype)) == 0;
   for (int axis = 0; axis < view.ndim; ++axis) {
@@ -150,7 +160,8 @@ Tensor tensor_from_buffer(PyObject* array) {
     layout.strides.push_back(view.strides[axis] / view.itemsize);
     aligned = aligned && (view.shape[axis] < 2 || view.strides[axis] % view.itemsize == 0);
   }
-  if (!aligned) fail<ValueError>("from_numpy", "needs an array whose elements are aligned. copy() it first");
+  if (!aligned)
+    fail<ValueError>("from_numpy", "needs an array whose elements are aligned. copy() it first");
   return from_memory(view.buf, std::move(layout), std::move(buffer));
 }
 
@@ -165,7 +176,9 @@ Tensor tensor_from_data(PyObject* data, const Options& options) {
   shape.append(parts[0].shape());
   Tensor whole = nest.shape.empty() ? parts[0] : wrap(prim::reshape(value_of(stack(parts)), shape));
   if (is_tensor(data)) whole = whole.clone();
-  return finish(value_of(whole.to(options.dtype.value_or(whole.dtype())).to(options.device.value_or(whole.device()))), options);
+  return finish(value_of(whole.to(options.dtype.value_or(whole.dtype()))
+                             .to(options.device.value_or(whole.device()))),
+                options);
 }
 
 }  // namespace taper::python

@@ -1,6 +1,4 @@
 // The callable that def() makes.
-#include <structmember.h>
-
 #include <cstring>
 #include <unordered_map>
 
@@ -52,14 +50,17 @@ std::vector<void (*)()>& all_bindings() {
   return bindings;
 }
 
-Definition& definition_of(PyObject* self) { return *reinterpret_cast<FunctionObject*>(self)->definition; }
+Definition& definition_of(PyObject* self) {
+  return *reinterpret_cast<FunctionObject*>(self)->definition;
+}
 
 void store_in(PyObject* out, PyObject* result, const char* op) {
   const Tensor target = from_python<Tensor>(out, op);
   const Tensor& value = tensor_of(result);
   if (!detail::known_equal(target.shape(), value.shape())) {
     if (target.requires_grad()) fail(op, "cannot resize an out= tensor that requires grad");
-    detail::set_data(target, detail::wrap(prim::empty({value.shape(), target.dtype(), target.device()})));
+    detail::set_data(target,
+                     detail::wrap(prim::empty({value.shape(), target.dtype(), target.device()})));
   }
   detail::store_result(target, value, op);
 }
@@ -71,18 +72,22 @@ Owned stored_in(PyObject* out, const Owned& result, const char* op) {
   }
   const Py_ssize_t count = PyTuple_GET_SIZE(result.get());
   if (!(PyTuple_Check(out) || PyList_Check(out)) || PySequence_Size(out) != count) {
-    fail<TypeError>(op, "needs out= to be a tuple of ", count, " tensors, got ", Py_TYPE(out)->tp_name);
+    fail<TypeError>(op, "needs out= to be a tuple of ", count, " tensors, got ",
+                    Py_TYPE(out)->tp_name);
   }
   Owned outs(PySequence_Tuple(out));
-  for (Py_ssize_t i = 0; i < count; ++i) store_in(PyTuple_GET_ITEM(outs.get(), i), PyTuple_GET_ITEM(result.get(), i), op);
+  for (Py_ssize_t i = 0; i < count; ++i)
+    store_in(PyTuple_GET_ITEM(outs.get(), i), PyTuple_GET_ITEM(result.get(), i), op);
   return outs;
 }
 
 Owned named(Form& form, const Definition& definition, const Owned& result) {
   if (!form.tuple_type) {
     PyObject* make = package_attribute("taper.return_types", "_define");
-    form.tuple_type = Owned(PyObject_CallFunction(make, "sss", definition.space.c_str(), definition.name.c_str(),
-                                                  form.parsed().fields.c_str())).release();
+    form.tuple_type =
+        Owned(PyObject_CallFunction(make, "sss", definition.space.c_str(), definition.name.c_str(),
+                                    form.parsed().fields.c_str()))
+            .release();
   }
   return Owned(PyObject_CallObject(form.tuple_type, result.get()));
 }
@@ -90,15 +95,20 @@ Owned named(Form& form, const Definition& definition, const Owned& result) {
 PyObject* run(Form& form, const Definition& definition, const Slots& slots) {
   const char* op = definition.name.c_str();
   const detail::ScopedValue naming(detail::thread_state().operator_name, op);
-  const auto invoke = [&] { return Owned(form.overload.invoke(form.overload.function, slots.items)); };
+  const auto invoke = [&] {
+    return Owned(form.overload.invoke(form.overload.function, slots.items));
+  };
   if (form.in_place || form.signature->asks_in_place(slots)) {
-    if (slots.out) fail<TypeError>(op, "writes to its first argument, and cannot take out= as well");
-    detail::in_place(from_python<Tensor>(slots.items[0], op), op, [&](const Tensor&) { return tensor_of(invoke().get()); });
+    if (slots.out)
+      fail<TypeError>(op, "writes to its first argument, and cannot take out= as well");
+    detail::in_place(from_python<Tensor>(slots.items[0], op), op,
+                     [&](const Tensor&) { return tensor_of(invoke().get()); });
     return Py_NewRef(slots.items[0]);
   }
   Owned result = invoke();
   if (slots.out) result = stored_in(slots.out, result, op);
-  if (!form.signature->fields.empty() && PyTuple_Check(result.get())) result = named(form, definition, result);
+  if (!form.signature->fields.empty() && PyTuple_Check(result.get()))
+    result = named(form, definition, result);
   return result.release();
 }
 
@@ -108,21 +118,26 @@ PyObject* run(Form& form, const Definition& definition, const Slots& slots) {
   for (Form& form : definition.forms) {
     std::string reason;
     form.parsed().match(call, slots, &reason);
-    message += definition.forms.size() == 1 ? reason : text("\n  (", form.overload.signature, "): ", reason);
+    message += definition.forms.size() == 1 ? reason
+                                            : text("\n  (", form.overload.signature, "): ", reason);
   }
   fail<TypeError>(definition.name, message);
 }
 
-PyObject* call_function(PyObject* self, PyObject* const* arguments, std::size_t flags, PyObject* keywords) {
+PyObject* call_function(PyObject* self, PyObject* const* arguments, std::size_t flags,
+                        PyObject* keywords) {
   Definition& definition = definition_of(self);
   const Call call{arguments, static_cast<std::size_t>(PyVectorcall_NARGS(flags)), keywords};
-  // Internal functions and special methods run user code or other operators, whose names are better.
+  // Internal functions and special methods run user code or other operators, whose names are
+  // better.
   const bool is_private = definition.name[0] == '_';
   try {
     const std::size_t total = call.positional + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
-    const bool overridable = definition.space != "property" && (!is_private || definition.name[1] == '_');
+    const bool overridable =
+        definition.space != "property" && (!is_private || definition.name[1] == '_');
     for (std::size_t i = 0; overridable && i < total; ++i) {
-      if (overrides_functions(arguments[i])) return call_override(self, arguments, call.positional, keywords);
+      if (overrides_functions(arguments[i]))
+        return call_override(self, arguments, call.positional, keywords);
     }
     Slots slots;
     for (Form& form : definition.forms) {
@@ -137,7 +152,8 @@ PyObject* call_function(PyObject* self, PyObject* const* arguments, std::size_t 
 }
 
 PyObject* bind_to_instance(PyObject* self, PyObject* instance, PyObject*) {
-  return instance && instance != Py_None && is_tensor(instance) ? PyMethod_New(self, instance) : Py_NewRef(self);
+  return instance && instance != Py_None && is_tensor(instance) ? PyMethod_New(self, instance)
+                                                                : Py_NewRef(self);
 }
 
 std::string qualified_name(const Definition& definition) {
@@ -148,22 +164,31 @@ PyObject* annotated_forms(PyObject* self, void*) {
   return guarded<PyObject*>(nullptr, [&] {
     std::string lines;
     Definition& definition = definition_of(self);
-    for (Form& form : definition.forms) lines += text(lines.empty() ? "" : "\n", definition.name, form.parsed().annotated());
+    for (Form& form : definition.forms)
+      lines += text(lines.empty() ? "" : "\n", definition.name, form.parsed().annotated());
     return to_python(lines);
   });
 }
 
 PyTypeObject* make_function_type(const char* name, bool is_method) {
   static PyMemberDef members[] = {
-      {"__vectorcalloffset__", T_PYSSIZET, offsetof(FunctionObject, vectorcall), READONLY, nullptr}, {}};
+      {"__vectorcalloffset__", T_PYSSIZET, offsetof(FunctionObject, vectorcall), READONLY, nullptr},
+      {}};
   static PyGetSetDef properties[] = {
-      {"__name__", [](PyObject* self, void*) { return PyUnicode_FromString(definition_of(self).name.c_str()); }},
-      {"__qualname__", [](PyObject* self, void*) { return PyUnicode_FromString(qualified_name(definition_of(self)).c_str()); }},
+      {"__name__", [](PyObject* self,
+                      void*) { return PyUnicode_FromString(definition_of(self).name.c_str()); }},
+      {"__qualname__",
+       [](PyObject* self, void*) {
+         return PyUnicode_FromString(qualified_name(definition_of(self)).c_str());
+       }},
       {"__doc__", annotated_forms},
       {}};
   // Pickling by name finds the function in the package again.
   static PyMethodDef methods[] = {
-      {"__reduce__", [](PyObject* self, PyObject*) { return PyObject_GetAttrString(self, "__qualname__"); }, METH_NOARGS}, {}};
+      {"__reduce__",
+       [](PyObject* self, PyObject*) { return PyObject_GetAttrString(self, "__qualname__"); },
+       METH_NOARGS},
+      {}};
   const reprfunc repr = [](PyObject* self) {
     return PyUnicode_FromFormat("<function taper.%s>", qualified_name(definition_of(self)).c_str());
   };
@@ -172,10 +197,12 @@ PyTypeObject* make_function_type(const char* name, bool is_method) {
                          {Py_tp_members, members},
                          {Py_tp_getset, properties},
                          {Py_tp_methods, methods},
-                         {is_method ? Py_tp_descr_get : 0, is_method ? reinterpret_cast<void*>(bind_to_instance) : nullptr},
+                         {is_method ? Py_tp_descr_get : 0,
+                          is_method ? reinterpret_cast<void*>(bind_to_instance) : nullptr},
                          {}};
   const auto flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE |
-                     Py_TPFLAGS_DISALLOW_INSTANTIATION | (is_method ? Py_TPFLAGS_METHOD_DESCRIPTOR : 0);
+                     Py_TPFLAGS_DISALLOW_INSTANTIATION |
+                     (is_method ? Py_TPFLAGS_METHOD_DESCRIPTOR : 0);
   PyType_Spec spec{name, sizeof(FunctionObject), 0, static_cast<unsigned>(flags), slots};
   return reinterpret_cast<PyTypeObject*>(Owned(PyType_FromSpec(&spec)).release());
 }
@@ -185,23 +212,29 @@ PyTypeObject* method_type = nullptr;
 PyObject* submodule(std::string space) {
   for (char& letter : space) letter = letter == '.' ? '_' : letter;
   PyObject* module = PyImport_AddModule(("taper._C._" + space).c_str());
-  if (!module || PyModule_AddObjectRef(root_module, ("_" + space).c_str(), module) < 0) throw_python_error();
+  if (!module || PyModule_AddObjectRef(root_module, ("_" + space).c_str(), module) < 0)
+    throw_python_error();
   return module;
 }
 
 void publish(const Definition& definition, PyObject* function) {
   const bool on_tensor = definition.space == "Tensor" || definition.space == "property";
-  PyObject* owner = on_tensor ? reinterpret_cast<PyObject*>(tensor_type)
-                              : submodule(definition.space.empty() ? "functions" : definition.space);
-  const Owned value(definition.space == "property" ? PyObject_CallFunction(reinterpret_cast<PyObject*>(&PyProperty_Type), "OOOs", function, Py_None, Py_None, definition.name.c_str())
-                                                   : Py_NewRef(function));
+  PyObject* owner = on_tensor
+                        ? reinterpret_cast<PyObject*>(tensor_type)
+                        : submodule(definition.space.empty() ? "functions" : definition.space);
+  const Owned value(definition.space == "property"
+                        ? PyObject_CallFunction(reinterpret_cast<PyObject*>(&PyProperty_Type),
+                                                "OOOs", function, Py_None, Py_None,
+                                                definition.name.c_str())
+                        : Py_NewRef(function));
   if (PyObject_SetAttrString(owner, definition.name.c_str(), value.get()) < 0) throw_python_error();
 }
 
 void add_form(const std::string& space, const std::string& name, const Form& form) {
   PyObject*& function = functions[space + "." + name];
   if (!function) {
-    function = Owned(PyType_GenericAlloc(space == "Tensor" ? method_type : function_type, 0)).release();
+    function =
+        Owned(PyType_GenericAlloc(space == "Tensor" ? method_type : function_type, 0)).release();
     auto* object = reinterpret_cast<FunctionObject*>(function);
     object->vectorcall = call_function;
     object->definition = new Definition{space, name, {}};
@@ -214,7 +247,8 @@ void add_form(const std::string& space, const std::string& name, const Form& for
 
 void add_overload(const char* names, const Overload& overload, int flags) {
   const char* after_input = overload.signature + std::strlen("input");
-  const bool has_method = (flags & kNoMethod) == 0 && std::strncmp(overload.signature, "input", 5) == 0 &&
+  const bool has_method = (flags & kNoMethod) == 0 &&
+                          std::strncmp(overload.signature, "input", 5) == 0 &&
                           (*after_input == '\0' || std::strchr(",| ", *after_input));
   while (*names) {
     const std::string full(names, std::strcspn(names, " "));
@@ -223,9 +257,12 @@ void add_overload(const char* names, const Overload& overload, int flags) {
     const std::string space = dot == std::string::npos ? "" : full.substr(0, dot);
     const std::string name = full.substr(dot + 1);
     for (const bool in_place : {false, true}) {
-      if (in_place && ((flags & kInPlace) == 0 || name[0] == '_' || space == "special" || space == "linalg")) continue;
+      if (in_place &&
+          ((flags & kInPlace) == 0 || name[0] == '_' || space == "special" || space == "linalg"))
+        continue;
       add_form(space, in_place ? name + "_" : name, {overload, in_place});
-      if (space.empty() && has_method) add_form("Tensor", in_place ? name + "_" : name, {overload, in_place});
+      if (space.empty() && has_method)
+        add_form("Tensor", in_place ? name + "_" : name, {overload, in_place});
     }
   }
 }
@@ -236,11 +273,13 @@ void add_functions(PyObject* module) {
   root_module = module;
   function_type = make_function_type("taper._Function", false);
   method_type = make_function_type("taper._Method", true);
-  for (const char* space : {"nn.functional", "linalg", "fft", "special", "signal.windows"}) submodule(space);
+  for (const char* space : {"nn.functional", "linalg", "fft", "special", "signal.windows"})
+    submodule(space);
   for (const auto define : all_bindings()) define();
 }
 
-PyObject* call_bound(const char* space, const char* name, PyObject* const* arguments, std::size_t count) {
+PyObject* call_bound(const char* space, const char* name, PyObject* const* arguments,
+                     std::size_t count) {
   return call_function(functions.at(text(space, ".", name)), arguments, count, nullptr);
 }
 
@@ -261,7 +300,8 @@ bool overrides_functions(PyObject* argument) {
   return handler && handler != Py_None && !(overrides_disabled && is_tensor(argument));
 }
 
-PyObject* call_override(PyObject* function, PyObject* const* arguments, std::size_t count, PyObject* keywords) {
+PyObject* call_override(PyObject* function, PyObject* const* arguments, std::size_t count,
+                        PyObject* keywords) {
   static PyObject* const dispatch = package_attribute("taper.overrides", "_dispatch");
   const Owned bound(PyMethod_New(dispatch, function));
   return PyObject_Vectorcall(bound.get(), arguments, count, keywords);

@@ -1,10 +1,11 @@
 // The Python Tensor type, and what all of the module needs for talking to CPython.
 //
-// Tensor and the operators use the C API directly, because a call costs a few hundred nanoseconds in
-// all and a thousand bindings must compile quickly. Everything else uses nanobind (nanobind.h).
+// Tensor and the operators use the C API directly, because a call costs a few hundred nanoseconds
+// in all and a thousand bindings must compile quickly. Everything else uses nanobind (nanobind.h).
 #pragma once
 
 #include <Python.h>
+#include <structmember.h>
 
 #include "taper/tensor/tensor.h"
 
@@ -59,7 +60,9 @@ extern PyTypeObject* tensor_type;
 void add_tensor_type(PyObject* module);
 
 inline bool is_tensor(PyObject* object) { return PyObject_TypeCheck(object, tensor_type); }
-inline const Tensor& tensor_of(PyObject* object) { return reinterpret_cast<TensorObject*>(object)->tensor; }
+inline const Tensor& tensor_of(PyObject* object) {
+  return reinterpret_cast<TensorObject*>(object)->tensor;
+}
 /// A new object of a subclass, for a tensor that has none yet.
 PyObject* new_tensor_object(PyTypeObject* type, Tensor tensor);
 

@@ -24,16 +24,22 @@ const Bindings bindings([] {
   def("get_default_dtype", "", get_default_dtype);
   def("set_default_dtype", "d", set_default_dtype);
   def("get_num_threads", "", [] { return int64_t{get_num_threads()}; });
-  def("set_num_threads", "count", [](int64_t count) { set_num_threads(count == static_cast<int>(count) ? static_cast<int>(count) : 0); });
+  def("set_num_threads", "count", [](int64_t count) {
+    set_num_threads(count == static_cast<int>(count) ? static_cast<int>(count) : 0);
+  });
   def("is_grad_enabled", "", is_grad_enabled);
   def("is_inference_mode_enabled", "", is_inference_mode_enabled);
   def("is_anomaly_enabled", "", is_anomaly_enabled);
   // Each of these returns what restores the setting.
-  def("_internal._swap_recording_floor", "floor", [](int64_t floor) { return std::exchange(thread_state().recording_floor, floor); });
-  def("_internal._swap_inference", "enabled", [](bool enabled) { return std::exchange(thread_state().inference, enabled); });
-  def("_internal._swap_anomaly", "enabled", [](bool enabled) { return std::exchange(thread_state().detect_anomaly, enabled); });
-  def("_internal._swap_overrides_disabled", "disabled", [](bool disabled) { return std::exchange(overrides_disabled, disabled); });
-  def("_internal._overrides_functions", "argument", overrides_functions);
+  def("internal._swap_recording_floor", "floor",
+      [](int64_t floor) { return std::exchange(thread_state().recording_floor, floor); });
+  def("internal._swap_inference", "enabled",
+      [](bool enabled) { return std::exchange(thread_state().inference, enabled); });
+  def("internal._swap_anomaly", "enabled",
+      [](bool enabled) { return std::exchange(thread_state().detect_anomaly, enabled); });
+  def("internal._swap_overrides_disabled", "disabled",
+      [](bool disabled) { return std::exchange(overrides_disabled, disabled); });
+  def("internal._overrides_functions", "argument", overrides_functions);
 });
 
 const Extension extension([](nb::module_& module) {

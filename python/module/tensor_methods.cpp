@@ -14,7 +14,8 @@ Ints memory_order(const Tensor& x, const std::string& format) {
   if (format.empty() || format == "preserve_format") return {};
   if (format == "contiguous_format") return range(0, x.dim());
   const int64_t rank = format == "channels_last" ? 4 : (format == "channels_last_3d" ? 5 : -1);
-  if (x.dim() != rank) fail("memory_format", "'", format, "' does not apply to a tensor of shape ", x.shape());
+  if (x.dim() != rank)
+    fail("memory_format", "'", format, "' does not apply to a tensor of shape ", x.shape());
   Ints order = range(2, rank);
   order.insert_at(0, 0);
   order.push_back(1);
@@ -32,13 +33,16 @@ bool has_format(X x, const std::string& format) {
   return is_contiguous(shape, strides);
 }
 
-Tensor clone_as(X x, const std::string& format) { return wrap(prim::copy(value_of(x), memory_order(x, format))); }
+Tensor clone_as(X x, const std::string& format) {
+  return wrap(prim::copy(value_of(x), memory_order(x, format)));
+}
 
 // Work on a device is ordered anyway, so non_blocking permits nothing that does not already happen.
-Tensor converted(X x, std::optional<Device> device, std::optional<DType> dtype, bool /*non_blocking*/, bool copy,
-                 const std::string& format) {
+Tensor converted(X x, std::optional<Device> device, std::optional<DType> dtype,
+                 bool /*non_blocking*/, bool copy, const std::string& format) {
   const Tensor result = x.to(dtype.value_or(x.dtype())).to(device.value_or(x.device()));
-  return !has_format(result, format) || (copy && result.is_same(x)) ? clone_as(result, format) : result;
+  return !has_format(result, format) || (copy && result.is_same(x)) ? clone_as(result, format)
+                                                                    : result;
 }
 
 template <DType kDType>
@@ -57,12 +61,15 @@ void define_conversions() {
       [](X x, DType dtype, bool non_blocking, bool copy, const std::string& format) {
         return converted(x, {}, dtype, non_blocking, copy, format);
       });
-  def("Tensor.to", "input, device=None, dtype=None, non_blocking=False, copy=False, *, memory_format=None", converted);
+  def("Tensor.to",
+      "input, device=None, dtype=None, non_blocking=False, copy=False, *, memory_format=None",
+      converted);
   def("Tensor.to", "input, other, non_blocking=False, copy=False, *, memory_format=None",
       [](X x, X other, bool non_blocking, bool copy, const std::string& format) {
         return converted(x, other.device(), other.dtype(), non_blocking, copy, format);
       });
-  def("Tensor.type_as", "input, other", [](X x, X other) { return x.to(other.dtype()).to(other.device()); });
+  def("Tensor.type_as", "input, other",
+      [](X x, X other) { return x.to(other.dtype()).to(other.device()); });
   def("Tensor.cpu", "input", [](X x) { return x.to(Device()); });
   const char* const casting = "input, memory_format=None";
   def("Tensor.bool", casting, cast<bool_>);
@@ -89,10 +96,14 @@ void define_conversions() {
   def("empty_like", copying, like<empty_like>, kNoMethod);
   def("zeros_like", copying, like<zeros_like>, kNoMethod);
   def("ones_like", copying, like<ones_like>, kNoMethod);
-  def("full_like", "input, fill_value, options, memory_format=None",
+  def(
+      "full_like", "input, fill_value, options, memory_format=None",
       [](X x, const Operand& value, const Options& options, const std::string& format) {
-        return finish(value_of(converted(full_like(x, value, {options.dtype, options.device}), {}, {}, false, false, format)), options);
-      }, kNoMethod);
+        return finish(value_of(converted(full_like(x, value, {options.dtype, options.device}), {},
+                                         {}, false, false, format)),
+                      options);
+      },
+      kNoMethod);
 }
 
 void define_queries() {
@@ -101,7 +112,8 @@ void define_queries() {
     if (!dim.empty()) fail<TypeError>("size", "needs one dimension or none, got ", dim);
     return x.shape();
   });
-  def("Tensor.stride", "input", [](X x) { return Owned(PySequence_Tuple(Owned(to_python(x.strides())).get())); });
+  def("Tensor.stride", "input",
+      [](X x) { return Owned(PySequence_Tuple(Owned(to_python(x.strides())).get())); });
   def("Tensor.stride", "input, dim", [](X x, int64_t dim) {
     x.size(dim);
     return x.strides()[wrap_dim(dim, x.dim(), "stride")];
@@ -119,10 +131,12 @@ void define_queries() {
   def("property.is_meta", "input", [](X x) { return x.device().type == DeviceType::kMeta; });
   def("property.retains_grad", "input", [](X x) { return x._impl()->retains_grad; });
   def("property._base", "input", [](X x) { return Tensor(x._impl()->base); });
-  def("property._version", "input", [](X x) { return int64_t{value_of(x).innermost().storage()->version}; });
+  def("property._version", "input",
+      [](X x) { return int64_t{value_of(x).innermost().storage()->version}; });
   def("Tensor.data_ptr", "input", [](X x) { return reinterpret_cast<int64_t>(x.data_ptr()); });
   def("Tensor.item", "input", [](X x) { return x.item(); });
-  def("result_type", "tensor1, tensor2", [](const Operand& a, const Operand& b) { return result_type(a, b); });
+  def("result_type", "tensor1, tensor2",
+      [](const Operand& a, const Operand& b) { return result_type(a, b); });
   def("promote_types", "type1, type2", promote_types);
   def("can_cast", "from_, to", can_cast);
 }
@@ -130,20 +144,25 @@ void define_queries() {
 const Bindings bindings([] {
   define_conversions();
   define_queries();
-  def("Tensor.copy_", "input, src, non_blocking=False", [](X x, const Operand& source, bool) { return x.copy_(source); });
+  def("Tensor.copy_", "input, src, non_blocking=False",
+      [](X x, const Operand& source, bool) { return x.copy_(source); });
   def("fill_", "input, value", [](X x, const Operand& value) {
-    if (value.is_tensor() && value.tensor().dim() > 0) fail("fill_", "needs a number or a 0-d tensor, got the shape ", value.tensor().shape());
+    if (value.is_tensor() && value.tensor().dim() > 0)
+      fail("fill_", "needs a number or a 0-d tensor, got the shape ", value.tensor().shape());
     return x.copy_(value);
   });
   def("zero_", "input", [](X x) { return x.zero_(); });
-  def("Tensor.requires_grad_", "input, requires_grad=True", [](X x, bool required) { return x.requires_grad_(required); });
+  def("Tensor.requires_grad_", "input, requires_grad=True",
+      [](X x, bool required) { return x.requires_grad_(required); });
   def("Tensor.retain_grad", "input", [](X x) { x.retain_grad(); });
   // A new object of a subclass for a tensor on the same elements.
-  def("_internal._as_subclass", "input, cls, detach", [](X x, PyObject* type, bool detach) {
-    if (!PyType_Check(type) || !PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(type), tensor_type)) {
+  def("internal._as_subclass", "input, cls, detach", [](X x, PyObject* type, bool detach) {
+    if (!PyType_Check(type) ||
+        !PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(type), tensor_type)) {
       fail<TypeError>("as_subclass", "needs a subclass of Tensor, got a ", Py_TYPE(type)->tp_name);
     }
-    return Owned(new_tensor_object(reinterpret_cast<PyTypeObject*>(type), detach ? x.detach() : x.view(x.shape())));
+    return Owned(new_tensor_object(reinterpret_cast<PyTypeObject*>(type),
+                                   detach ? x.detach() : x.view(x.shape())));
   });
 });
 

@@ -1,6 +1,4 @@
 // The Tensor type itself: its life cycle, and the slots that are worth a direct path.
-#include <structmember.h>
-
 #include "bind.h"
 #include "taper/ops/arithmetic.h"
 #include "taper/ops/factories.h"
@@ -15,7 +13,8 @@ namespace {
 
 TensorObject* as_object(PyObject* self) { return reinterpret_cast<TensorObject*>(self); }
 
-// Tensor(sizes...) is uninitialised, Tensor(data) has the default dtype, and Tensor(tensor) is a view.
+// Tensor(sizes...) is uninitialised, Tensor(data) has the default dtype, and Tensor(tensor) is a
+// view.
 PyObject* construct(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
   return guarded<PyObject*>(nullptr, [&] {
     if (type == tensor_type && keywords && PyDict_Size(keywords) > 0) {
@@ -23,8 +22,10 @@ PyObject* construct(PyTypeObject* type, PyObject* arguments, PyObject* keywords)
     }
     PyObject* first = PyTuple_GET_SIZE(arguments) > 0 ? PyTuple_GET_ITEM(arguments, 0) : nullptr;
     if (!first) return new_tensor_object(type, empty({0}));
-    if (is_tensor(first)) return new_tensor_object(type, tensor_of(first).view(tensor_of(first).shape()));
-    if (PyLong_Check(first)) return new_tensor_object(type, empty(from_python<Shape>(arguments, "Tensor")));
+    if (is_tensor(first))
+      return new_tensor_object(type, tensor_of(first).view(tensor_of(first).shape()));
+    if (PyLong_Check(first))
+      return new_tensor_object(type, empty(from_python<Shape>(arguments, "Tensor")));
     return new_tensor_object(type, tensor_from_data(first, {get_default_dtype()}));
   });
 }
@@ -47,7 +48,8 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   Py_VISIT(as_object(self)->dict);
   const Tensor& tensor = as_object(self)->tensor;
-  return collector_hooks.traverse && tensor.defined() ? collector_hooks.traverse(tensor, visit, arg) : 0;
+  return collector_hooks.traverse && tensor.defined() ? collector_hooks.traverse(tensor, visit, arg)
+                                                      : 0;
 }
 
 int clear(PyObject* self) {
@@ -57,7 +59,8 @@ int clear(PyObject* self) {
 }
 
 bool is_ordinary(PyObject* object) {
-  return PyFloat_CheckExact(object) || PyLong_CheckExact(object) || (is_tensor(object) && !overrides_functions(object));
+  return PyFloat_CheckExact(object) || PyLong_CheckExact(object) ||
+         (is_tensor(object) && !overrides_functions(object));
 }
 
 constexpr const char* kArithmeticNames[] = {"add", "sub", "mul", "div"};
@@ -86,7 +89,8 @@ PyObject* through_override(const char* method, std::initializer_list<PyObject*> 
 
 PyObject* subscript(PyObject* self, PyObject* key) {
   return guarded<PyObject*>(nullptr, [&] {
-    if (overrides_functions(self) || overrides_functions(key)) return through_override("__getitem__", {self, key});
+    if (overrides_functions(self) || overrides_functions(key))
+      return through_override("__getitem__", {self, key});
     return get_item(self, key);
   });
 }
@@ -126,7 +130,9 @@ int setter(PyObject* self, PyObject* value, void*) {
 void write_grad(const Tensor& tensor, PyObject* grad) {
   tensor.set_grad(from_python<std::optional<Tensor>>(grad, "grad").value_or(Tensor()));
 }
-void write_data(const Tensor& tensor, PyObject* data) { detail::set_data(tensor, from_python<Tensor>(data, "data")); }
+void write_data(const Tensor& tensor, PyObject* data) {
+  detail::set_data(tensor, from_python<Tensor>(data, "data"));
+}
 void write_requires_grad(const Tensor& tensor, PyObject* required) {
   tensor.requires_grad_(from_python<bool>(required, "requires_grad"));
 }
@@ -149,7 +155,8 @@ PyObject* to_python(Tensor tensor) {
   if (!tensor.defined()) Py_RETURN_NONE;
   auto* known = static_cast<PyObject*>(tensor._impl()->python_object);
   // An object of a subclass can be found here while it is being destroyed.
-  return known && Py_REFCNT(known) > 0 ? Py_NewRef(known) : new_tensor_object(tensor_type, std::move(tensor));
+  return known && Py_REFCNT(known) > 0 ? Py_NewRef(known)
+                                       : new_tensor_object(tensor_type, std::move(tensor));
 }
 
 void add_tensor_type(PyObject* module) {
@@ -157,16 +164,17 @@ void add_tensor_type(PyObject* module) {
       {"__dictoffset__", T_PYSSIZET, offsetof(TensorObject, dict), READONLY},
       {"__weaklistoffset__", T_PYSSIZET, offsetof(TensorObject, weak_references), READONLY},
       {}};
-  static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict},
-                                     {"shape", getter<&Tensor::shape>},
-                                     {"dtype", getter<&Tensor::dtype>},
-                                     {"device", getter<&Tensor::device>},
-                                     {"ndim", getter<&Tensor::dim>},
-                                     {"is_leaf", getter<&Tensor::is_leaf>},
-                                     {"grad", getter<&Tensor::grad>, setter<write_grad>},
-                                     {"data", getter<&Tensor::detach>, setter<write_data>},
-                                     {"requires_grad", getter<&Tensor::requires_grad>, setter<write_requires_grad>},
-                                     {}};
+  static PyGetSetDef properties[] = {
+      {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict},
+      {"shape", getter<&Tensor::shape>},
+      {"dtype", getter<&Tensor::dtype>},
+      {"device", getter<&Tensor::device>},
+      {"ndim", getter<&Tensor::dim>},
+      {"is_leaf", getter<&Tensor::is_leaf>},
+      {"grad", getter<&Tensor::grad>, setter<write_grad>},
+      {"data", getter<&Tensor::detach>, setter<write_data>},
+      {"requires_grad", getter<&Tensor::requires_grad>, setter<write_requires_grad>},
+      {}};
   PyType_Slot slots[] = {slot(Py_tp_new, construct),
                          slot(Py_tp_dealloc, deallocate),
                          slot(Py_tp_traverse, traverse),
@@ -183,7 +191,8 @@ void add_tensor_type(PyObject* module) {
                          {Py_tp_members, members},
                          {Py_tp_getset, properties},
                          {}};
-  PyType_Spec spec{"taper.Tensor", sizeof(TensorObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, slots};
+  PyType_Spec spec{"taper.Tensor", sizeof(TensorObject), 0,
+                   Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, slots};
   PyObject* type = Owned(PyType_FromSpec(&spec)).release();
   tensor_type = reinterpret_cast<PyTypeObject*>(type);
   if (PyModule_AddObjectRef(module, "Tensor", type) < 0) throw_python_error();

@@ -16,7 +16,9 @@ _RANDOMNESS = ("error", "same", "different")
 
 def _randomness_code(name: str, randomness: str) -> int:
     if randomness not in _RANDOMNESS:
-        raise RuntimeError(f"{name}: needs randomness to be one of {_RANDOMNESS}, got {randomness!r}")
+        raise RuntimeError(
+            f"{name}: needs randomness to be one of {_RANDOMNESS}, got {randomness!r}"
+        )
     return _RANDOMNESS.index(randomness)
 
 
@@ -110,7 +112,10 @@ def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) 
         flat = _in_arguments("grad", func, argnums, has_aux, args, kwargs)
         (value,), aux, gradients = _C._grad(flat, flat.primals)
         value = _tree.unflatten([value], flat.outputs)
-        return _tree.unflatten(gradients, flat.inputs), (value, *flat.aux(aux)) if has_aux else value
+        return _tree.unflatten(gradients, flat.inputs), (
+            value,
+            *flat.aux(aux),
+        ) if has_aux else value
 
     return wrapped
 
@@ -133,7 +138,9 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
     outputs, aux, pull = _C._vjp(flat, flat.primals)
     inputs, structure = flat.inputs, flat.outputs
 
-    def pullback(cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None) -> Any:
+    def pullback(
+        cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None
+    ) -> Any:
         nonlocal pull
         if pull is None:
             raise RuntimeError("vjp: this function was already called with retain_graph=False")
@@ -174,13 +181,18 @@ def linearize(func: Function, *primals: Any) -> tuple[Any, Function]:
     return _tree.unflatten(outputs, structure), pushforward
 
 
-def _jacobian(name: str, func: Function, argnums: Argnums, has_aux: bool, run: Function) -> Function:
+def _jacobian(
+    name: str, func: Function, argnums: Argnums, has_aux: bool, run: Function
+) -> Function:
     @_wraps(name, func)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         flat = _in_arguments(name, func, argnums, has_aux, args, kwargs)
         _, aux, blocks = run(flat, flat.primals)
         width = len(flat.primals)
-        rows = [_tree.unflatten(blocks[i : i + width], flat.inputs) for i in range(0, len(blocks), width)]
+        rows = [
+            _tree.unflatten(blocks[i : i + width], flat.inputs)
+            for i in range(0, len(blocks), width)
+        ]
         jacobian = _tree.unflatten(rows, flat.outputs)
         return (jacobian, *flat.aux(aux)) if has_aux else jacobian
 
@@ -211,7 +223,9 @@ def _dims_for(role: str, dims: Any, leaves: list[Any], structure: _tree.Structur
     """The mapped dimension of each leaf that is a tensor."""
     each = _tree.match(dims, structure, prefix=True)
     if each is None:
-        raise ValueError(f"vmap: {role}={dims!r} does not fit the structure {_tree.describe(structure)}")
+        raise ValueError(
+            f"vmap: {role}={dims!r} does not fit the structure {_tree.describe(structure)}"
+        )
     for leaf, dim in zip(leaves, each):
         if dim is not None and not isinstance(dim, int):
             raise ValueError(f"vmap: needs {role} to hold integers and None, got {dims!r}")

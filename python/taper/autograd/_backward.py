@@ -15,7 +15,9 @@ def _listed(name: str, role: str, tensors: Any, optional: bool = False) -> list[
     if tensors is None:
         return []
     single = isinstance(tensors, Tensor) or hasattr(type(tensors), "__torch_function__")
-    items = [tensors] if single else list(tensors.values() if isinstance(tensors, dict) else tensors)
+    items = (
+        [tensors] if single else list(tensors.values() if isinstance(tensors, dict) else tensors)
+    )
     for item in items:
         if not hasattr(type(item), "__torch_function__") and not (optional and item is None):
             raise TypeError(f"{name}: needs {role} to be tensors, got {type(item).__name__}")
@@ -30,10 +32,15 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Adds the gradient of `tensors` to `.grad` of `inputs`, or of all leaves."""
-    outputs, targets = _listed("backward", "outputs", tensors), _listed("backward", "inputs", inputs)
+    outputs, targets = (
+        _listed("backward", "outputs", tensors),
+        _listed("backward", "inputs", inputs),
+    )
     gradients = _listed("backward", "gradients", grad_tensors, optional=True)
     if inputs is not None and not targets:
-        raise RuntimeError("backward: needs inputs to be None or to hold a tensor, got an empty list")
+        raise RuntimeError(
+            "backward: needs inputs to be None or to hold a tensor, got an empty list"
+        )
     if has_torch_function(relevant := outputs + gradients + targets):
         arguments = outputs, gradients, retain_graph, create_graph, targets or None
         handle_torch_function(backward, relevant, *arguments)
@@ -62,7 +69,14 @@ def grad(
     roots, targets = _listed(name, "outputs", outputs), _listed(name, "inputs", inputs)
     gradients = _listed(name, "gradients", grad_outputs, optional=True)
     if has_torch_function(relevant := roots + gradients + targets):
-        options = retain_graph, create_graph, True, allow_unused, is_grads_batched, materialize_grads
+        options = (
+            retain_graph,
+            create_graph,
+            True,
+            allow_unused,
+            is_grads_batched,
+            materialize_grads,
+        )
         return tuple(handle_torch_function(grad, relevant, roots, targets, gradients, *options))
     keep = create_graph if retain_graph is None else retain_graph
     flags = map(bool, (keep, create_graph, allow_unused, materialize_grads, is_grads_batched))

@@ -6,7 +6,15 @@ from ._C import Tensor, _functions, _GeneratorBase
 from ._types import device as _device
 from ._types import uint8
 
-__all__ = ["Generator", "default_generator", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
+__all__ = [
+    "Generator",
+    "default_generator",
+    "get_rng_state",
+    "initial_seed",
+    "manual_seed",
+    "seed",
+    "set_rng_state",
+]
 
 _STATE_VERSION = 1
 
@@ -33,7 +41,9 @@ class Generator(_GeneratorBase):
 
     def set_state(self, new_state: Tensor) -> "Generator":
         """Restores what `get_state` gave."""
-        state = bytes(new_state.tolist()) if new_state.dtype is uint8 and new_state.ndim == 1 else b""
+        state = (
+            bytes(new_state.tolist()) if new_state.dtype is uint8 and new_state.ndim == 1 else b""
+        )
         version, seed, offset = (int.from_bytes(state[i : i + 8], "little") for i in (0, 8, 16))
         if len(state) != 24 or version != _STATE_VERSION:
             raise RuntimeError("set_state: needs a state that taper's get_state() gave")
