@@ -128,11 +128,11 @@ void arg_extreme_kernel(const KernelCall& call) {
   });
   const bool is_across = std::abs(axes[0].stride[0]) < std::abs(along.stride[0]);
   const int64_t most =
-      is_across ? kWidth : std::clamp<int64_t>(kParallelBytes / 4 / along.size, 1, kWidth);
+      is_across ? kWidth : std::clamp<int64_t>(kParallelBytes / 8 / along.size, 1, kWidth);
   Ints extents(axes.size(), 1);
   const int64_t width = extents[0] = std::min(axes[0].size, most);
   const Axes grid = tile_axes(axes, extents);
-  const int64_t grain = ceil_div(kParallelBytes / 4, width * along.size);
+  const int64_t grain = ceil_div(kParallelBytes / 8, width * along.size);
   parallel_for(point_count(grid), grain, [&](int64_t begin, int64_t end) {
     for_points(grid, begin, end, [&](const Odometer& at) {
       Axis lines = axes[0];

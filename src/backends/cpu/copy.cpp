@@ -57,9 +57,10 @@ void size_value_kernel(const KernelCall& call) {
 
 void iota_kernel(const KernelCall& call) {
   int64_t* const out = call.outputs[0].data<int64_t>();
-  parallel_for(call.outputs[0].numel().concrete(), kParallelBytes, [=](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) out[i] = i;
-  });
+  parallel_for(call.outputs[0].numel().concrete(), kParallelBytes / 8,
+               [=](int64_t begin, int64_t end) {
+                 for (int64_t i = begin; i < end; ++i) out[i] = i;
+               });
 }
 
 void copy_kernel(const KernelCall& call) { copy_elements(call.outputs[0], call.inputs[0]); }
@@ -176,16 +177,15 @@ void copy_elements(char* to, const char* from, int64_t itemsize, Axes axes) {
   }
   const Ints extents = block_extents(axes, itemsize);
   const Axes grid = tile_axes(axes, extents);
-  parallel_for(point_count(grid), 2 * kParallelBytes / kBlockBytes,
-               [&](int64_t begin, int64_t end) {
-                 Ints sizes = extents;
-                 for_points(grid, begin, end, [&](const Odometer& tile) {
-                   for (std::size_t i = 0; i < axes.size(); ++i) {
-                     sizes[i] = std::min(extents[i], axes[i].size - tile.position(i) * extents[i]);
-                   }
-                   copy_tile(to + tile.offset(0), from + tile.offset(1), itemsize, axes, sizes);
-                 });
-               });
+  parallel_for(point_count(grid), kParallelBytes / kBlockBytes, [&](int64_t begin, int64_t end) {
+    Ints sizes = extents;
+    for_points(grid, begin, end, [&](const Odometer& tile) {
+      for (std::size_t i = 0; i < axes.size(); ++i) {
+        sizes[i] = std::min(extents[i], axes[i].size - tile.position(i) * extents[i]);
+      }
+      copy_tile(to + tile.offset(0), from + tile.offset(1), itemsize, axes, sizes);
+    });
+  });
 }
 
 void copy_elements(const View& to, const View& from) {

@@ -18,6 +18,7 @@ namespace taper::detail::cpu {
 namespace {
 
 constexpr int64_t kTileBytes = 8192;
+constexpr int64_t kSmallCount = 1024;
 constexpr int64_t kLongRow = 64;
 constexpr int64_t kMostExpandedBytes = 1 << 18;
 
@@ -40,13 +41,14 @@ class Step {
     } else {
       op_ = op;
       loop_ = find_loop(op, compute_dtype(operands.back().dtype), 0);
-      for (const View& operand : operands) has_halves_ |= is_half(operand.dtype);
+      has_halves_ = is_half(result) || is_half(operands[1].dtype) || is_half(operands.back().dtype);
     }
   }
 
   /// Switches to the loop that broadcasts these inputs itself, if there is one.
   bool broadcast(unsigned scalar_mask) {
     if (scalar_mask == 0) return true;
+    if (op_ == Op::kConvert) return false;
     const Loop loop = find_loop(op_, compute_dtype(operands_.back().dtype), scalar_mask);
     if (!loop) return false;
     loop_ = loop;
@@ -82,6 +84,7 @@ class Step {
 
   Loop loop_ = nullptr;
   std::span<const View> operands_;
+  // kConvert stands for any loop that has no scalar forms.
   Op op_ = Op::kConvert;
   unsigned scalar_mask_ = 0;
   bool has_halves_ = false;
@@ -241,8 +244,28 @@ class TiledMap {
   bool packed_[kMaxOperands] = {};
 };
 
-// Small work on operands that are contiguous or single elements needs no plan.
-bool try_single_run(Step& step, std::span<const View> operands, int64_t cost) {
+// Lays an input out in the row-major order of `shape`.
+[[gnu::noinline]] void pack(char* buffer, const View& in, std::span<const int64_t> shape) {
+  const int64_t bytes = itemsize(in.dtype);
+  const std::size_t lead = shape.size() - in.shape.size();
+  SmallVector<CopyAxis, 8> axes;
+  int64_t dense = bytes;
+  for (std::size_t i = shape.size(); i-- > 0; dense *= shape[i]) {
+    if (shape[i] == 1) continue;
+    const int64_t stride = i < lead || in.shape[i - lead] == 1 ? 0 : in.strides[i - lead] * bytes;
+    if (!axes.empty() && stride == axes.back().from * axes.back().size) {
+      axes.back().size *= shape[i];
+    } else {
+      axes.push_back({shape[i], dense, stride});
+    }
+  }
+  copy_block(buffer, in.data, bytes, axes);
+}
+
+// Work for one thread on a contiguous output needs no plan, if each input is contiguous, a single
+// element, or small enough to pack whole.
+[[gnu::always_inline]] inline bool try_single_run(Step& step, std::span<const View> operands,
+                                                  int64_t cost) {
   const View& out = operands[0];
   int64_t n = 1;
   for (std::size_t i = out.shape.size(); i-- > 0; n *= out.shape[i]) {
@@ -252,6 +275,7 @@ bool try_single_run(Step& step, std::span<const View> operands, int64_t cost) {
   if (n >= 2 * kParallelBytes || n * cost * itemsize(out.dtype) >= 2 * kParallelBytes) return false;
   char* at[kMaxOperands] = {out.data};
   unsigned scalar_mask = 0;
+  unsigned packed_mask = 0;
   for (std::size_t k = 1; k < operands.size(); ++k) {
     const View& in = operands[k];
     at[k] = in.data;
@@ -263,13 +287,17 @@ bool try_single_run(Step& step, std::span<const View> operands, int64_t cost) {
       contiguous &= in.strides[i] == count;
       constant &= in.strides[i] == 0;
     }
-    if (constant) {
-      scalar_mask |= 1U << (k - 1);
-    } else if (!contiguous || count != n) {
-      return false;
-    }
+    if (!contiguous || count != n) (constant ? scalar_mask : packed_mask) |= 1U << (k - 1);
   }
-  if (!step.broadcast(scalar_mask) && n > 1) return false;
+  if (packed_mask != 0 && n > kSmallCount) return false;
+  if (!step.broadcast(scalar_mask)) {
+    if (n > kSmallCount) return false;
+    packed_mask |= scalar_mask;
+  }
+  alignas(64) char buffers[kMaxOperands - 1][kSmallCount * itemsize(complex128)];
+  for (int k = 1; packed_mask != 0; ++k, packed_mask >>= 1) {
+    if (packed_mask & 1) pack(at[k] = buffers[k - 1], operands[k], out.shape);
+  }
   step(at, n);
   return true;
 }
@@ -280,8 +308,9 @@ bool try_single_run(Step& step, std::span<const View> operands, int64_t cost) {
 }
 
 void elementwise_kernel(const KernelCall& call) {
-  View operands[kMaxOperands] = {call.outputs[0]};
-  for (std::size_t i = 0; i < call.inputs.size(); ++i) operands[i + 1] = call.inputs[i];
+  const Inputs in = call.inputs;
+  const View operands[] = {call.outputs[0], in[0], in.size() > 1 ? in[1] : View(),
+                           in.size() > 2 ? in[2] : View()};
   map_elements(*prim::op_of(*call.primitive), {operands, call.inputs.size() + 1});
 }
 

@@ -206,7 +206,7 @@ void run_planes(const IndexedNest& nest, int64_t split, const View& dense, const
   };
   if (split < 0) return run(0, nest.axes[0].size);
   const int64_t size = nest.axes[split].size;
-  const int64_t grain = ceil_div(kParallelBytes / 4, point_count(nest.axes) / size);
+  const int64_t grain = ceil_div(kParallelBytes / 8, point_count(nest.axes) / size);
   parallel_for(size, std::max<int64_t>(grain, split == 0 ? 128 : 1), run);
 }
 

@@ -189,7 +189,7 @@ class Lines {
     Ints extents(axes_.size(), 1);
     extents[0] = rows = std::clamp<int64_t>(rows, 1, axes_[0].size);
     const Axes grid = tile_axes(axes_, extents);
-    const int64_t grain = ceil_div(kParallelBytes / 4, rows * n_ * kBytes);
+    const int64_t grain = ceil_div(kParallelBytes / 8, rows * n_ * kBytes);
     parallel_for(point_count(grid), grain, [&](int64_t begin, int64_t end) {
       const int64_t room = ceil_div(rows * n_, 16) * 16;
       const Scratch scratch(((count_ + 2) * room + 2 * rows) * kBytes);

@@ -93,7 +93,7 @@ class Reducer {
     const int64_t depth = extents[1] =
         std::clamp<int64_t>(kRowPiece / (width * piece), 1, next.size);
     const Axes grid = tile_axes(axes_, extents);
-    const int64_t grain = ceil_div(2 * kParallelBytes, depth * width * piece * bytes_);
+    const int64_t grain = ceil_div(kParallelBytes, depth * width * piece * bytes_);
     parallel_for(point_count(grid), grain, [&](int64_t begin, int64_t end) {
       for_points(grid, begin, end, [&](const Odometer& at) {
         const int64_t count = std::min(width, inner.size - at.position(0) * width);

@@ -7,8 +7,8 @@
 
 namespace taper::detail::cpu {
 
-/// Below this many bytes, a second thread costs more than it gives.
-inline constexpr int64_t kParallelBytes = 1 << 16;
+/// A thread pays for itself if it gets at least this many bytes of simple work.
+inline constexpr int64_t kParallelBytes = 1 << 17;
 
 /// `operands` is the output and then the inputs. For kConvert they may have any dtypes.
 void map_elements(Op op, std::span<const View> operands);

@@ -46,7 +46,7 @@ const Function kFunctions[] = {
     {kSigmoid, 3, [](Wide x, Wide) { return 1 / (1 + expl(-x)); }},
     {kLogSigmoid, 3, exact_logsigmoid},
     {kErf, 3, [](Wide x, Wide) { return erfl(x); }},
-    {kErfc, 4, [](Wide x, Wide) { return erfcl(x); }},
+    {kErfc, 3.5, [](Wide x, Wide) { return erfcl(x); }},
     {kPow, 1, powl},
     {kAtan2, 3.5, atan2l},
     {kHypot, 1.5, hypotl},
