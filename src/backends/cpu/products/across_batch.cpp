@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "backends/cpu/products/methods.h"
-#include "backends/cpu/products/micro_kernels.h"
 #include "backends/cpu/products/staging.h"
+#include "backends/cpu/products/tables.h"
 #include "core/allocator.h"
 
 namespace taper::detail::cpu {
@@ -44,17 +44,10 @@ struct Arrangement {
   ProductAxes outer, outer_depth, inner;
 };
 
-std::vector<int64_t> offsets(const ProductAxes& axes, Side side, int64_t scale, int64_t shift) {
-  std::vector<int64_t> table(point_count(axes));
-  fill_offsets(axes, side, 0, std::ssize(table), table.data());
-  for (int64_t& offset : table) offset = (offset + shift) * scale;
-  return table;
-}
-
 // The transposed copy of one operand, which has a line of lanes for each element of a matrix.
 struct Transposed {
   Transposed(Arrangement& arrangement, Side side) : staging(arrangement.inner, side) {
-    slots = offsets(staging.loops, kA, 1, -staging.origin);
+    slots = offset_table(staging.loops, kA, 1, -staging.origin);
     fill_offsets({arrangement.lane}, side, 0, kWidest, lanes);
   }
 
@@ -74,15 +67,7 @@ void multiply(const Product& product, const void* a, const void* b, void* out) {
   constexpr int64_t kCachedElements = (24 << 10) / sizeof(T);
   const int64_t width =
       std::clamp(kCachedElements / slots / kernels.lanes * kernels.lanes, kernels.lanes, kWidest);
-  ProductAxes points;
-  ProductAxes steps;
-  for (const ProductAxis& axis : arrangement.inner)
-    (axis.out == 0 ? steps : points).push_back(axis);
-  const auto a_points = offsets(points, kA, width, left.staging.origin);
-  const auto b_points = offsets(points, kB, width, right.staging.origin);
-  const auto out_points = offsets(points, kOut, width, 0);
-  const auto a_steps = offsets(steps, kA, width, 0);
-  const auto b_steps = offsets(steps, kB, width, 0);
+  const RunTables tables(arrangement.inner, width, {left.staging.origin, right.staging.origin, 0});
 
   const ProductAxis lane = arrangement.lane;
   const int64_t blocks = ceil_div(lane.size, width);
@@ -101,10 +86,9 @@ void multiply(const Product& product, const void* a, const void* b, void* out) {
                      left.slots);
         kernels.pack(packed_b, static_cast<const T*>(b) + at_b + part_b,
                      Offsets(right.lanes, count), right.slots);
-        kernels.multiply_runs({packed_a.data, packed_b.data, packed_out.data, a_points.data(),
-                               b_points.data(), out_points.data(), a_steps.data(), b_steps.data(),
-                               std::ssize(a_points), std::ssize(a_steps),
-                               round_up(count, kernels.lanes), std::exchange(accumulate, true)});
+        kernels.multiply_runs(tables.work<T>(packed_a.data, packed_b.data, packed_out.data,
+                                             round_up(count, kernels.lanes),
+                                             std::exchange(accumulate, true)));
       };
       for_each_point(arrangement.outer_depth, 0, point_count(arrangement.outer_depth), add_part);
       kernels.unpack(packed_out, static_cast<T*>(out) + at_out, Offsets(result.lanes, count),

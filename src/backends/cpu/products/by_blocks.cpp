@@ -105,15 +105,45 @@ class Blocks {
     bool accumulate;
   };
 
-  // Where the batch lies inside short lines of an operand, a block is small enough to stay cached
-  // from one matrix to the next.
+  // Whether the batch lies inside an operand's lines, each of which has only a little of a matrix.
+  bool is_interleaved(const ProductAxes& lines, Side side, const ProductAxes& line) const {
+    const int64_t between_matrices = innermost(product_.batch).*side;
+    return between_matrices > 0 && between_matrices < innermost(lines).*side &&
+           between_matrices * kBytes <= 128 && point_count(line) <= between_matrices;
+  }
+
+  // A block of such lines is small enough to stay cached from one matrix to the next.
   int64_t most_along(const ProductAxes& lines, Side side, const ProductAxes& line,
                      int64_t most) const {
-    const int64_t between_lines = std::abs(innermost(lines).*side);
-    const int64_t between_matrices = std::abs(innermost(product_.batch).*side);
-    if (between_matrices == 0 || between_matrices >= between_lines) return most;
-    if (point_count(line) * kBytes >= 128) return most;
-    return std::min(most, round_up(1 + block_bytes / 3 / (between_lines * kBytes), kGroupRows));
+    if (!is_interleaved(lines, side, line)) return most;
+    const int64_t fitting = block_bytes / 3 / (innermost(lines).*side * kBytes);
+    return std::min(most, round_up(fitting + 1, kGroupRows));
+  }
+
+  // One matrix's lines are too far apart for the processor to fetch them ahead, so those of all
+  // the matrices are fetched in order.
+  void fetch_lines(const T* first, Side side, Offsets lines, int64_t matrices) const {
+    const ProductAxis axis = innermost(product_.batch);
+    const int64_t length = std::min(matrices, axis.size) * axis.*side;
+    for (const int64_t line : lines) {
+      for (int64_t i = 0; i < length; i += 64 / kBytes) __builtin_prefetch(first + line + i, 0, 2);
+    }
+  }
+
+  void fetch_interleaved(const Task& task, const T* a, const T* b, T* out, int64_t matrices) const {
+    const auto& [dtype, batch, rows, columns, depth, threads] = product_;
+    if (rows_.pieces > 1 && is_interleaved(rows, kA, depth)) {
+      fetch_lines(a, kA, Offsets(task.a_rows, task.rows), matrices);
+    }
+    if (rows_.pieces > 1 && is_interleaved(rows, kOut, columns)) {
+      fetch_lines(out, kOut, Offsets(task.out_rows, task.rows), matrices);
+    }
+    if (depth_.pieces > 1 && is_interleaved(depth, kA, rows)) {
+      fetch_lines(a, kA, Offsets(task.a_steps, task.depth), matrices);
+    }
+    if (depth_.pieces > 1 && is_interleaved(depth, kB, columns)) {
+      fetch_lines(b, kB, Offsets(task.b_steps, task.depth), matrices);
+    }
   }
 
   void cut_for_threads() {
@@ -160,11 +190,13 @@ class Blocks {
       fill_offsets(product_.depth, kA, step, task.depth, task.a_steps);
       fill_offsets(product_.depth, kB, step, task.depth, task.b_steps);
       const T* packed_from = nullptr;
-      for_each_point(product_.batch, batch_.edge(batch_piece), batch_.edge(batch_piece + 1),
-                     [&](int64_t at_a, int64_t at_b, int64_t at_out) {
-                       if (packed_from != b_ + at_b) pack_b(task, packed_from = b_ + at_b);
-                       multiply(task, a_ + at_a, b_ + at_b, out_ + at_out);
-                     });
+      const int64_t first = batch_.edge(batch_piece);
+      const int64_t end = batch_.edge(batch_piece + 1);
+      for_each_point(product_.batch, first, end, [&](int64_t at_a, int64_t at_b, int64_t at_out) {
+        if (!packed_from) fetch_interleaved(task, a_ + at_a, b_ + at_b, out_ + at_out, end - first);
+        if (packed_from != b_ + at_b) pack_b(task, packed_from = b_ + at_b);
+        multiply(task, a_ + at_a, b_ + at_b, out_ + at_out);
+      });
     }
   }
 
@@ -288,8 +320,12 @@ double cost(const Product& product, const VectorShape& vectors) {
   // A line that is not a whole number of vectors, or a run in it, takes a slower step.
   const double ragged = column.size % vectors.lanes == 0 ? 0 : 3 * columns / column.size;
   double cycles = depth * std::max(rows * row_vectors / 2, 4 * tiles);
-  cycles += 30 + 20 * tiles + rows * (row_vectors + ragged);
-  cycles += depth * (columns * vectors.move_cycles(column.b, step.b) + ragged);
+  cycles += 50 + 20 * tiles + rows * (row_vectors + ragged);
+  // Several runs of columns are copied in narrow strips, no faster than a transposition.
+  const bool in_strips = product.columns.size() > 1 && column.b == 1;
+  const double packing =
+      in_strips ? vectors.transpose_cycles : vectors.move_cycles(column.b, step.b);
+  cycles += depth * (columns * packing + ragged);
   if (column.out != 1) {
     cycles += rows * columns * (1 + depth / 512) * vectors.move_cycles(column.out, row.out);
   }

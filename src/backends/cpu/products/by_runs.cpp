@@ -181,8 +181,9 @@ double runs_cost(const Product& product, const VectorShape& vectors) {
   if (!run) return kUnable;
   const double points = output_count(product) / run->size;
   const double per_run = ceil_div(run->size, vectors.lanes);
-  const double per_step = std::max(points * per_run * (run->b == 0 ? 0.8 : 1.1), 4.0);
-  return 150 + per_step * points_in(product.depth) + points * (3 * per_run + 4);
+  const double ragged = run->size % vectors.lanes == 0 ? 0 : 1;
+  const double per_step = std::max(points * (per_run + ragged / 2), 4.0);
+  return 150 + per_step * points_in(product.depth) + points * (3 * per_run + 4 * ragged + 12);
 }
 
 template <class T>

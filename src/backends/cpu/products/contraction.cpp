@@ -18,7 +18,7 @@ constexpr double kCyclesPerThread = 12000;
 template <class T>
 VectorShape vector_shape() {
   const MicroKernels<T>& kernels = micro_kernels<T>();
-  return {kernels.lanes, kernels.tile_width, 0.1 * sizeof(T)};
+  return {kernels.lanes, kernels.tile_width, 0.08 * sizeof(T)};
 }
 
 // Whether threads would do better to share the sums than the outputs.

@@ -7,10 +7,11 @@
 #include <numeric>
 #include <vector>
 
+#include "backends/cpu/parallel.h"
 #include "backends/cpu/products/contraction.h"
+#include "backends/cpu/products/planes.h"
 #include "backends/cpu/strided.h"
 #include "primitives/window.h"
-#include "taper/core/threads.h"
 
 namespace taper::detail::cpu {
 namespace {
@@ -18,8 +19,12 @@ namespace {
 using prim::Convolution;
 using enum Convolution::Role;
 
-// The left operand, the right operand and the result.
+constexpr int64_t kPieceBytes = 96 << 10;
+constexpr int64_t kLargestPlane = 1 << 14;
+
+// The image, which may need a border, the operand that slides over it, and the result.
 using Operands = std::array<Value, 3>;
+constexpr int kImage = 0;
 
 // A product along one spatial axis: two loops. Starts and steps are positions, by role.
 struct Pass {
@@ -33,7 +38,7 @@ struct Pass {
 // What happens along one spatial axis.
 struct SpatialPlan {
   SmallVector<Pass, 2> passes;
-  // The positions in the sliding operand that the passes read.
+  // The positions in the image that the passes read.
   int64_t low = 0, high = 0;
   bool covers_result = true;
 };
@@ -80,6 +85,10 @@ void write_zeros(const Value& value) {
   copy_elements(value, View(zero, value.dtype(), {}, {}));
 }
 
+int64_t bytes_in(const Shape& shape, const Value& like) {
+  return (numel(shape) * itemsize(like.dtype())).concrete();
+}
+
 Value window_of(const Value& value, const prim::Window& window) {
   return {window.apply(value.layout()), value.storage()};
 }
@@ -87,9 +96,7 @@ Value window_of(const Value& value, const prim::Window& window) {
 class Convolver {
  public:
   Convolver(const Convolution& convolution, const Operands& operands)
-      : convolution_(convolution),
-        rank_(convolution.size.ssize()),
-        sliding_(convolution.place_of(convolution.roles[2] == kInput ? kOutput : kInput)) {
+      : convolution_(convolution), rank_(convolution.size.ssize()) {
     for (int64_t i = 0; i < rank_; ++i) {
       int64_t size[3];
       for (int place = 0; place < 3; ++place) {
@@ -98,35 +105,34 @@ class Convolver {
       plans_.push_back(plan_axis(size, convolution.stride[i], convolution.dilation[i],
                                  convolution.padding[i], convolution.roles[2]));
       const SpatialPlan& plan = plans_.back();
-      needs_border_ |= plan.low < 0 || plan.high > size[convolution.roles[sliding_]];
+      needs_border_ |= plan.low < 0 || plan.high > size[convolution.roles[kImage]];
       covers_result_ &= plan.covers_result;
       pass_count_ *= plan.passes.ssize();
     }
   }
 
   void run(const Operands& operands) const {
+    if (pass_count_ > 0 && suits_planes(operands) && run_planes(operands)) return;
     if (!covers_result_) write_zeros(operands[2]);
     if (pass_count_ == 0) return;
-    if (!needs_border_) return run_passes(operands);
-    const int64_t axis = axis_to_cut(operands[sliding_]);
-    if (axis < 0) return run_with_border(operands);
-    const int64_t length = operands[sliding_].size(axis).concrete();
-    const int64_t bytes =
-        numel(bordered_shape(operands[sliding_])).concrete() * itemsize(operands[2].dtype());
-    const int64_t piece_bytes = int64_t{std::max(get_num_threads(), 2)} << 20;
-    const int64_t pieces = std::clamp<int64_t>(bytes / piece_bytes, 1, length);
-    for (int64_t piece = 0; piece < pieces; ++piece) {
-      Operands part = operands;
-      for (int place = 0; place < 3; ++place) {
-        const int64_t own = labels(place).index_of(labels(sliding_)[axis]);
-        if (own < 0) continue;
-        prim::Window window = prim::Window::all_of(part[place].shape());
-        window.start[own] = length * piece / pieces;
-        window.shape[own] = length * (piece + 1) / pieces - window.start[own];
-        part[place] = window_of(part[place], window);
-      }
-      run_with_border(part);
+    if (!needs_border_) return run_passes(operands, true);
+    // Pieces fit a core's cache, unless the weight is so large that passing over it again costs
+    // more.
+    const Value& weight = operands[convolution_.place_of(kWeight)];
+    const int64_t piece_bytes = std::max(kPieceBytes, 2 * bytes_in(weight.shape(), weight));
+    const int64_t threads = get_num_threads();
+    std::vector<Operands> pieces;
+    cut(operands, 0, piece_bytes, pieces);
+    const int64_t count = std::ssize(pieces);
+    const bool share_pieces = count % threads == 0 || count >= 8 * threads;
+    if (!share_pieces && count > 1) {
+      pieces.clear();
+      cut(operands, 0, piece_bytes * threads, pieces);
     }
+    parallel_for(std::ssize(pieces), share_pieces ? 1 : count, [&](int64_t first, int64_t end) {
+      Value bordered;
+      for (int64_t i = first; i < end; ++i) run_with_border(pieces[i], bordered, !share_pieces);
+    });
   }
 
  private:
@@ -135,34 +141,55 @@ class Convolver {
     return place == 0 ? all.left : (place == 1 ? all.right : all.out);
   }
 
-  // An axis along which the work falls into pieces that share nothing but the weight, or -1.
-  int64_t axis_to_cut(const Value& sliding) const {
-    for (int64_t axis = 0; axis < labels(sliding_).ssize(); ++axis) {
-      const auto has_it = [&](Convolution::Role role) {
-        return labels(convolution_.place_of(role)).contains(labels(sliding_)[axis]);
-      };
-      const bool is_cut = has_it(kInput) && has_it(kOutput) && has_it(convolution_.roles[2]);
-      if (is_cut && sliding.size(axis) > 1) return axis;
+  // Cuts along the image's axes from `axis` on, into pieces that share at most the weight.
+  void cut(const Operands& whole, int64_t axis, int64_t bytes,
+           std::vector<Operands>& pieces) const {
+    const Value& image = whole[kImage];
+    const int64_t wanted = bytes_in(bordered_shape(image), image) / bytes;
+    if (wanted <= 1 || axis == labels(kImage).ssize()) return pieces.push_back(whole);
+    const int64_t label = labels(kImage)[axis];
+    const auto has_it = [&](Convolution::Role role) {
+      return labels(convolution_.place_of(role)).contains(label);
+    };
+    if (!has_it(kInput) || !has_it(kOutput) || !has_it(convolution_.roles[2])) {
+      return cut(whole, axis + 1, bytes, pieces);
     }
-    return -1;
+    // Where the lines of an image cannot fill vectors, its groups have to.
+    const bool has_lines = convolution_.stride.back() == 1 && plain(image.strides()).back() == 1;
+    const int64_t unit = has_it(kWeight) && !has_lines ? 16 : 1;
+    const int64_t length = image.size(axis).concrete();
+    const int64_t step = round_up(ceil_div(length, std::min(wanted, length)), unit);
+    for (int64_t start = 0; start < length; start += step) {
+      Operands part = whole;
+      for (int place = 0; place < 3; ++place) {
+        const int64_t own = labels(place).index_of(label);
+        if (own < 0) continue;
+        prim::Window window = prim::Window::all_of(part[place].shape());
+        window.start[own] = start;
+        window.shape[own] = std::min(step, length - start);
+        part[place] = window_of(part[place], window);
+      }
+      cut(part, axis + 1, bytes, pieces);
+    }
   }
 
-  Shape bordered_shape(const Value& sliding) const {
-    Shape shape = sliding.shape().sub(0, sliding.rank() - rank_);
+  Shape bordered_shape(const Value& image) const {
+    Shape shape = image.shape().sub(0, image.rank() - rank_);
     for (const SpatialPlan& plan : plans_) shape.push_back(plan.high - plan.low);
     check_shape(shape, "convolution");
     return shape;
   }
 
-  void run_with_border(Operands operands) const {
-    const Value source = operands[sliding_];
-    const Shape shape = bordered_shape(source);
-    const Ints order = stride_order(source.shape(), source.strides());
-    const Value copy = host_value({{shape, source.dtype(), {}}, dense_strides(shape, order), 0});
-    prim::Window from = prim::Window::all_of(source.shape());
-    prim::Window to = prim::Window::all_of(shape);
-    // Position zero stays where the passes expect it.
-    Layout shifted = copy.layout();
+  // The part of the image that the passes read, and where a copy with a border has it.
+  struct Interior {
+    prim::Window from, to;
+    // The copy's offset of position zero, where the passes expect it.
+    int64_t origin = 0;
+  };
+
+  Interior interior_of(const Value& source, const Layout& copy) const {
+    Interior interior{prim::Window::all_of(source.shape()), prim::Window::all_of(copy.shape)};
+    auto& [from, to, origin] = interior;
     for (int64_t i = 0; i < rank_; ++i) {
       const int64_t axis = source.rank() - rank_ + i;
       const SpatialPlan& plan = plans_[i];
@@ -170,46 +197,129 @@ class Convolver {
       from.shape[axis] = Size::max(Size::min(plan.high, source.size(axis)) - from.start[axis], 0);
       to.start[axis] = from.start[axis] - plan.low;
       to.shape[axis] = from.shape[axis];
-      shifted.offset -= shifted.strides[axis] * plan.low;
+      origin -= plain(copy.strides)[axis] * plan.low;
     }
-    write_zeros(copy);
-    if (numel(from.shape) > 0) copy_elements(window_of(copy, to), window_of(source, from));
-    operands[sliding_] = Value(shifted, copy.storage());
-    run_passes(operands);
+    return interior;
   }
 
-  void run_passes(const Operands& operands) const {
-    const DType dtype = operands[2].dtype();
-    const ProductAxes labelled = product_axes(convolution_.labels, operands[0].layout(),
-                                              operands[1].layout(), operands[2].layout());
-    for (int64_t number = 0; number < pass_count_; ++number) {
-      ProductAxes axes = labelled;
-      int64_t offsets[3] = {};
-      for (int64_t i = 0, rest = number; i < rank_; rest /= plans_[i++].passes.ssize()) {
-        const Pass& pass = plans_[i].passes[rest % plans_[i].passes.ssize()];
-        const auto elements = [&](const int64_t(&positions)[3], int place) {
-          const Value& operand = operands[place];
-          return positions[convolution_.roles[place]] *
-                 plain(operand.strides())[operand.rank() - rank_ + i];
-        };
-        for (int place = 0; place < 3; ++place) offsets[place] += elements(pass.start, place);
-        for (const auto& [size, step] : pass.loops) {
-          axes.push_back({size, elements(step, 0), elements(step, 1), elements(step, 2)});
-        }
-      }
-      const auto at = [&](int place) {
-        const Value& operand = operands[place];
-        return static_cast<char*>(operand.storage()->data) +
-               (operand.layout().offset.concrete() + offsets[place]) * itemsize(dtype);
-      };
-      ContractionPlan(dtype, axes).run(at(0), at(1), at(2));
+  // `copy` keeps its border from one piece to the next.
+  void run_with_border(Operands operands, Value& copy, bool parallel) const {
+    const Value source = operands[kImage];
+    const Shape shape = bordered_shape(source);
+    if (!copy || copy.shape() != shape) {
+      const Ints order = stride_order(source.shape(), source.strides());
+      copy = host_value({{shape, source.dtype(), {}}, dense_strides(shape, order), 0});
+      write_zeros(copy);
     }
+    const auto [from, to, origin] = interior_of(source, copy.layout());
+    if (numel(from.shape) > 0) copy_elements(window_of(copy, to), window_of(source, from));
+    operands[kImage] = Value({copy.type(), copy.strides(), origin}, copy.storage());
+    run_passes(operands, parallel);
+  }
+
+  // One choice of a pass along each axis.
+  SpatialProduct spatial_product(int64_t number,
+                                 const std::array<const Layout*, 3>& layouts) const {
+    SpatialProduct product;
+    for (int place = 0; place < 3; ++place)
+      product.offsets[place] = layouts[place]->offset.concrete();
+    for (int64_t i = 0; i < rank_; number /= plans_[i++].passes.ssize()) {
+      const Pass& pass = plans_[i].passes[number % plans_[i].passes.ssize()];
+      const auto elements = [&](const int64_t(&positions)[3], int place) {
+        return positions[convolution_.roles[place]] * plain(layouts[place]->strides).last(rank_)[i];
+      };
+      for (int place = 0; place < 3; ++place) product.offsets[place] += elements(pass.start, place);
+      for (const auto& [size, step] : pass.loops) {
+        product.axes.push_back({size, elements(step, 0), elements(step, 1), elements(step, 2)});
+      }
+    }
+    return product;
+  }
+
+  ProductAxes labelled_axes(const Operands& operands) const {
+    return product_axes(convolution_.labels, operands[0].layout(), operands[1].layout(),
+                        operands[2].layout());
+  }
+
+  void run_passes(const Operands& operands, bool parallel) const {
+    const DType dtype = operands[2].dtype();
+    for (int64_t number = 0; number < pass_count_; ++number) {
+      SpatialProduct product = spatial_product(
+          number, {&operands[0].layout(), &operands[1].layout(), &operands[2].layout()});
+      product.axes.append(labelled_axes(operands));
+      const auto at = [&](int place) {
+        return static_cast<char*>(operands[place].storage()->data) +
+               product.offsets[place] * itemsize(dtype);
+      };
+      ContractionPlan(dtype, product.axes, parallel).run(at(0), at(1), at(2));
+    }
+  }
+
+  bool suits_planes(const Operands& operands) const {
+    if (operands[2].dtype() != float32 && operands[2].dtype() != float64) return false;
+    const Value& weight = operands[convolution_.place_of(kWeight)];
+    const Ints& in_input = labels(convolution_.place_of(kInput));
+    const Ints& in_output = labels(convolution_.place_of(kOutput));
+    const Ints& in_weight = labels(convolution_.place_of(kWeight));
+    for (int64_t axis = 0; axis < in_weight.ssize(); ++axis) {
+      const bool is_group =
+          in_input.contains(in_weight[axis]) && in_output.contains(in_weight[axis]);
+      if (!is_group && weight.size(axis) > 1) return false;
+    }
+    const auto plane_size = [&](const Shape& shape) {
+      return numel(shape.sub(shape.size() - rank_));
+    };
+    const Value& image = operands[kImage];
+    // Long lines fill vectors as they are, with no transposing.
+    const bool has_long_lines = convolution_.stride.back() == 1 &&
+                                plain(image.strides()).back() == 1 && image.size(-1) >= 96 &&
+                                plane_size(weight.shape()) <= 16;
+    return !has_long_lines && plane_size(bordered_shape(image)) <= kLargestPlane &&
+           plane_size(operands[convolution_.place_of(kInput)].shape()) <= kLargestPlane;
+  }
+
+  // Returns false if there are too few planes to fill a vector.
+  bool run_planes(const Operands& operands) const {
+    PlaneWork work{.dtype = operands[2].dtype(), .others = labelled_axes(operands)};
+    simplify(work.others);
+    const auto lanes_in = [](const ProductAxis& axis) { return axis.out == 0 ? 0 : axis.size; };
+    const ProductAxis* lane =
+        std::max_element(work.others.begin(), work.others.end(),
+                         [&](const auto& x, const auto& y) { return lanes_in(x) < lanes_in(y); });
+    if (work.others.empty() || lanes_in(*lane) < 6) return false;
+    work.lane = *lane;
+    work.others.erase_at(lane - work.others.begin());
+    Layout copies[3];
+    for (int place = 0; place < 3; ++place) {
+      const Value& operand = operands[place];
+      Layout& copy = copies[place];
+      copy = contiguous_layout({place == kImage ? bordered_shape(operand) : operand.shape()});
+      Layout from = operand.layout();
+      Size first_slot = 0;
+      if (place == kImage) {
+        const Interior interior = interior_of(operand, copy);
+        from = interior.from.apply(from);
+        first_slot = interior.to.apply(copy).offset;
+        copy.offset = interior.origin;
+      }
+      Plane& plane = work.planes[place];
+      plane = {Value(from, operand.storage()).bytes(), {}, first_slot.concrete(), 1};
+      for (int64_t axis = operand.rank() - rank_; axis < operand.rank(); ++axis) {
+        plane.region.push_back(
+            {plain(from.shape)[axis], plain(from.strides)[axis], 0, plain(copy.strides)[axis]});
+        plane.slots *= plain(copy.shape)[axis];
+      }
+    }
+    for (int64_t number = 0; number < pass_count_; ++number) {
+      work.products.push_back(spatial_product(number, {&copies[0], &copies[1], &copies[2]}));
+    }
+    convolve_planes(work);
+    return true;
   }
 
   const Convolution& convolution_;
   int64_t rank_;
-  // The place of the operand that may need a border.
-  int sliding_;
+
   std::vector<SpatialPlan> plans_;
   int64_t pass_count_ = 1;
   bool needs_border_ = false;
@@ -217,9 +327,14 @@ class Convolver {
 };
 
 void convolve(const KernelCall& call) {
-  const Operands operands{call.inputs[0], call.inputs[1], call.outputs[0]};
+  Operands operands{call.inputs[0], call.inputs[1], call.outputs[0]};
   if (operands[0].numel().is(0) || operands[1].numel().is(0)) return write_zeros(operands[2]);
-  const Convolution convolution = Convolution::from_attrs(call.attrs);
+  Convolution convolution = Convolution::from_attrs(call.attrs);
+  if (convolution.roles[0] == kWeight || convolution.roles[1] == kInput) {
+    std::swap(operands[0], operands[1]);
+    std::swap(convolution.roles[0], convolution.roles[1]);
+    std::swap(convolution.labels.left, convolution.labels.right);
+  }
   Convolver(convolution, operands).run(operands);
 }
 

@@ -2,19 +2,21 @@
 
 #include <algorithm>
 
-#undef HWY_DISABLED_TARGETS
-#define HWY_DISABLED_TARGETS \
-  (HWY_SSE4 | HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+#include "backends/cpu/simd.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/products/micro_kernels.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+
+#include "backends/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace taper::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+using simd::load_first;
+using simd::store_first;
 
 template <class T>
 constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
@@ -22,38 +24,6 @@ constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
 constexpr int kTileVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 // How many independent sums the kernels over runs keep going.
 constexpr int kChains = 4;
-
-// The first `count` elements, then zeros. Nothing beyond them is touched.
-template <class D, class T>
-HWY_INLINE hn::Vec<D> load_first(D d, const T* from, int64_t count) {
-#if HWY_TARGET <= HWY_AVX2
-  return hn::MaskedLoad(hn::FirstN(d, count), d, from);
-#else
-  T elements[kLanes<T>] = {};
-  for (int64_t i = 0; i < kLanes<T>; ++i) elements[i] = i < count ? from[i] : 0;
-  return hn::LoadU(d, elements);
-#endif
-}
-
-// Stores fewer elements than a vector holds. AVX2's masked store is slow, so that goes by halves.
-template <class D, class T>
-HWY_INLINE void store_first([[maybe_unused]] hn::Vec<D> v, [[maybe_unused]] D d,
-                            [[maybe_unused]] T* to, [[maybe_unused]] int64_t count) {
-#if HWY_TARGET <= HWY_AVX3
-  hn::BlendedStore(v, hn::FirstN(d, count), d, to);
-#elif HWY_TARGET != HWY_SCALAR
-  if constexpr (constexpr int64_t kHalf = hn::MaxLanes(D()) / 2; kHalf > 0) {
-    const hn::Half<D> half;
-    auto rest = hn::LowerHalf(half, v);
-    if (count & kHalf) {
-      hn::StoreU(rest, half, to);
-      rest = hn::UpperHalf(half, v);
-      to += kHalf;
-    }
-    store_first(rest, half, to, count);
-  }
-#endif
-}
 
 template <class D, class T>
 HWY_INLINE void store_sum(hn::Vec<D> v, D d, T* to, int64_t count, bool accumulate) {
@@ -302,12 +272,44 @@ void multiply_runs(const RunWork<T>& shared_work) {
 }
 
 template <class T>
+void multiply_vectors(const RunWork<T>& shared_work) {
+  // Enough to keep two multipliers busy, and the taps of a 3 by 3 weight.
+  constexpr int kSums = 9;
+  const RunWork<T> work = shared_work;
+  const hn::ScalableTag<T> d;
+  const T* b = work.b + work.b_points[0];
+  for (int64_t point = 0; point < work.points; point += kSums) {
+    const int64_t count = work.points - point;
+    const T* a[kSums];
+    hn::Vec<decltype(d)> sums[kSums];
+    HWY_UNROLL(9)
+    for (int i = 0; i < kSums; ++i) {
+      a[i] = work.a + work.a_points[i < count ? point + i : point];
+      sums[i] = hn::Zero(d);
+    }
+    for (int64_t k = 0; k < work.steps; ++k) {
+      const auto right = hn::LoadU(d, b + work.b_steps[k]);
+      HWY_UNROLL(9)
+      for (int i = 0; i < kSums; ++i) {
+        sums[i] = hn::MulAdd(hn::LoadU(d, a[i] + work.a_steps[k]), right, sums[i]);
+      }
+    }
+    HWY_UNROLL(9)
+    for (int i = 0; i < kSums; ++i) {
+      if (i >= count) break;
+      store_sum(sums[i], d, work.out + work.out_points[point + i], kLanes<T>, work.accumulate);
+    }
+  }
+}
+
+template <class T>
 constexpr MicroKernels<T> kKernels{.lanes = kLanes<T>,
                                    .tile_width = kTileVectors* kLanes<T>,
                                    .multiply_block = multiply_block<T>,
                                    .dot_runs = dot_runs<T>,
                                    .multiply_runs = multiply_runs<T, false>,
                                    .scale_runs = multiply_runs<T, true>,
+                                   .multiply_vectors = multiply_vectors<T>,
                                    .pack = pack<T>,
                                    .unpack = unpack<T>};
 

@@ -52,6 +52,8 @@ struct MicroKernels {
   void (*multiply_runs)(const RunWork<T>&);
   /// As multiply_runs, with one element of `b` in place of each run.
   void (*scale_runs)(const RunWork<T>&);
+  /// As multiply_runs, for runs of one vector and points that all share their part of `b`.
+  void (*multiply_vectors)(const RunWork<T>&);
   /// Element (i, o) comes from `source[inner[i] + outer[o]]`. Zeros complete the last vector.
   void (*pack)(Panels<T> panels, const T* source, Offsets inner, Offsets outer);
   /// The reverse, which either overwrites the target or adds to it.
@@ -67,10 +69,11 @@ template <>
 const MicroKernels<double>& micro_kernels();
 
 inline bool is_consecutive(Offsets offsets) {
-  for (std::size_t i = 1; i < offsets.size(); ++i) {
-    if (offsets[i] != offsets[i - 1] + 1) return false;
-  }
-  return true;
+  const int64_t count = std::ssize(offsets);
+  if (count > 0 && offsets.back() - offsets.front() != count - 1) return false;
+  int64_t differences = 0;
+  for (int64_t i = 1; i < count; ++i) differences |= offsets[i] - offsets[0] - i;
+  return differences == 0;
 }
 
 }  // namespace taper::detail::cpu

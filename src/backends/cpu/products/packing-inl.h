@@ -25,7 +25,7 @@ HWY_INLINE void move_element(T& packed, T& strided) {
   }
 }
 
-// Transposes a square of 128-bit vectors.
+// Transposes the square in each 128-bit block.
 template <class D, int kSide>
 HWY_INLINE void transpose([[maybe_unused]] D d, [[maybe_unused]] hn::Vec<D> (&v)[kSide]) {
 #if HWY_TARGET != HWY_SCALAR
@@ -46,31 +46,54 @@ HWY_INLINE void transpose([[maybe_unused]] D d, [[maybe_unused]] hn::Vec<D> (&v)
 template <int kCount>
 HWY_INLINE bool starts_run(const int64_t* offsets) {
   int64_t differences = 0;
-  HWY_UNROLL(4)
+  HWY_UNROLL(8)
   for (int i = 1; i < kCount; ++i) differences |= offsets[i] - offsets[0] - i;
   return differences == 0;
 }
 
-// Moves one 128-bit strip of a panel, by transposing wherever `outer` has a run.
+// Moves a vector's 128-bit blocks, which are in every kSide-th line.
+template <Move kMove, int kSide, class D, class T>
+HWY_INLINE void move_blocks(hn::Vec<D>& v, D d, T* const* lines, int64_t offset) {
+  if constexpr (hn::MaxLanes(D()) > kSide) {
+#if HWY_TARGET <= HWY_AVX2
+    const hn::Half<D> half;
+    if constexpr (kMove == Move::kPack) {
+      v = hn::Combine(d, hn::LoadU(half, lines[kSide] + offset),
+                      hn::LoadU(half, lines[0] + offset));
+    } else {
+      put<kMove>(hn::LowerHalf(half, v), half, lines[0] + offset);
+      put<kMove>(hn::UpperHalf(half, v), half, lines[kSide] + offset);
+    }
+#endif
+  } else if constexpr (kMove == Move::kPack) {
+    v = hn::LoadU(d, lines[0] + offset);
+  } else {
+    put<kMove>(v, d, lines[0] + offset);
+  }
+}
+
+// Moves one strip of a panel, of 128 or 256 bits, by transposing wherever `outer` has a run.
 template <Move kMove, class D, class T>
 HWY_INLINE void move_strip(D d, T* packed, int64_t width, T* strided, const int64_t* inner,
                            Offsets outer, bool outer_is_run) {
-  constexpr int kSide = hn::MaxLanes(d);
+  constexpr int kLines = hn::MaxLanes(d);
+  constexpr int kSide = std::min<int>(kLines, 16 / sizeof(T));
   const int64_t count = std::ssize(outer);
-  if (starts_run<kSide>(inner)) {
+  if (starts_run<kLines>(inner)) {
     strided += inner[0];
-    for (int64_t o = 0; o < count; ++o)
+    for (int64_t o = 0; o < count; ++o) {
       move_vector<kMove>(d, packed + o * width, strided + outer[o]);
+    }
     return;
   }
-  T* lines[kSide];
-  HWY_UNROLL(4)
-  for (int i = 0; i < kSide; ++i) lines[i] = strided + inner[i];
+  T* lines[kLines];
+  HWY_UNROLL(8)
+  for (int i = 0; i < kLines; ++i) lines[i] = strided + inner[i];
   for (int64_t o = 0; o < count;) {
     const int64_t offset = outer[o];
     if (o + kSide > count || !(outer_is_run || starts_run<kSide>(&outer[o]))) {
-      HWY_UNROLL(4)
-      for (int i = 0; i < kSide; ++i) move_element<kMove>(packed[i], lines[i][offset]);
+      HWY_UNROLL(8)
+      for (int i = 0; i < kLines; ++i) move_element<kMove>(packed[i], lines[i][offset]);
       packed += width;
       ++o;
       continue;
@@ -78,12 +101,20 @@ HWY_INLINE void move_strip(D d, T* packed, int64_t width, T* strided, const int6
     hn::Vec<D> v[kSide];
     HWY_UNROLL(4)
     for (int i = 0; i < kSide; ++i) {
-      v[i] = hn::LoadU(d, kMove == Move::kPack ? lines[i] + offset : packed + i * width);
+      if constexpr (kMove == Move::kPack) {
+        move_blocks<kMove, kSide>(v[i], d, lines + i, offset);
+      } else {
+        v[i] = hn::LoadU(d, packed + i * width);
+      }
     }
     transpose(d, v);
     HWY_UNROLL(4)
     for (int i = 0; i < kSide; ++i) {
-      put<kMove>(v[i], d, kMove == Move::kPack ? packed + i * width : lines[i] + offset);
+      if constexpr (kMove == Move::kPack) {
+        hn::StoreU(v[i], d, packed + i * width);
+      } else {
+        move_blocks<kMove, kSide>(v[i], d, lines + i, offset);
+      }
     }
     packed += kSide * width;
     o += kSide;
@@ -120,8 +151,9 @@ void move_panels(Panels<T> panels, T* strided, Offsets inner, Offsets outer) {
   const int64_t count = std::ssize(inner);
   if (is_consecutive(inner)) return move_lines<kMove>(panels, strided + inner[0], count, outer);
   const hn::ScalableTag<T> whole;
-  const hn::CappedTag<T, 16 / sizeof(T)> d;
-  constexpr int64_t kSide = hn::MaxLanes(d);
+  const hn::CappedTag<T, 32 / sizeof(T)> wide;
+  const hn::CappedTag<T, 16 / sizeof(T)> narrow;
+  constexpr int64_t kWide = hn::MaxLanes(wide), kNarrow = hn::MaxLanes(narrow);
   const bool outer_is_run = is_consecutive(outer);
   for (int64_t first = 0; first < count; first += panels.width, panels.data += panels.stride) {
     const int64_t width = std::min(panels.width, count - first);
@@ -132,9 +164,16 @@ void move_panels(Panels<T> panels, T* strided, Offsets inner, Offsets outer) {
       }
     }
     int64_t i = 0;
-    for (; i + kSide <= width; i += kSide) {
-      move_strip<kMove>(d, panels.data + i, panels.width, strided, &inner[first + i], outer,
-                        outer_is_run);
+    while (i + kNarrow <= width) {
+      const int64_t* lines = &inner[first + i];
+      if (i + kWide <= width && (starts_run<kWide>(lines) || !starts_run<kNarrow>(lines))) {
+        move_strip<kMove>(wide, panels.data + i, panels.width, strided, lines, outer, outer_is_run);
+        i += kWide;
+      } else {
+        move_strip<kMove>(narrow, panels.data + i, panels.width, strided, lines, outer,
+                          outer_is_run);
+        i += kNarrow;
+      }
     }
     for (; i < width; ++i) {
       T* line = strided + inner[first + i];
