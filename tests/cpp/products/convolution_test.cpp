@@ -104,9 +104,19 @@ TEST(Convolution, EveryRoleAndGeometryAgreesWithLoops) {
   }
 }
 
+TEST(Convolution, SmallDepthwiseImagesAgreeWithLoops) {
+  Random random(4);
+  for (int i = 0; i < 150; ++i) {
+    Problem problem = random_problem(random);
+    problem.inputs = problem.outputs = 1;
+    problem.groups = pick(random, {6, 8, 19});
+    check(random, problem, static_cast<Convolution::Role>(i % 3), i % 2 ? float32 : float64, true);
+  }
+}
+
 TEST(Convolution, LargeDepthwiseImagesAgreeWithLoops) {
   Random random(2);
-  const Problem halving{2, 8, 1, 1, {{90, 90}, {3, 3}, {45, 45}}, {2, 2}, {1, 1}, {1, 1}};
+  const Problem halving{1, 8, 1, 1, {{130, 130}, {3, 3}, {65, 65}}, {2, 2}, {1, 1}, {1, 1}};
   for (const auto result : {kInput, kWeight, kOutput})
     check(random, halving, result, float32, false);
 }

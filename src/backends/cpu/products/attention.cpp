@@ -17,7 +17,7 @@
 namespace taper::detail::cpu {
 namespace {
 
-constexpr int64_t kBlockKeys = 96, kMostQueries = 64;
+constexpr int64_t kBlockKeys = 144, kMostQueries = 48;
 constexpr int64_t kWorkPerThread = 1 << 17;
 
 // One head's part of an operand, or a buffer.
@@ -58,7 +58,7 @@ struct Problem {
         value_size(inputs[2].size(-1).concrete()),
         heads(inputs[0].numel().concrete() / (queries * key_size)),
         // Narrow blocks follow the causal edge more closely.
-        block_queries(queries <= 256 && is_causal ? kMostQueries / 2 : kMostQueries),
+        block_queries(queries <= 256 && is_causal ? 32 : kMostQueries),
         blocks(ceil_div(queries, block_queries)) {}
 
   // How many blocks of queries are worth a thread.
@@ -79,7 +79,7 @@ class QueryBlock {
  public:
   explicit QueryBlock(const Problem& problem)
       : problem_(problem),
-        longest_(std::max({problem.key_size, problem.value_size, kBlockKeys})),
+        longest_(std::max({problem.key_size, problem.value_size, kBlockKeys, kMostQueries})),
         tables_(4 * longest_ * sizeof(int64_t)),
         buffers_(kBuffers * buffer_size() * sizeof(T)) {}
 

@@ -47,7 +47,7 @@ struct Cut {
 
 // Whether `a` is worth transposing: a tile would use a few bytes of each cache line, many times.
 bool packs_a(const Product& product, int64_t columns) {
-  return columns >= 96 && point_count(product.depth) >= 32 &&
+  return columns >= 48 && point_count(product.depth) >= 32 &&
          std::abs(innermost(product.depth).a) > 8;
 }
 

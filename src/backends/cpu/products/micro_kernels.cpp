@@ -63,9 +63,10 @@ HWY_NOINLINE void multiply_tiles(const BlockWork<T>& work, int64_t row, int64_t 
     const int64_t* b_steps = work.b_steps + work.depth;
     int64_t k = -work.depth;
     do {
+      const T* line = b + b_steps[k];
       hn::Vec<decltype(d)> right[kVectors];
       HWY_UNROLL(4)
-      for (int j = 0; j < kVectors; ++j) right[j] = hn::LoadU(d, b + b_steps[k] + j * kLanes<T>);
+      for (int j = 0; j < kVectors; ++j) right[j] = hn::LoadU(d, line + j * kLanes<T>);
       HWY_UNROLL(6)
       for (int i = 0; i < kRows; ++i) {
         const auto left = hn::Set(d, a[i][a_steps[k]]);
