@@ -5,7 +5,6 @@ import itertools
 import math
 
 import numpy as np
-
 import taper
 from taper.testing import OpInfo, Random, Sample
 
