@@ -30,6 +30,12 @@ const Bindings bindings([] {
   def("is_grad_enabled", "", is_grad_enabled);
   def("is_inference_mode_enabled", "", is_inference_mode_enabled);
   def("is_anomaly_enabled", "", is_anomaly_enabled);
+  def("internal._is_autocast_enabled", "device", is_autocast_enabled);
+  def("internal._autocast_dtype", "device", get_autocast_dtype);
+  def("internal._set_autocast", "device, enabled, dtype",
+      [](Device device, bool enabled, DType dtype) {
+        thread_state().autocast[static_cast<int>(device.type)] = {enabled, dtype};
+      });
   // Each of these returns what restores the setting.
   def("internal._swap_recording_floor", "floor",
       [](int64_t floor) { return std::exchange(thread_state().recording_floor, floor); });

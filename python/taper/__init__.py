@@ -9,6 +9,7 @@ import typing as _typing
 from . import _tensor, _types
 from . import autograd as autograd
 from . import func as func
+from ._C import SymInt as SymInt
 from ._C import Tensor as Tensor
 from ._C._functions import *  # noqa: F403
 from ._numpy import as_tensor as as_tensor
@@ -19,6 +20,11 @@ from ._types import device as device
 from ._types import dtype as dtype
 from ._types import layout as layout
 from ._types import memory_format as memory_format
+from .amp.autocast_mode import autocast as autocast
+from .amp.autocast_mode import get_autocast_dtype as get_autocast_dtype
+from .amp.autocast_mode import is_autocast_enabled as is_autocast_enabled
+from .amp.autocast_mode import set_autocast_dtype as set_autocast_dtype
+from .amp.autocast_mode import set_autocast_enabled as set_autocast_enabled
 from .autograd.grad_mode import *  # noqa: F403
 from .func import vmap as vmap
 from .random import *  # noqa: F403

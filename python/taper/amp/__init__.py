@@ -1,0 +1,4 @@
+"""Mixed precision."""
+
+from .autocast_mode import autocast as autocast
+from .autocast_mode import is_autocast_available as is_autocast_available
