@@ -19,6 +19,7 @@
 #include "taper/ops/factories.h"
 #include "taper/ops/joining.h"
 #include "taper/ops/matmul.h"
+#include "taper/ops/norms.h"
 #include "taper/ops/pooling.h"
 #include "taper/ops/reductions.h"
 #include "taper/ops/views.h"

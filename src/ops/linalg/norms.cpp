@@ -1,0 +1,267 @@
+#include "taper/ops/norms.h"
+
+#include <cmath>
+
+#include "ops/common.h"
+#include "primitives/contract.h"
+#include "primitives/index.h"
+#include "primitives/reduce.h"
+#include "transforms/call.h"
+
+namespace taper {
+
+using namespace detail;
+
+namespace {
+
+void require_inexact(const Tensor& x, const char* op) {
+  if (!is_inexact(x.dtype())) fail(op, "needs a floating-point or complex tensor, got ", x.dtype());
+}
+
+void require_same_dtype(const Tensor& a, const Tensor& b, const char* op) {
+  if (a.dtype() != b.dtype())
+    fail(op, "needs operands of one dtype, got ", a.dtype(), " and ", b.dtype());
+}
+
+// The dtype that a norm's input is taken to have.
+DType norm_dtype(const Tensor& x, std::optional<DType> dtype, const char* op) {
+  require_inexact(x, op);
+  if (dtype &&
+      (is_complex(*dtype) != is_complex(x.dtype()) || promote_types(x.dtype(), *dtype) != *dtype)) {
+    fail(op, "needs a dtype of the same kind that holds ", x.dtype(), ", got ", *dtype);
+  }
+  return dtype.value_or(x.dtype());
+}
+
+// t / length, and zero where the length is.
+Value over_length(const Value& t, const Value& length) {
+  const Value positive = prim::ne(length, 0);
+  return prim::masked(positive, t / prim::where(positive, length, prim::constant(1, length)));
+}
+
+// For real x. The reduced axes stay.
+Value euclidean_length(const Value& x, const Ints& axes) {
+  const auto dot = [axes](const Value& a, const Value& b) { return prim::sum(a * b, axes, true); };
+  return call_one({.name = "vector_norm",
+                   .body = [dot](Inputs in) -> Values { return {prim::sqrt(dot(in[0], in[0]))}; },
+                   .jvp = [dot](const Site& site, Inputs t) -> Values {
+                     return {over_length(dot(site.input(0), t[0]), site.output())};
+                   },
+                   .vjp = [](const Site& site, Inputs g) -> Values {
+                     return {site.input(0) * over_length(g[0], site.output())};
+                   }},
+                  {x});
+}
+
+// x^p for x >= 0, with no slope at zero.
+Tensor flat_power(const Tensor& x, double p) {
+  const Tensor zero = x == 0;
+  return where(zero, p > 0 ? 0.0 : HUGE_VAL, pow(where(zero, 1, x), p));
+}
+
+// The reduced axes stay.
+Tensor p_norm(const Tensor& x, double p, Ints axes) {
+  const auto over_axes = [&](const Primitive& reduction, const Tensor& terms) {
+    return wrap(prim::reduce(reduction, value_of(terms), axes, true));
+  };
+  if (p == 0) {
+    // Unlike a comparison, sign keeps the result attached, with a zero gradient.
+    const Tensor size = abs(x);
+    return over_axes(prim::kSum,
+                     wrap(prim::apply(Op::kSign, value_of(where(size != size, 1, size)))));
+  }
+  if (axes.empty()) return abs(x);
+  if (p == 2) {
+    if (!is_complex(x.dtype())) return wrap(euclidean_length(value_of(x), axes));
+    axes.push_back(x.dim());
+    return wrap(prim::squeeze(euclidean_length(value_of(view_as_real(x)), axes), x.dim()));
+  }
+  if (p == 1) return over_axes(prim::kSum, abs(x));
+  if (std::isinf(p)) return over_axes(p > 0 ? prim::kMax : prim::kMin, abs(x));
+  return flat_power(over_axes(prim::kSum, flat_power(abs(x), p)), 1 / p);
+}
+
+Tensor without_axes(const Tensor& x, const Ints& axes, bool keep) {
+  Shape shape;
+  for (int64_t axis = 0; axis < x.dim(); ++axis) {
+    if (keep || !axes.contains(axis)) shape.push_back(x.shape()[axis]);
+  }
+  return wrap(prim::reshape(value_of(x), std::move(shape)));
+}
+
+// The largest or smallest along one dimension, which stays. The largest of nothing is zero.
+Tensor extreme(const Tensor& x, int64_t dim, bool largest) {
+  if (largest && x.size(dim).is(0)) return x.sum(dim, true);
+  return largest ? x.amax(dim, true) : x.amin(dim, true);
+}
+
+void check_distance(const Tensor& x, double p, const char* op) {
+  if (!is_floating_point(x.dtype())) fail(op, "needs a floating-point tensor, got ", x.dtype());
+  if (!(p >= 0)) fail(op, "needs p >= 0, got ", p);
+}
+
+Tensor lengths_of_rows(const Tensor& x, double p) {
+  return x.size(-1).is(0) ? x.sum(-1) : linalg::vector_norm(x, p, -1);
+}
+
+// |a|^2 - 2 a.b + |b|^2 as one product, whose operands have two more columns.
+Tensor distances_by_product(const Tensor& a, const Tensor& b) {
+  const Tensor a_squares = square(a).sum(-1, true);
+  const Tensor b_squares = square(b).sum(-1, true);
+  const Value squares = prim::matmul(value_of(cat({a * -2, a_squares, ones_like(a_squares)}, -1)),
+                                     value_of(cat({b, ones_like(b_squares), b_squares}, -1).mT()));
+  const auto slope = [](const Site& site, Inputs t) -> Values {
+    return {over_length(t[0] * 0.5, site.output())};
+  };
+  const auto root = [](Inputs in) -> Values {
+    return {prim::sqrt(prim::apply(Op::kMaximum, in[0], prim::constant(0, in[0])))};
+  };
+  return wrap(call_one({.name = "cdist",
+                        .body = root,
+                        .jvp = slope,
+                        .vjp = slope,
+                        .reads_inputs = 0,
+                        .accepts_leading_axes = true},
+                       {squares}));
+}
+
+}  // namespace
+
+Tensor linalg::vector_norm(const Tensor& x, double ord, const Dims& dims, bool keepdim,
+                           std::optional<DType> dtype) {
+  const DType wide = norm_dtype(x, dtype, "vector_norm");
+  const Ints axes = reduced_axes(x, dims, "vector_norm");
+  if ((ord < 0 || std::isinf(ord)) && reduced_count(x, axes).is(0)) {
+    fail("vector_norm", "the norm of order ", ord, " needs at least one element, got the shape ",
+         x.shape());
+  }
+  return without_axes(p_norm(x.to(compute_dtype(wide)), ord, axes), axes, keepdim)
+      .to(to_real(wide));
+}
+
+Tensor linalg::matrix_norm(const Tensor& a, const NormOrder& ord, const Dims& dims, bool keepdim,
+                           std::optional<DType> dtype) {
+  const char* op = "matrix_norm";
+  const DType wide = norm_dtype(a, dtype, op);
+  if (a.dim() < 2) fail(op, "needs at least 2 dimensions, got the shape ", a.shape());
+  if (dims.size() != 2) fail(op, "needs two dimensions to work on, got ", dims);
+  const Ints axes = wrap_dims(dims, a.dim(), op);
+  if (ord.name == "fro") return vector_norm(a, 2, axes, keepdim, dtype);
+  const double size = std::abs(ord.p);
+  if (ord.name ? ord.name != "nuc" : size != 1 && size != 2 && !std::isinf(size)) {
+    fail(op, "needs the order 'fro', 'nuc', 1, 2, inf or a negative of those, got ",
+         ord.name.value_or(text(ord.p)));
+  }
+  const Tensor x = a.to(compute_dtype(wide));
+  Tensor result;
+  if (size == 2) {
+    fail<NotImplementedError>(op, "needs singular values");  // SPECTRAL
+  } else {
+    const int summed = size == 1 ? 0 : 1;
+    result = extreme(abs(x).sum(axes[summed], true), axes[1 - summed], ord.p > 0);
+  }
+  return without_axes(result, axes, keepdim).to(to_real(wide));
+}
+
+Tensor linalg::norm(const Tensor& a, const std::optional<NormOrder>& ord, const Dims& dims,
+                    bool keepdim, std::optional<DType> dtype) {
+  if (!ord) return vector_norm(a, 2, dims, keepdim, dtype);
+  const Dims axes = dims.empty() ? Dims(range(0, a.dim())) : dims;
+  if (axes.size() == 2) return matrix_norm(a, *ord, axes, keepdim, dtype);
+  if (axes.size() != 1 || ord->name) {
+    fail("linalg.norm", "this order needs ", ord->name ? "two" : "one or two",
+         " dimensions to work on, got ", axes.size());
+  }
+  return vector_norm(a, ord->p, axes, keepdim, dtype);
+}
+
+Tensor norm(const Tensor& x, const NormOrder& p, const Dims& dims, bool keepdim,
+            std::optional<DType> dtype) {
+  if (!p.name || p.name == "fro") return linalg::vector_norm(x, p.p, dims, keepdim, dtype);
+  return linalg::norm(x, p, dims, keepdim, dtype);
+}
+
+Tensor dist(const Tensor& a, const Tensor& b, double p) { return linalg::vector_norm(a - b, p); }
+
+Tensor cdist(const Tensor& a, const Tensor& b, double p, const std::string& compute_mode) {
+  check_distance(a, p, "cdist");
+  const Tensor x = autocast_float32(a);
+  const Tensor y = autocast_float32(b);
+  require_same_dtype(x, y, "cdist");
+  if (x.dim() < 2 || y.dim() < 2 || !require_equal(x.size(-1), y.size(-1), "cdist")) {
+    fail("cdist", "needs matrices with equally long rows, got the shapes ", x.shape(), " and ",
+         y.shape());
+  }
+  bool by_product = compute_mode == "use_mm_for_euclid_dist";
+  if (compute_mode == "use_mm_for_euclid_dist_if_necessary") {
+    constexpr int64_t kFewRows = 25;
+    by_product = Size::max(x.size(-2), y.size(-2)).estimate() > kFewRows;
+  } else if (!by_product && compute_mode != "donot_use_mm_for_euclid_dist") {
+    fail<ValueError>("cdist", "'", compute_mode, "' is not a compute_mode");
+  }
+  const Tensor u = x.to(compute_dtype(x.dtype()));
+  const Tensor v = y.to(u.dtype());
+  if (p == 2 && by_product) return distances_by_product(u, v).to(x.dtype());
+  return lengths_of_rows(u.unsqueeze(-2) - v.unsqueeze(-3), p).to(x.dtype());
+}
+
+Tensor pdist(const Tensor& x, double p) {
+  check_distance(x, p, "pdist");
+  if (x.dim() != 2) fail("pdist", "needs a matrix, got the shape ", x.shape());
+  const Size n = x.size(0);
+  const Value above = prim::lt(prim::iota_along(n, 0, 2, x.device()), prim::iota(n, x.device()));
+  const Tensor pairs = wrap(bind_one(prim::kTruePositions, {prim::reshape(above, {n * n})},
+                                     {.sizes = {n * (n - 1) / 2}}))
+                           .unsqueeze(1);
+  const Tensor wide = autocast_float32(x);
+  const auto rows = [&](const Tensor& index) {
+    return wrap(prim::take_along(value_of(wide), value_of(index), 0))
+        .to(compute_dtype(wide.dtype()));
+  };
+  return lengths_of_rows(rows(floor_divide(pairs, n)) - rows(pairs % n), p).to(wide.dtype());
+}
+
+Tensor renorm(const Tensor& x, double p, int64_t dim, double maxnorm) {
+  require_inexact(x, "renorm");
+  if (!(p > 0) || !(maxnorm >= 0))
+    fail("renorm", "needs p > 0 and maxnorm >= 0, got ", p, " and ", maxnorm);
+  if (x.dim() < 2) fail("renorm", "needs at least 2 dimensions, got the shape ", x.shape());
+  Ints others = range(0, x.dim());
+  others.erase_at(wrap_dim(dim, x.dim(), "renorm"));
+  if (x.numel().is(0)) return x.clone();
+  const Tensor wide = x.to(compute_dtype(x.dtype()));
+  const Tensor length = p_norm(wide, p, others);
+  const Tensor too_long = length > maxnorm;
+  return (wide * where(too_long, maxnorm / (where(too_long, length, 1) + 1e-7), 1)).to(x.dtype());
+}
+
+Tensor linalg::cross(const Tensor& a, const Tensor& b, int64_t dim) {
+  require_same_dtype(a, b, "cross");
+  if (a.dim() != b.dim() || a.dim() == 0 || !require_equal(a.size(dim), 3, "cross") ||
+      !require_equal(b.size(dim), 3, "cross")) {
+    fail("cross", "needs operands of one rank with size 3 in dimension ", dim, ", got the shapes ",
+         a.shape(), " and ", b.shape());
+  }
+  const Tensors u = unbind(a.to(compute_dtype(a.dtype())), dim);
+  const Tensors v = unbind(b.to(compute_dtype(a.dtype())), dim);
+  const auto minor = [&](int i, int j) { return u[i] * v[j] - u[j] * v[i]; };
+  return stack({minor(1, 2), minor(2, 0), minor(0, 1)}, dim).to(a.dtype());
+}
+
+Tensor cross(const Tensor& a, const Tensor& b, std::optional<int64_t> dim) {
+  for (int64_t axis = 0; !dim && axis < a.dim(); ++axis) {
+    if (a.size(axis) == 3) dim = axis;
+  }
+  return linalg::cross(a, b, dim.value_or(-1));
+}
+
+Tensor linalg::vecdot(const Tensor& a, const Tensor& b, int64_t dim) {
+  require_inexact(a, "vecdot");
+  const Tensor x = autocast_lower(a);
+  const Tensor y = autocast_lower(b);
+  require_same_dtype(x, y, "vecdot");
+  const DType wide = compute_dtype(x.dtype());
+  return wrap(prim::conj(value_of(x.to(wide))) * value_of(y.to(wide))).sum(dim).to(x.dtype());
+}
+
+}  // namespace taper
