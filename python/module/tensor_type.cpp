@@ -34,8 +34,8 @@ void deallocate(PyObject* self) {
   TensorObject* object = as_object(self);
   PyTypeObject* type = Py_TYPE(self);
   PyObject_GC_UnTrack(self);
-  if (object->tensor.defined() && object->tensor._impl()->python_object == self) {
-    object->tensor._impl()->python_object = nullptr;
+  if (object->tensor.defined() && detail::own_impl(object->tensor)->python_object == self) {
+    detail::own_impl(object->tensor)->python_object = nullptr;
   }
   if (object->weak_references) PyObject_ClearWeakRefs(self);
   Py_CLEAR(object->dict);
@@ -146,14 +146,14 @@ PyType_Slot slot(int number, Function* function) {
 
 PyObject* new_tensor_object(PyTypeObject* type, Tensor tensor) {
   PyObject* self = Owned(type->tp_alloc(type, 0)).release();
-  tensor._impl()->python_object = self;
+  detail::own_impl(tensor)->python_object = self;
   new (&as_object(self)->tensor) Tensor(std::move(tensor));
   return self;
 }
 
 PyObject* to_python(Tensor tensor) {
   if (!tensor.defined()) Py_RETURN_NONE;
-  auto* known = static_cast<PyObject*>(tensor._impl()->python_object);
+  auto* known = static_cast<PyObject*>(detail::own_impl(tensor)->python_object);
   // An object of a subclass can be found here while it is being destroyed.
   return known && Py_REFCNT(known) > 0 ? Py_NewRef(known)
                                        : new_tensor_object(tensor_type, std::move(tensor));

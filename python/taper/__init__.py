@@ -51,7 +51,9 @@ channels_last = memory_format("channels_last")
 channels_last_3d = memory_format("channels_last_3d")
 
 # Public names that are imported at first use, and the modules that hold them.
-_LAZY_NAMES: dict[str, str] = {}
+_LAZY_NAMES: dict[str, str] = {
+    "compile": "._compile",
+}
 
 
 def is_tensor(obj: object) -> _builtins.bool:

@@ -5,10 +5,15 @@
 
 namespace taper {
 
+constinit thread_local uint64_t detail::generator_uses = 0;
+
 Generator::Generator() : Generator(0x7a9e5) {}
-Generator::Generator(uint64_t seed) : state_(detail::make_ref<detail::GeneratorState>(seed)) {}
+Generator::Generator(uint64_t seed) : state_(detail::make_ref<detail::GeneratorState>(seed)) {
+  ++detail::generator_uses;
+}
 
 void Generator::manual_seed(uint64_t seed) const {
+  ++detail::generator_uses;
   state_->seed = seed;
   state_->offset = 0;
 }
@@ -21,8 +26,15 @@ uint64_t Generator::seed() const {
 }
 
 uint64_t Generator::initial_seed() const { return state_->seed; }
-uint64_t Generator::get_offset() const { return state_->advance(0); }
-void Generator::set_offset(uint64_t offset) const { state_->offset = offset; }
+uint64_t Generator::get_offset() const {
+  ++detail::generator_uses;
+  return state_->advance(0);
+}
+
+void Generator::set_offset(uint64_t offset) const {
+  ++detail::generator_uses;
+  state_->offset = offset;
+}
 
 const Generator& default_generator() {
   // Unseeded programs differ from run to run, as they do in PyTorch and NumPy.

@@ -21,4 +21,8 @@ class GeneratorState final : public Payload {
   mutable uint64_t offset = 0;
 };
 
+/// How often this thread has made a generator, or set or read the state of one. A trace cannot
+/// repeat those.
+extern constinit thread_local uint64_t generator_uses;
+
 }  // namespace taper::detail

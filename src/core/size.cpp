@@ -220,6 +220,12 @@ void SizeBindings::bind(const Size& symbol, Size value) {
   entries_.push_back({symbol_id(symbol), std::move(value)});
 }
 
+void SizeBindings::bind_through(const SizeBindings& outer, const SizeBindings& inner) {
+  for (const auto& [id, value] : outer.entries_) {
+    if (!find(id)) entries_.push_back({id, inner.substitute(value)});
+  }
+}
+
 const Size* SizeBindings::find(int64_t id) const {
   for (const auto& entry : entries_) {
     if (entry.first == id) return &entry.second;

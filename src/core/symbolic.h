@@ -75,6 +75,8 @@ void collect_symbols(const Size& size, std::vector<Size>& symbols);
 class SizeBindings {
  public:
   void bind(const Size& symbol, Size value);
+  /// Binds those symbols of `outer` that are not yet bound, with `inner` substituted in the values.
+  void bind_through(const SizeBindings& outer, const SizeBindings& inner);
   /// Null if the symbol is not bound.
   const Size* find(int64_t id) const;
   bool empty() const { return entries_.empty(); }

@@ -137,6 +137,16 @@ std::vector<Value> constants_by_id(const Graph& graph) {
   return constants;
 }
 
+std::vector<std::size_t> last_uses(const Graph& graph) {
+  std::vector<std::size_t> last(graph.values.size(), 0);
+  for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
+    for (const int id : graph.nodes[i].outputs) last[id] = i;
+    for (const int id : graph.nodes[i].inputs) last[id] = i;
+  }
+  for (const int id : graph.outputs) last[id] = graph.nodes.size();
+  return last;
+}
+
 void remove_dead_nodes(Graph& graph) {
   std::vector<bool> needed(graph.values.size());
   for (const int id : graph.outputs) needed[id] = true;

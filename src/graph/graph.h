@@ -88,6 +88,8 @@ Graph subgraph(const std::vector<Layout>& values, const std::vector<Value>& cons
                std::span<const int> outputs);
 /// The constants by id, with undefined values between.
 std::vector<Value> constants_by_id(const Graph& graph);
+/// For each value, the position of the last node that makes or reads it. Outputs come after all.
+std::vector<std::size_t> last_uses(const Graph& graph);
 /// Drops the nodes and constants that neither an output nor an effect needs. Ids do not change.
 void remove_dead_nodes(Graph& graph);
 /// The same program for inputs with these layouts, with every layout inferred again. It raises if a

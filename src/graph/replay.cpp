@@ -34,17 +34,6 @@ void check_sizes(const GraphNode& node, const SizeBindings& sizes) {
   message.raise(text(left, " and ", right, hint));
 }
 
-// For each value, the last node that reads it. Outputs are read after all nodes.
-std::vector<std::size_t> last_uses(const Graph& graph) {
-  std::vector<std::size_t> last(graph.values.size(), 0);
-  for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
-    for (const int id : graph.nodes[i].outputs) last[id] = i;
-    for (const int id : graph.nodes[i].inputs) last[id] = i;
-  }
-  for (const int id : graph.outputs) last[id] = graph.nodes.size();
-  return last;
-}
-
 // The rules of a call matter only to a transform or a mode. They need its own body to run again,
 // because they may use what that saves.
 Values replay_call(const GraphNode& node, Inputs operands, SizeBindings& sizes) {

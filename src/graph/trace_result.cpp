@@ -40,12 +40,8 @@ std::vector<GraphNode> Tracer::nodes_since(std::size_t first) const {
 // This waits until the end, when it is known which of a body's values are used after it.
 void Tracer::nest_calls() {
   if (call_starts_.empty()) return;
+  const std::vector<std::size_t> last_use = last_uses(graph_);
   std::vector<GraphNode> flat = std::exchange(graph_.nodes, {});
-  std::vector<std::size_t> last_use(graph_.values.size(), 0);
-  for (std::size_t i = 0; i < flat.size(); ++i) {
-    for (const int id : flat[i].inputs) last_use[id] = i;
-  }
-  for (const int id : graph_.outputs) last_use[id] = flat.size();
   const std::vector<Value> constants = constants_by_id(graph_);
   std::vector<std::size_t> nested_position;
   for (std::size_t i = 0; i < flat.size(); ++i) {

@@ -109,7 +109,7 @@ Value Tracer::input(const Value& value) {
 Tracer::Origin Tracer::locate(const Value& value) {
   if (const Origin* origin = known_origin(value)) return *origin;
   if (value.is_literal()) return {.id = add_literal(value)};
-  if (value.storage()->annotation == mark_) {
+  if (is_pending(value)) {
     auto root = static_cast<int>(roots_.size()) - 1;
     while (roots_[root].whole.storage() != value.storage()) --root;
     const Value& whole = roots_[root].whole;
@@ -278,14 +278,15 @@ Value Tracer::read(const Value& value) {
 void Tracer::guard(const SizeCondition& condition) { guards_.push_back(condition); }
 
 void Tracer::defer(const SizeCondition& condition, const std::string& op) {
+  // The error may come up in a later operator, which then puts its own name first.
   add_size_check(condition, op,
                  condition.kind == SizeCondition::kEqual
-                     ? "sizes that depend on data must be equal here, and turned out to be {}"
-                     : "a size that depends on data turned out to be out of range: {}");
+                     ? text("sizes that depend on data must be equal in ", op, ", and are {}")
+                     : text("a size that depends on data is out of range in ", op, ": {}"));
 }
 
 void Tracer::add_size_check(const SizeCondition& condition, const std::string& op,
-                            const char* reason) {
+                            const std::string& reason) {
   const Attrs attrs{.sizes = {simplified(condition.left), simplified(condition.right)},
                     .option = condition.kind,
                     .payload = make_ref<prim::CheckMessage>(ErrorKind::kRuntime, op, reason)};

@@ -118,8 +118,11 @@ class Tracer : public Mode, public SizeObserver {
   int id_of(const Value& value);
   /// The root that a value is a view of, or -1 for a literal.
   int root_of(const Value& value);
+  /// Whether its storage was made in this trace.
+  bool is_pending(const Value& value) const { return value.storage()->annotation == mark_; }
   bool is_live(const Root& root) const { return root.whole.storage()->use_count() > 1; }
-  void add_size_check(const SizeCondition& condition, const std::string& op, const char* reason);
+  void add_size_check(const SizeCondition& condition, const std::string& op,
+                      const std::string& reason);
   /// The nodes from `first` on, with calls open.
   std::vector<GraphNode> nodes_since(std::size_t first) const;
 

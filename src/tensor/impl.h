@@ -38,13 +38,27 @@ class GradObserver {
 };
 extern constinit thread_local GradObserver* grad_observer;
 
+/// Lets a compiled function's trace see the tensors that were made before it began, on this thread.
+class TensorObserver {
+ public:
+  TensorObserver();
+  virtual ~TensorObserver() = default;
+  /// What a handle to such a tensor resolves to, for every purpose but its identity.
+  virtual TensorImpl* stand_in(TensorImpl& impl) = 0;
+  virtual void before_offset_read() = 0;
+
+  const uint32_t serial;
+};
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local TensorObserver* tensor_observer;
+
 class TensorImpl final : public Object {
  public:
   explicit TensorImpl(Value value);
   ~TensorImpl() override;
 
   const Value& current() {
-    if (base && epoch != base->epoch) [[unlikely]] derive();
+    if (base && epoch != base->epoch) [[unlikely]]
+      derive();
     return value;
   }
   TensorImpl& root() { return base ? *base : *this; }
@@ -63,6 +77,8 @@ class TensorImpl final : public Object {
   int64_t view_floor = 0;
   /// A base counts its new values and its resets. A view holds the counts that it last saw.
   uint32_t epoch = 0, generation = 0;
+  /// The serial of the TensorObserver when it was made, or 0.
+  uint32_t observer = 0;
   /// The innermost func transform when it was made.
   Ref<Interpreter> scope;
   Ref<GradSlot> grad;
@@ -76,6 +92,12 @@ class TensorImpl final : public Object {
  private:
   void derive();
 };
+
+/// What the handle itself points to, whatever the TensorObserver would put in its place.
+inline TensorImpl* own_impl(const Tensor& tensor) {
+  static_assert(std::is_standard_layout_v<Tensor> && sizeof(Tensor) == sizeof(Ref<TensorImpl>));
+  return reinterpret_cast<const Ref<TensorImpl>&>(tensor).get();
+}
 
 /// The edge that a tensor's cotangent arrives at. Raises in `op`'s name if there is none.
 const Edge& gradient_edge(const Tensor& tensor, Piece op);

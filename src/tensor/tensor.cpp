@@ -1,3 +1,4 @@
+#include <atomic>
 #include <cstring>
 
 #include "primitives/elementwise.h"
@@ -7,10 +8,19 @@
 namespace taper {
 namespace detail {
 
+constinit thread_local TensorObserver* tensor_observer = nullptr;
+
+namespace {
+std::atomic<uint32_t> observer_count = 0;
+}
+
+TensorObserver::TensorObserver() : serial(++observer_count) {}
+
 TensorImpl::TensorImpl(Value value) : value(std::move(value)) {
   const ThreadState& state = thread_state();
   scope = Ref<Interpreter>::share(state.transform);
   is_inference = state.inference;
+  if (tensor_observer) observer = tensor_observer->serial;
 }
 
 TensorImpl::~TensorImpl() {
@@ -96,7 +106,8 @@ Tensor from_memory(void* first, Layout layout, Ref<Object> owner) {
     (reach < 0 ? low : high) += reach;
   }
   if (is_empty) return wrap(host_value(contiguous_layout(layout)));
-  if (!first) fail<ValueError>("from_blob", "needs memory for the shape ", layout.shape, ", got null");
+  if (!first)
+    fail<ValueError>("from_blob", "needs memory for the shape ", layout.shape, ", got null");
   const int64_t width = itemsize(layout.dtype);
   layout.offset = -low;
   auto storage = make_ref<Storage>(static_cast<char*>(first) + low.concrete() * width,
@@ -110,12 +121,14 @@ Tensor from_memory(void* first, Layout layout, Ref<Object> owner) {
 Tensor make_view(const Tensor& tensor, const Primitive& primitive, Attrs attrs) {
   TensorImpl& parent = *tensor._impl();
   const Value& whole = parent.current();
-  auto impl = make_ref<TensorImpl>(&primitive == &prim::kBitcast ? prim::bitcast(whole, attrs.dtype)
+  auto impl = make_ref<TensorImpl>(&primitive == &prim::kBitcast
+                                       ? prim::bitcast(whole, attrs.dtype)
                                        : std::move(bind(primitive, {&whole, 1}, attrs)[0]));
   TensorImpl& root = parent.root();
   const bool aliases = impl->value.innermost().storage() == whole.innermost().storage();
   // Under vmap a reshape may have to copy the batch, although it is a view of each example.
-  if (!aliases && (&primitive != &prim::kReshape || !view_strides(whole.shape(), whole.strides(), attrs.sizes))) {
+  if (!aliases && (&primitive != &prim::kReshape ||
+                   !view_strides(whole.shape(), whole.strides(), attrs.sizes))) {
     return Tensor(std::move(impl));
   }
   impl->base = Ref<TensorImpl>::share(&root);
@@ -126,7 +139,9 @@ Tensor make_view(const Tensor& tensor, const Primitive& primitive, Attrs attrs) 
   return Tensor(std::move(impl));
 }
 
-bool share_base(const Tensor& a, const Tensor& b) { return &a._impl()->root() == &b._impl()->root(); }
+bool share_base(const Tensor& a, const Tensor& b) {
+  return &a._impl()->root() == &b._impl()->root();
+}
 
 void become(const Tensor& tensor, const Tensor& view) {
   TensorImpl& impl = *tensor._impl();
@@ -135,7 +150,8 @@ void become(const Tensor& tensor, const Tensor& view) {
   const Recorded* recorded = find_recorded(impl.current());
   if (recorded && recorded->edge.node->is_leaf()) {
     if (static_cast<Tape&>(*recorded->interpreter).is_recording()) {
-      fail("in-place view", "a leaf tensor that requires grad cannot change its shape. Use no_grad()");
+      fail("in-place view",
+           "a leaf tensor that requires grad cannot change its shape. Use no_grad()");
     }
     return set_data(tensor, view);
   }
@@ -153,13 +169,19 @@ using detail::wrap;
 
 detail::TensorImpl* Tensor::_impl() const {
   if (!impl_) fail("Tensor", "needs a defined tensor, and got an undefined one");
+  detail::TensorObserver* observer = detail::tensor_observer;
+  if (observer && impl_->observer != observer->serial) [[unlikely]]
+    return observer->stand_in(*impl_);
   return impl_.get();
 }
 
 // A write never changes a tensor's type, so these need not derive a view again.
 const Shape& Tensor::shape() const { return _impl()->value.shape(); }
 const Shape& Tensor::strides() const { return _impl()->value.strides(); }
-Size Tensor::storage_offset() const { return _impl()->value.layout().offset; }
+Size Tensor::storage_offset() const {
+  if (detail::tensor_observer) detail::tensor_observer->before_offset_read();
+  return _impl()->value.layout().offset;
+}
 int64_t Tensor::dim() const { return shape().ssize(); }
 Size Tensor::numel() const { return detail::numel(shape()); }
 DType Tensor::dtype() const { return _impl()->value.dtype(); }
@@ -167,7 +189,8 @@ Device Tensor::device() const { return _impl()->value.device(); }
 bool Tensor::is_contiguous() const { return _impl()->value.is_contiguous(); }
 
 Size Tensor::size(int64_t dim) const {
-  if (shape().empty()) fail<IndexError>("size", "got dimension ", dim, " for a tensor with no dimensions");
+  if (shape().empty())
+    fail<IndexError>("size", "got dimension ", dim, " for a tensor with no dimensions");
   return shape()[detail::wrap_dim(dim, this->dim(), "size")];
 }
 
@@ -188,7 +211,8 @@ void Tensor::copy_to_host(void* target, DType dtype) const {
 void* Tensor::data_ptr(std::optional<DType> dtype) const {
   if (!device().is_cpu()) fail<TypeError>("data_ptr", "needs a CPU tensor, got one on ", device());
   if (dtype && *dtype != this->dtype()) {
-    fail<TypeError>("data_ptr", "was asked for ", *dtype, " elements, and the tensor holds ", this->dtype());
+    fail<TypeError>("data_ptr", "was asked for ", *dtype, " elements, and the tensor holds ",
+                    this->dtype());
   }
   const Value host = detail::read(value_of(*this), "data_ptr");
   host.storage()->exported = true;
@@ -205,7 +229,9 @@ Tensor Tensor::to(Device device) const {
 
 Tensor Tensor::clone() const { return wrap(prim::copy(value_of(*this))); }
 
-Tensor Tensor::contiguous() const { return is_contiguous() ? *this : wrap(prim::contiguous(value_of(*this))); }
+Tensor Tensor::contiguous() const {
+  return is_contiguous() ? *this : wrap(prim::contiguous(value_of(*this)));
+}
 
 Tensor Tensor::detach() const {
   if (_impl()->root().is_functional()) return detail::make_view(*this, prim::kStopGradient, {});

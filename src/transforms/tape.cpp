@@ -75,12 +75,19 @@ Values Tape::process(const Primitive& primitive, Inputs inputs, const Attrs& att
   Values inner;
   for (const Value& input : inputs) inner.push_back(owns(input) ? input.wrapper()->inner : input);
   Values outputs = bind(primitive, inner, attrs);
+  if (records) record(primitive, inputs, inner, outputs, attrs);
+  return outputs;
+}
+
+void Tape::record(const Primitive& primitive, Inputs inputs, Inputs inner, Values& outputs,
+                  const Attrs& attrs) {
+  const Callable* callable = callable_of(primitive, attrs);
   const auto tracked = [&](std::size_t i) {
     return is_inexact(outputs[i].dtype()) && (!callable || callable->is_differentiable(i));
   };
   bool any = false;
-  for (std::size_t i = 0; records && i < outputs.size(); ++i) any = any || tracked(i);
-  if (!any) return outputs;
+  for (std::size_t i = 0; i < outputs.size(); ++i) any = any || tracked(i);
+  if (!any) return;
 
   auto node = make_ref<Node>(Ref<Interpreter>::share(this));
   node->primitive = &primitive;
@@ -103,7 +110,6 @@ Values Tape::process(const Primitive& primitive, Inputs inputs, const Attrs& att
           Value(make_ref<Recorded>(std::move(outputs[i]), Edge{node, static_cast<int>(i)}));
     }
   }
-  return outputs;
 }
 
 Value Tape::leaf(const Value& value) {

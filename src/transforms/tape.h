@@ -96,6 +96,9 @@ class Tape final : public Interpreter {
 
   bool is_recording() const { return level() >= thread_state().recording_floor; }
   Values process(const Primitive& primitive, Inputs inputs, const Attrs& attrs) override;
+  /// The second half of process: makes the node, and wraps the outputs, which came from `inner`.
+  void record(const Primitive& primitive, Inputs inputs, Inputs inner, Values& outputs,
+              const Attrs& attrs);
   /// Wraps a value from below this tape as a new leaf.
   Value leaf(const Value& value);
 
