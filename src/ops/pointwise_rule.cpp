@@ -1,0 +1,83 @@
+#include "ops/pointwise_rule.h"
+
+namespace taper::detail {
+
+Tensor widened_float(const Tensor& x, const char* op) {
+  if (!is_floating_point(x.dtype())) fail(op, "needs a floating-point tensor, got ", x.dtype());
+  return widened(x);
+}
+
+WidenedPair::WidenedPair(const Operand& first, const Operand& second)
+    : dtype(inexact(result_type(first, second))) {
+  const Device device = first.is_tensor()
+                            ? first.tensor().device()
+                            : (second.is_tensor() ? second.tensor().device() : Device());
+  const auto widen = [&](const Operand& x) {
+    return x.is_tensor() ? x.tensor().to(compute_dtype(dtype))
+                         : as_tensor(x, compute_dtype(dtype), device);
+  };
+  a = widen(first);
+  b = widen(second);
+}
+
+Tensor polynomial(const Tensor& x, std::initializer_list<double> coefficients) {
+  const double* c = coefficients.end() - 1;
+  Tensor total = x * *c;
+  while (--c != coefficients.begin()) total = (total + *c) * x;
+  return total + *c;
+}
+
+Tensor apply_pointwise(PointwiseRule rule, Values inputs) {
+  if (inputs.size() > 1) {
+    Shape shape;
+    const Device device = common_device(inputs, rule.name);
+    for (const Value& input : inputs) shape = broadcast_shapes(shape, input.shape(), rule.name);
+    for (Value& input : inputs) input = prim::broadcast(prim::transfer(input, device), shape);
+  }
+  const auto jvp = [partial = rule.partial](const Site& site, Inputs tangents) {
+    Value total;
+    for (std::size_t i = 0; i < tangents.size(); ++i) {
+      if (tangents[i]) total = prim::add_defined(total, partial(i, site, tangents[i]));
+    }
+    return Values{total};
+  };
+  const auto vjp = [partial = std::move(rule.partial)](const Site& site, Inputs cotangents) {
+    Values pulled;
+    for (std::size_t i = 0; i < site.input_count(); ++i) {
+      pulled.push_back(site.needs(i) ? prim::conj(partial(i, site, prim::conj(cotangents[0])))
+                                     : Value());
+    }
+    return pulled;
+  };
+  return wrap(call({.name = rule.name,
+                    .body = [body = std::move(rule.body)](Inputs in) { return Values{body(in)}; },
+                    .jvp = jvp,
+                    .vjp = vjp,
+                    .reads_inputs = rule.reads_inputs ? ~0U : 0,
+                    .reads_outputs = rule.reads_output,
+                    .accepts_leading_axes = true,
+                    .kernel = std::move(rule.kernel)},
+                   inputs)[0]);
+}
+
+Tensor clamp_to_numbers(const Tensor& x, std::optional<Scalar> min, std::optional<Scalar> max,
+                        bool inclusive) {
+  const auto body = [=](Inputs in) {
+    const Value raised =
+        min ? prim::apply(Op::kMaximum, in[0], prim::constant(*min, in[0])) : in[0];
+    return max ? prim::apply(Op::kMinimum, raised, prim::constant(*max, raised)) : raised;
+  };
+  const auto partial = [=](std::size_t, const Site& site, const Value& t) {
+    const Value at = site.input(0);
+    const Op below = inclusive ? Op::kLe : Op::kLt;
+    Value inside = min ? prim::apply(below, prim::constant(*min, at), at) : Value();
+    if (max) {
+      const Value under = prim::apply(below, at, prim::constant(*max, at));
+      inside = inside ? inside & under : under;
+    }
+    return prim::masked(inside, t);
+  };
+  return apply_pointwise({"clamp", body, partial}, {value_of(x)});
+}
+
+}  // namespace taper::detail
