@@ -1,0 +1,334 @@
+#include "compiler/passes/builder.h"
+
+#include <algorithm>
+
+#include "primitives/elementwise.h"
+#include "primitives/layout.h"
+#include "primitives/reduce.h"
+
+namespace taper::detail::passes {
+namespace {
+
+using Kind = Array::Kind;
+
+// Larger constants are cheaper to compute in cache on each run than to keep and read.
+constexpr int64_t kLargestFolded = 1 << 16;
+// An array with a shorter inner axis is better computed in another order and then copied.
+constexpr int64_t kShortestPinnedAxis = 16;
+constexpr int kFurthestForwarding = 32;
+
+template <class T>
+void append_bytes(std::string& key, const T* items, std::size_t count) {
+  key.append(reinterpret_cast<const char*>(items), count * sizeof(T));
+}
+
+std::string key_of(const Statement& statement, DType dtype, Device device) {
+  std::string key{static_cast<char>(statement.kind), static_cast<char>(statement.op), static_cast<char>(statement.combine),
+                  static_cast<char>(dtype), static_cast<char>(device.type), static_cast<char>(statement.out.shape.size())};
+  append_bytes(key, statement.out.shape.data(), statement.out.shape.size());
+  const auto append_view = [&](const View& view) {
+    const int header[] = {view.buffer, static_cast<int>(view.walks.size())};
+    append_bytes(key, header, 2);
+    append_bytes(key, view.start.data(), view.start.size());
+    append_bytes(key, view.walks.data(), view.walks.size());
+  };
+  append_view(statement.out);
+  for (const View& view : statement.arguments) append_view(view);
+  return key;
+}
+
+struct Box {
+  Ints low, high;
+
+  explicit Box(const View& view) : low(view.start), high(view.start) {
+    for (const View::Walk& walk : view.walks) {
+      (walk.step < 0 ? low : high)[walk.whole] += walk.step * (view.shape[walk.part] - 1);
+    }
+  }
+  bool misses(const Box& other) const {
+    for (std::size_t axis = 0; axis < low.size(); ++axis) {
+      if (high[axis] < other.low[axis] || other.high[axis] < low[axis]) return true;
+    }
+    return false;
+  }
+  bool holds(const Box& other) const {
+    for (std::size_t axis = 0; axis < low.size(); ++axis) {
+      if (other.low[axis] < low[axis] || high[axis] < other.high[axis]) return false;
+    }
+    return true;
+  }
+};
+
+// The window from a buffer's axes to those of a solid box in it. Empty for any other window.
+std::optional<View> inverse_of(const View& box, const Ints& buffer_shape) {
+  View inverse{-1, buffer_shape, Ints(box.shape.size(), 0), {}};
+  Ints parts;
+  Ints wholes;
+  for (const View::Walk& walk : box.walks) {
+    if (walk.step != 1 || parts.contains(walk.part) || wholes.contains(walk.whole)) return std::nullopt;
+    parts.push_back(walk.part);
+    wholes.push_back(walk.whole);
+    inverse.start[walk.part] = -box.start[walk.whole];
+    inverse.walks.push_back({walk.whole, walk.part, 1});
+  }
+  return inverse;
+}
+
+}  // namespace
+
+int64_t product(const Ints& sizes) {
+  int64_t count = 1;
+  for (const int64_t size : sizes) count *= size;
+  return count;
+}
+
+int64_t Array::count() const { return product(shape); }
+
+Ints collapsed(Ints shape, const Ints& axes) {
+  for (const int64_t axis : axes) shape[axis] = 1;
+  return shape;
+}
+
+int Builder::add(Array array) {
+  program_.arrays.push_back(std::move(array));
+  return static_cast<int>(program_.arrays.size()) - 1;
+}
+
+View Builder::add_fixed(Kind kind, const Layout& layout, int source) {
+  const Ints shape = concrete(layout.shape);
+  return whole_view(add({.kind = kind, .dtype = layout.dtype, .device = layout.device, .shape = shape,
+                         .strides = concrete(layout.strides), .has_layout = true, .source = source}), shape);
+}
+
+View Builder::constant(const Value& value) {
+  int* known = nullptr;
+  if (value.device().is_cpu() && value.numel() == 1) {
+    std::string key{'#', static_cast<char>(value.dtype())};
+    append_bytes(key, value.bytes(), itemsize(value.dtype()));
+    known = &known_.try_emplace(key, -1).first->second;
+    if (*known >= 0) return {*known, concrete(value.shape()), {}, {}};
+  }
+  const Value kept = known ? prim::reshape(value, {}) : value;
+  View view = add_fixed(Kind::kConstant, kept.layout());
+  array_of(view).constant = kept;
+  if (known) *known = view.buffer;
+  view.shape = concrete(value.shape());
+  return view;
+}
+
+View Builder::number(const Scalar& scalar, DType dtype, const Ints& shape) {
+  return broadcast_view(constant(literal(scalar, dtype)), shape);
+}
+
+Layout Builder::layout_of(const View& view) {
+  const Array& array = array_of(view);
+  return {{to_shape(view.shape), array.dtype, array.device}, to_shape(view.strides(array.strides)), view.offset(array.strides)};
+}
+
+bool Builder::is_number(const View& view, double number) {
+  const Array& array = array_of(view);
+  return array.kind == Kind::kConstant && array.shape.empty() && array.device.is_cpu() &&
+         Scalar::load(array.constant.bytes(), array.dtype).equals(number);
+}
+
+std::vector<View> Builder::arguments_of(const View& view, Op op) {
+  const std::vector<Statement>& statements = array_of(view).statements;
+  if (statements.size() != 1 || statements[0].kind != Statement::Kind::kMap || statements[0].op != op) return {};
+  std::vector<View> arguments;
+  for (const View& argument : statements[0].arguments) arguments.push_back(compose(argument, view));
+  return arguments;
+}
+
+// Every rule gives the same number for every argument, NaN and infinity included.
+std::optional<View> Builder::simplified(Op op, const std::vector<View>& arguments, DType result) {
+  const View& a = arguments.front();
+  const View& b = arguments.back();
+  if (op == Op::kConvert && dtype_of(a) == result) return a;
+  if (op == Op::kWhere) {
+    if (is_number(a, 1) || arguments[1] == b) return arguments[1];
+    return is_number(a, 0) ? std::optional(b) : std::nullopt;
+  }
+  if (is_complex(result) || result == bool_) return std::nullopt;
+  const auto negated = [&](const View& view) { return arguments_of(view, Op::kNeg); };
+  switch (op) {
+    case Op::kNeg:
+      if (const auto inner = negated(a); !inner.empty()) return inner[0];
+      break;
+    case Op::kAdd:
+      if (const auto inner = negated(b); !inner.empty()) return map(Op::kSub, a, inner[0]);
+      if (const auto inner = negated(a); !inner.empty()) return map(Op::kSub, b, inner[0]);
+      break;
+    case Op::kSub:
+      if (const auto inner = negated(b); !inner.empty()) return map(Op::kAdd, a, inner[0]);
+      break;
+    case Op::kMul:
+      if (is_number(a, 1) || is_number(a, -1)) return is_number(a, 1) ? b : map(Op::kNeg, {b}, result);
+      [[fallthrough]];
+    case Op::kDiv:
+      if (is_number(b, 1) || is_number(b, -1)) return is_number(b, 1) ? a : map(Op::kNeg, {a}, result);
+      break;
+    case Op::kPow:
+      if (is_number(b, 1) || is_number(b, 2)) return is_number(b, 1) ? a : map(Op::kMul, a, a);
+      break;
+    default: break;
+  }
+  return std::nullopt;
+}
+
+View Builder::map(Op op, std::vector<View> arguments, DType result) {
+  if (op != Op::kConvert && (is_half(dtype_of(arguments.front())) || is_half(dtype_of(arguments.back())) || is_half(result))) {
+    for (View& argument : arguments) argument = convert(argument, compute_dtype(dtype_of(argument)));
+    return convert(map(op, std::move(arguments), compute_dtype(result)), result);
+  }
+  if (std::optional<View> simpler = simplified(op, arguments, result)) return *simpler;
+  if ((op == Op::kAdd || op == Op::kMul) && arguments[0].buffer < arguments[1].buffer) std::swap(arguments[0], arguments[1]);
+  return compute({.op = op, .arguments = std::move(arguments)}, {}, result);
+}
+
+View Builder::reduce(Combine combine, const View& view, const Ints& axes) {
+  const DType dtype = dtype_of(view);
+  if (is_half(dtype)) return convert(reduce(combine, convert(view, float32), axes), dtype);
+  Ints varying;
+  int64_t repeats = 1;
+  for (const int64_t axis : axes) {
+    if (view.varies_along(axis)) varying.push_back(axis);
+    repeats *= view.varies_along(axis) ? 1 : view.shape[axis];
+  }
+  const Ints shape = collapsed(view.shape, axes);
+  View result = varying.empty() ? view : compute({.kind = Statement::Kind::kReduce, .combine = combine, .arguments = {view}}, varying, dtype);
+  result = rearranged(result, range(0, shape.ssize()), shape);
+  return combine == Combine::kSum ? map(Op::kMul, result, number(repeats, dtype, shape)) : result;
+}
+
+View Builder::compute(Statement statement, const Ints& reduced, DType dtype) {
+  const Ints full = statement.arguments[0].shape;
+  Ints kept;
+  for (const int64_t axis : varying_axes(statement.arguments)) {
+    if (!reduced.contains(axis)) kept.push_back(axis);
+  }
+  Ints loop = kept;
+  loop.append(reduced);
+  bool is_constant = device.is_cpu() && statement.kind != Statement::Kind::kContract;
+  for (View& argument : statement.arguments) {
+    argument = restricted(argument, loop);
+    is_constant = is_constant && array_of(argument).kind == Kind::kConstant;
+  }
+  const Ints shape = statement.arguments[0].shape.sub(0, kept.size());
+  statement.out = spread(whole_view(-1, shape), range(0, shape.ssize()), statement.arguments[0].shape);
+  const std::string key = key_of(statement, dtype, device);
+  View result;
+  if (const auto known = known_.find(key); known != known_.end()) {
+    result = whole_view(known->second, shape);
+  } else if (is_constant && product(statement.out.shape) <= kLargestFolded) {
+    result = constant(evaluate(statement, dtype));
+  } else {
+    statement.out.buffer = static_cast<int>(program_.arrays.size());
+    result = whole_view(add({.kind = Kind::kComputed, .dtype = dtype, .device = device, .shape = shape, .statements = {std::move(statement)}}), shape);
+  }
+  known_.try_emplace(key, result.buffer);
+  return spread(result, kept, collapsed(full, reduced));
+}
+
+Value Builder::evaluate(const Statement& statement, DType dtype) {
+  Values values;
+  for (const View& view : statement.arguments) {
+    const Value& whole = array_of(view).constant;
+    Layout layout = layout_of(view);
+    layout.offset += whole.layout().offset;
+    values.push_back(Value(std::move(layout), whole.storage()));
+  }
+  if (statement.kind == Statement::Kind::kMap) return bind(prim::primitive_of(statement.op), values, {.dtype = dtype})[0];
+  const Primitive& reduction = statement.combine == Combine::kSum ? prim::kSum : (statement.combine == Combine::kMax ? prim::kMax : prim::kMin);
+  return prim::reduce(reduction, values[0], range(statement.out.start.ssize(), values[0].rank()));
+}
+
+View Builder::assemble(const Ints& shape, DType dtype, const std::vector<Piece>& pieces) {
+  const View all = whole_view(-1, shape);
+  const Ints kept = varying_axes({&all, 1});
+  const int id = static_cast<int>(program_.arrays.size());
+  Array array{.kind = Kind::kComputed, .dtype = dtype, .device = device, .shape = restricted(all, kept).shape};
+  const View result = spread(whole_view(id, array.shape), kept, shape);
+  for (const Piece& piece : pieces) {
+    if (product(piece.window.shape) == 0) continue;
+    const View window = compose(result, piece.window);
+    const Ints loop = varying_axes({&window, 1});
+    Statement statement{.op = piece.adds ? Op::kAdd : Op::kConvert, .out = restricted(window, loop)};
+    if (piece.adds) statement.arguments.push_back(statement.out);
+    statement.arguments.push_back(restricted(piece.source, loop));
+    if (!piece.adds && statement.out == whole_view(id, array.shape)) array.statements.clear();
+    array.statements.push_back(std::move(statement));
+  }
+  // A lone piece is the whole array, and needs no copy.
+  if (array.statements.size() == 1) return compose(array.statements[0].arguments[0], result);
+  add(std::move(array));
+  return result;
+}
+
+View Builder::forwarded(View view) {
+  for (int hops = 0; hops < kFurthestForwarding && array_of(view).statements.size() > 1; ++hops) {
+    const Array& array = array_of(view);
+    const Box wanted(view);
+    const auto last = std::find_if(array.statements.rbegin(), array.statements.rend(),
+                                   [&](const Statement& statement) { return !Box(statement.out).misses(wanted); });
+    if (last == array.statements.rend() || last->op != Op::kConvert || !Box(last->out).holds(wanted)) break;
+    const std::optional<View> inverse = inverse_of(last->out, array.shape);
+    if (!inverse) break;
+    view = compose(compose(last->arguments[0], *inverse), view);
+  }
+  return view;
+}
+
+View Builder::materialized(const View& view, const Ints& strides) {
+  const Ints kept = [&] {
+    const View all = whole_view(-1, view.shape);
+    return varying_axes({&all, 1});
+  }();
+  Array& array = array_of(view);
+  if ((array.kind == Kind::kComputed || array.kind == Kind::kResult) && !array.is_returned && array.device == device &&
+      is_permutation(view, array.shape)) {
+    Ints wanted = array.has_layout ? array.strides : Ints(array.shape.size(), 0);
+    int64_t inner = array.count();
+    for (const View::Walk& walk : view.walks) {
+      wanted[walk.whole] = strides[walk.part];
+      if (strides[walk.part] == 1) inner = view.shape[walk.part];
+    }
+    if (!array.has_layout && (inner >= kShortestPinnedAxis || array.count() < 16 * kShortestPinnedAxis)) {
+      array.strides = wanted;
+      array.has_layout = true;
+    }
+    if (array.has_layout && array.strides == wanted) return view;
+  }
+  Array copy{.kind = Kind::kComputed, .dtype = array.dtype, .device = device, .has_layout = true};
+  const View source = restricted(view, kept);
+  copy.shape = source.shape;
+  for (const int64_t axis : kept) copy.strides.push_back(strides[axis]);
+  const View all = whole_view(static_cast<int>(program_.arrays.size()), copy.shape);
+  copy.statements.push_back({.out = all, .arguments = {source}});
+  add(std::move(copy));
+  return spread(all, kept, view.shape);
+}
+
+View Builder::reshape(const View& view, const Ints& shape) {
+  if (std::optional<View> direct = reshaped(view, shape)) return *direct;
+  View source = view;
+  const auto strides_for = [&](const Layout& layout) { return view_strides(layout.shape, layout.strides, to_shape(shape)); };
+  if (!array_of(view).has_layout || !strides_for(layout_of(view))) {
+    source = materialized(view, concrete(contiguous_strides(to_shape(view.shape))));
+  }
+  const Layout layout = layout_of(source);
+  const View alias = add_fixed(Kind::kAlias, {{to_shape(shape), layout.dtype, layout.device}, *strides_for(layout), 0}, source.buffer);
+  array_of(alias).offset = layout.offset.concrete() * itemsize(layout.dtype);
+  return alias;
+}
+
+View Builder::bitcast(const View& view, DType dtype, const Ints& shape) {
+  const bool is_packed = array_of(view).has_layout && is_contiguous(to_shape(view.shape), layout_of(view).strides) &&
+                         itemsize(dtype) <= itemsize(dtype_of(view));
+  const View source = is_packed ? view : materialized(view, concrete(contiguous_strides(to_shape(view.shape))));
+  const Layout layout = layout_of(source);
+  const View alias = add_fixed(Kind::kAlias, contiguous_layout({to_shape(shape), dtype, layout.device}), source.buffer);
+  array_of(alias).offset = layout.offset.concrete() * itemsize(layout.dtype);
+  return alias;
+}
+
+}  // namespace taper::detail::passes

@@ -1,0 +1,190 @@
+// From a graph of primitives to arrays and views.
+#include <algorithm>
+
+#include "compiler/passes/builder.h"
+#include "primitives/contract.h"
+#include "primitives/create.h"
+#include "primitives/elementwise.h"
+#include "primitives/layout.h"
+#include "primitives/reduce.h"
+
+namespace taper::detail::passes {
+namespace {
+
+using Kind = Array::Kind;
+
+constexpr int64_t kLongestFoldedIota = 1 << 16;
+
+class Lowering {
+ public:
+  explicit Lowering(const Graph& graph) : graph_(graph), views_(graph.values.size()), roots_(graph.values.size()) {
+    for (std::size_t id = 0; id < roots_.size(); ++id) roots_[id] = static_cast<int>(id);
+    for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
+      views_[graph.inputs[i]] = build_.add_fixed(Kind::kInput, graph.values[graph.inputs[i]], static_cast<int>(i));
+    }
+    for (const Graph::Constant& constant : graph.constants) views_[constant.id] = build_.constant(constant.value);
+    for (const GraphNode& node : graph.nodes) lower(node);
+    std::unordered_map<int, int> returned;
+    for (const int id : graph.outputs) add_output(id, returned);
+  }
+
+  Program take() { return std::move(program_); }
+
+ private:
+  Ints shape_of(int id) const { return concrete(graph_.values[id].shape); }
+  bool is_empty(int id) const { return numel(graph_.values[id].shape) == 0; }
+
+  bool is_view(const GraphNode& node) const {
+    const Primitive* primitive = node.primitive;
+    if (primitive == &prim::kReshape) {
+      const Layout& whole = graph_.values[node.inputs[0]];
+      return view_strides(whole.shape, whole.strides, node.attrs.sizes).has_value();
+    }
+    return primitive == &prim::kPermute || primitive == &prim::kBroadcast || primitive == &prim::kSlice ||
+           primitive == &prim::kBitcast || primitive == &prim::kStopGradient;
+  }
+
+  void lower(const GraphNode& node) {
+    if (is_view(node)) roots_[node.outputs[0]] = roots_[node.inputs[0]];
+    if (node.outputs.size() == 1 && !node.body) {
+      const int id = node.outputs[0];
+      const Layout& type = graph_.values[id];
+      build_.device = type.device;
+      std::optional<View> view;
+      if (is_empty(id) && !node.primitive->has_effect() && type.device.is_cpu()) view = build_.number(0, type.dtype, shape_of(id));
+      if (!view) view = lower_view(node, shape_of(id), type.dtype);
+      if (!view) view = lower_elementwise(node, shape_of(id), type.dtype);
+      if (!view && type.device.is_cpu()) view = lower_on_cpu(node, shape_of(id), type.dtype);
+      if (view) {
+        views_[id] = std::move(*view);
+        return;
+      }
+    }
+    Array kernel{.kind = Kind::kKernel, .node = &node};
+    for (const int id : node.inputs) kernel.arguments.push_back(views_[id]);
+    const int source = build_.add(std::move(kernel));
+    for (const int id : node.outputs) views_[id] = build_.add_fixed(Kind::kResult, graph_.values[id], source);
+  }
+
+  std::optional<View> lower_view(const GraphNode& node, const Ints& shape, DType dtype) {
+    const Primitive* primitive = node.primitive;
+    if (node.inputs.size() != 1) return std::nullopt;
+    const View& input = views_[node.inputs[0]];
+    if (primitive == &prim::kCopy || primitive == &prim::kStopGradient) return input;
+    if (primitive == &prim::kPermute) return restricted(input, node.attrs.ints);
+    if (primitive == &prim::kBroadcast) return broadcast_view(input, shape);
+    if (product(shape) == 0 && is_view(node)) return build_.add_fixed(Kind::kAlias, graph_.values[node.outputs[0]], input.buffer);
+    if (primitive == &prim::kReshape) return build_.reshape(input, shape);
+    if (primitive == &prim::kBitcast) return build_.bitcast(input, dtype, shape);
+    if (primitive != &prim::kSlice) return std::nullopt;
+    return build_.forwarded(compose(input, view_of(prim::Window::from_attrs(node.attrs))));
+  }
+
+  std::optional<View> lower_elementwise(const GraphNode& node, const Ints& shape, DType dtype) {
+    const std::optional<Op> op = prim::op_of(*node.primitive);
+    if (!op || (*op == Op::kNextafter && is_half(dtype)) || product(shape) == 0) return std::nullopt;
+    std::vector<View> arguments;
+    for (const int id : node.inputs) arguments.push_back(broadcast_view(views_[id], shape));
+    const View result = build_.map(*op, std::move(arguments), dtype);
+    // Simplifying may leave a CPU scalar where a value on the device is needed.
+    return build_.array_of(result).device == build_.device ? std::optional(result) : std::nullopt;
+  }
+
+  std::optional<View> lower_on_cpu(const GraphNode& node, const Ints& shape, DType dtype) {
+    const Primitive* primitive = node.primitive;
+    const Attrs& attrs = node.attrs;
+    if (primitive == &prim::kFull || primitive == &prim::kEmpty) return build_.number(attrs.scalar, dtype, shape);
+    if (primitive == &prim::kSizeValue) return build_.number(attrs.sizes[0].concrete(), dtype, shape);
+    if (primitive == &prim::kIota && shape[0] <= kLongestFoldedIota) return build_.constant(prim::iota(shape[0], Device()));
+    if (primitive == &prim::kConcat) return concat(node, shape, dtype);
+    if (primitive == &prim::kUpdateSlice) {
+      const prim::Window window = prim::Window::from_attrs(attrs);
+      if (window.may_repeat() || (attrs.option == 1 && is_half(dtype))) return std::nullopt;
+      return build_.assemble(shape, dtype, {{whole_view(-1, shape), views_[node.inputs[0]]},
+                                            {view_of(window), views_[node.inputs[1]], attrs.option == 1}});
+    }
+    if (std::any_of(node.inputs.begin(), node.inputs.end(), [&](int id) { return is_empty(id); })) return std::nullopt;
+    if (primitive == &prim::kContract) return contract(node);
+    if (primitive == &prim::kSum) return build_.reshape(build_.sum(views_[node.inputs[0]], attrs.ints), shape);
+    if (primitive != &prim::kMax && primitive != &prim::kMin) return std::nullopt;
+    const Combine combine = primitive == &prim::kMax ? Combine::kMax : Combine::kMin;
+    return build_.reshape(build_.reduce(combine, views_[node.inputs[0]], attrs.ints), shape);
+  }
+
+  View concat(const GraphNode& node, const Ints& shape, DType dtype) {
+    const int64_t axis = node.attrs.ints[0];
+    std::vector<Builder::Piece> pieces;
+    int64_t start = 0;
+    for (const int id : node.inputs) {
+      pieces.push_back({whole_view(-1, views_[id].shape), views_[id]});
+      pieces.back().window.start[axis] = std::exchange(start, start + views_[id].shape[axis]);
+    }
+    return build_.assemble(shape, dtype, pieces);
+  }
+
+  View contract(const GraphNode& node) {
+    const auto [left, right, out] = prim::Contraction::from_attrs(node.attrs);
+    const View& a = views_[node.inputs[0]];
+    const View& b = views_[node.inputs[1]];
+    Ints labels = out;
+    for (const int64_t label : left) {
+      if (!out.contains(label)) labels.push_back(label);
+    }
+    Ints shape;
+    Ints in_a;
+    Ints in_b;
+    for (const int64_t label : labels) {
+      in_a.push_back(left.index_of(label));
+      in_b.push_back(right.index_of(label));
+      shape.push_back(in_a.back() >= 0 ? a.shape[in_a.back()] : b.shape[in_b.back()]);
+    }
+    const View result = build_.contract(rearranged(a, in_a, shape), rearranged(b, in_b, shape), range(out.ssize(), labels.ssize()));
+    return restricted(result, range(0, out.ssize()));
+  }
+
+  // Outputs share memory exactly where eager's do, so it is each one's root that is computed.
+  void add_output(int id, std::unordered_map<int, int>& returned) {
+    const int root = roots_[id];
+    const Layout& whole = graph_.values[root];
+    const auto [entry, is_new] = returned.try_emplace(root, views_[root].buffer);
+    const Array& array = build_.array_of(views_[root]);
+    const bool is_input = array.kind == Kind::kInput && graph_.inputs[array.source] == root;
+    if (is_new && !is_input) {
+      build_.device = whole.device;
+      entry->second = returned_array(root);
+      program_.arrays[entry->second].is_returned = true;
+    }
+    Layout layout = graph_.values[id];
+    layout.offset = (layout.offset * itemsize(layout.dtype) - (is_input ? whole.offset * itemsize(whole.dtype) : 0));
+    program_.outputs.push_back({entry->second, std::move(layout)});
+  }
+
+  int returned_array(int root) {
+    const Layout& whole = graph_.values[root];
+    if (is_empty(root)) return build_.add_fixed(Kind::kComputed, whole).buffer;
+    if (whole.offset == 0 && is_dense(whole.shape, whole.strides)) {
+      const Ints strides = concrete(whole.strides);
+      if (std::all_of(strides.begin(), strides.end(), [](int64_t stride) { return stride >= 0; })) {
+        return build_.materialized(views_[root], strides).buffer;
+      }
+    }
+    // Only a constant can have another layout. All of its storage is copied.
+    const Value constant = constants_by_id(graph_)[root];
+    const Size length = constant.storage()->nbytes / itemsize(whole.dtype);
+    const Value all(contiguous_layout({{length}, whole.dtype, whole.device}), constant.storage());
+    return build_.materialized(build_.constant(all), {1}).buffer;
+  }
+
+  const Graph& graph_;
+  Program program_;
+  Builder build_{program_};
+  std::vector<View> views_;
+  /// The value whose storage each value is a view of.
+  std::vector<int> roots_;
+};
+
+}  // namespace
+
+Program lower(const Graph& graph) { return Lowering(graph).take(); }
+
+}  // namespace taper::detail::passes

@@ -1,0 +1,292 @@
+// Grouping arrays into fused regions.
+//
+// Arrays are visited from last to first, and each gets a stage, which counts back from the end.
+// Large computed arrays have odd stages, and everything else even ones. An array takes the earliest
+// stage of its readers if it can share their axes, and merges their groups; otherwise it takes an
+// earlier stage. Groups at one stage do not read each other, so the groups form no cycle.
+#include <algorithm>
+#include <map>
+#include <queue>
+
+#include "compiler/passes/program.h"
+#include "compiler/passes/views.h"
+
+namespace taper::detail::passes {
+namespace {
+
+using Kind = Array::Kind;
+
+// Smaller loops stay in cache anyway, and are not worth sharing between threads.
+constexpr int64_t kLargeLoop = 4096;
+// What the least tile of one array may take.
+constexpr int64_t kLargestTileBytes = 128 << 10;
+// What a product may read again, or a reduction add to, for every tile.
+constexpr int64_t kLargestSharedOperand = 16 << 10;
+constexpr int64_t kLargestAccumulator = 64 << 10;
+
+class DisjointSets {
+ public:
+  int add() {
+    parents_.push_back(static_cast<int>(parents_.size()));
+    return parents_.back();
+  }
+  int find(int64_t item) {
+    while (parents_[item] != item) item = parents_[item] = parents_[parents_[item]];
+    return static_cast<int>(item);
+  }
+  void merge(int64_t item, int64_t into) { parents_[find(item)] = find(into); }
+
+ private:
+  std::vector<int> parents_;
+};
+
+class Scheduler {
+ public:
+  explicit Scheduler(Program& program) : program_(program), info_(program.arrays.size()) {}
+
+  std::vector<Unit> run() {
+    int next_effect = -1;
+    for (int id = static_cast<int>(info_.size()) - 1; id >= 0; --id) {
+      const Array& array = program_.arrays[id];
+      if (array.kind == Kind::kKernel && has_effect(*array.node)) {
+        if (next_effect >= 0) info_[id].readers.push_back({next_effect});
+        next_effect = id;
+      }
+      place(id);
+      note_reads(id);
+    }
+    return ordered_units();
+  }
+
+ private:
+  struct Reader {
+    int id;
+    const Statement* statement = nullptr;
+    const View* view = nullptr;
+  };
+  struct Info {
+    std::vector<Reader> readers;
+    int stage = 0;
+    int group = -1;
+  };
+  struct Group {
+    /// The axes that all of its statements still share.
+    Ints axes;
+    int64_t largest_bytes = 0;
+  };
+
+  void note_reads(int id) {
+    const Array& array = program_.arrays[id];
+    if (array.statements.empty()) return for_each_read(program_, id, [&](int read) { info_[read].readers.push_back({id}); });
+    for (const Statement& statement : array.statements) {
+      for (const View& view : statement.arguments) {
+        if (view.buffer != id) info_[view.buffer].readers.push_back({id, &statement, &view});
+      }
+    }
+  }
+
+  static bool is_elementwise_only(const Array& array) { return region_compiler(array.device.type).elementwise_only; }
+
+  // Whether tiles may be cut along this axis of a statement's loop.
+  static bool can_tile(const Array& array, const Statement& statement, int64_t axis) {
+    if (statement.kind == Statement::Kind::kContract) {
+      if (array.dtype != float32 && array.dtype != float64) return false;
+      for (const View* view : {&statement.out, &statement.arguments[0], &statement.arguments[1]}) {
+        if (!view->varies_along(axis) && varying_count(*view) > kLargestSharedOperand) return false;
+      }
+    }
+    return statement.out.varies_along(axis) || (array.count() <= kLargestAccumulator && statement.out.shape[axis] >= 16);
+  }
+
+  static bool can_tile_own_axis(const Array& array, int64_t axis) {
+    return std::all_of(array.statements.begin(), array.statements.end(), [&](const Statement& statement) {
+      const int64_t along = axis_along(statement.out, axis, array.shape);
+      return along >= 0 && can_tile(array, statement, along);
+    });
+  }
+
+  static int64_t working_bytes(const Array& array) {
+    const Statement& first = array.statements[0];
+    if (first.kind == Statement::Kind::kMap) return array.bytes();
+    int64_t count = array.count();
+    for (const View& argument : first.arguments) count = std::max(count, varying_count(argument));
+    return count * itemsize(array.dtype);
+  }
+
+  bool is_worth_tiling(const Group& group) const {
+    int64_t tiles = 1;
+    for (const int64_t axis : group.axes) tiles *= axis_sizes_[axis];
+    return tiles >= 4 && group.largest_bytes / tiles <= kLargestTileBytes;
+  }
+
+  void place(int id) {
+    const Array& array = program_.arrays[id];
+    Info& info = info_[id];
+    for (const Reader& reader : info.readers) info.stage = std::max(info.stage, info_[reader.id].stage);
+    const bool is_large = !array.statements.empty() &&
+                          (is_elementwise_only(array) || working_bytes(array) >= kLargeLoop * itemsize(array.dtype));
+    if (is_large && info.stage % 2 == 1 && join_readers(id)) return;
+    if (is_large && start_group(id)) {
+      info.stage += info.stage % 2 + 1;
+    } else {
+      info.stage += info.stage % 2;
+    }
+  }
+
+  int new_axis(int64_t size) {
+    axis_sizes_.push_back(size);
+    return axes_.add();
+  }
+
+  // `axes` has the group's axis for each of the array's own, or -1.
+  void assign_axes(int id, const Ints& axes) {
+    Array& array = program_.arrays[id];
+    for (Statement& statement : array.statements) {
+      statement.region_axes = Ints(statement.out.shape.size(), -1);
+      for (int64_t axis = 0; axis < axes.ssize(); ++axis) {
+        if (axes[axis] >= 0) statement.region_axes[axis_along(statement.out, axis, array.shape)] = axes[axis];
+      }
+    }
+  }
+
+  bool start_group(int id) {
+    Array& array = program_.arrays[id];
+    Group group{{}, working_bytes(array)};
+    Ints axes;
+    for (int64_t axis = 0; axis < array.shape.ssize(); ++axis) {
+      axes.push_back(can_tile_own_axis(array, axis) ? new_axis(array.shape[axis]) : -1);
+      if (axes.back() >= 0) group.axes.push_back(axes.back());
+    }
+    assign_axes(id, axes);
+    Statement& first = array.statements[0];
+    for (int64_t axis = array.shape.ssize(); axis < first.out.shape.ssize() && array.statements.size() == 1; ++axis) {
+      if (!can_tile(array, first, axis)) continue;
+      first.region_axes[axis] = new_axis(first.out.shape[axis]);
+      group.axes.push_back(first.region_axes[axis]);
+    }
+    const bool alone_is_better = first.kind == Statement::Kind::kContract ? !is_worth_tiling(group) : group.axes.empty();
+    if (alone_is_better && !is_elementwise_only(array)) return false;
+    info_[id].group = group_sets_.add();
+    groups_.push_back(std::move(group));
+    return true;
+  }
+
+  // The axis of the reader's group that it walks this axis of the array along, or -1.
+  int64_t shared_axis(const Reader& reader, const Array& array, int64_t axis) {
+    const int64_t along = axis_along(*reader.view, axis, array.shape);
+    if (along < 0 || reader.statement->region_axes[along] < 0) return -1;
+    const int shared = axes_.find(reader.statement->region_axes[along]);
+    return groups_[group_of(reader.id)].axes.contains(shared) ? shared : -1;
+  }
+
+  int group_of(int id) { return group_sets_.find(info_[id].group); }
+
+  bool join_readers(int id) {
+    const Array& array = program_.arrays[id];
+    // For each group that reads it at this stage, that group's axis along each of the array's.
+    std::map<int, Ints> found;
+    Mask shared;
+    for (int64_t axis = 0; axis < array.shape.ssize(); ++axis) shared.push_back(can_tile_own_axis(array, axis));
+    Group merged{{}, working_bytes(array)};
+    int first = -1;
+    for (const Reader& reader : info_[id].readers) {
+      if (info_[reader.id].stage != info_[id].stage) continue;
+      if (program_.arrays[reader.id].device != array.device) return false;
+      const int group = group_of(reader.id);
+      Ints axes;
+      for (int64_t axis = 0; axis < array.shape.ssize(); ++axis) axes.push_back(shared_axis(reader, array, axis));
+      const Ints& earlier = found.try_emplace(group, axes).first->second;
+      for (std::size_t axis = 0; axis < axes.size(); ++axis) shared[axis] &= axes[axis] >= 0 && axes[axis] == earlier[axis];
+      merged.largest_bytes = std::max(merged.largest_bytes, groups_[group].largest_bytes);
+      if (is_elementwise_only(array) && (shared.contains(false) || groups_[group].axes.size() != axes.size())) return false;
+      first = first < 0 ? group : first;
+    }
+    Ints axes = found[first];
+    for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+      if (shared[axis]) merged.axes.push_back(axes[axis]);
+      if (!shared[axis]) axes[axis] = -1;
+    }
+    if (!is_elementwise_only(array) && !is_worth_tiling(merged)) return false;
+    for (const auto& [group, theirs] : found) {
+      group_sets_.merge(group, first);
+      for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+        if (shared[axis]) axes_.merge(theirs[axis], axes[axis]);
+      }
+    }
+    groups_[first] = std::move(merged);
+    info_[id].group = first;
+    assign_axes(id, axes);
+    return true;
+  }
+
+  Unit finish_group(std::vector<int> members) {
+    const Array& only = program_.arrays[members[0]];
+    // A product that fused with nothing knows best how to use the threads.
+    const bool is_tiled = members.size() > 1 || only.statements[0].kind != Statement::Kind::kContract;
+    const Ints axes = is_tiled ? groups_[group_of(members[0])].axes : Ints();
+    Unit unit{std::move(members), {}};
+    for (const int64_t axis : axes) unit.axes.push_back(axis_sizes_[axis]);
+    for (const int id : unit.arrays) {
+      for (Statement& statement : program_.arrays[id].statements) {
+        for (int64_t& axis : statement.region_axes) axis = axis < 0 ? -1 : axes.index_of(axes_.find(axis));
+      }
+    }
+    return unit;
+  }
+
+  // As near to the program's own order as the groups allow, which keeps memory near eager's.
+  std::vector<Unit> ordered_units() {
+    const int count = static_cast<int>(info_.size());
+    std::vector<int> last_of_group(groups_.size());
+    for (int id = 0; id < count; ++id) {
+      if (info_[id].group >= 0) last_of_group[group_of(id)] = id;
+    }
+    const auto leader = [&](int id) { return info_[id].group >= 0 ? last_of_group[group_of(id)] : id; };
+    std::vector<std::vector<int>> members(count);
+    std::vector<int> waiting(count);
+    for (int id = 0; id < count; ++id) {
+      members[leader(id)].push_back(id);
+      for (const Reader& reader : info_[id].readers) waiting[leader(reader.id)] += leader(reader.id) != leader(id);
+    }
+    std::priority_queue<int, std::vector<int>, std::greater<>> ready;
+    for (int id = 0; id < count; ++id) {
+      if (leader(id) == id && waiting[id] == 0) ready.push(id);
+    }
+    std::vector<Unit> units;
+    bool extends_last = false;
+    while (!ready.empty()) {
+      const int id = ready.top();
+      ready.pop();
+      for (const int member : members[id]) {
+        for (const Reader& reader : info_[member].readers) {
+          if (leader(reader.id) != id && --waiting[leader(reader.id)] == 0) ready.push(leader(reader.id));
+        }
+      }
+      Array& array = program_.arrays[id];
+      if (info_[id].group >= 0) {
+        units.push_back(finish_group(std::move(members[id])));
+        extends_last = false;
+      } else if (array.kind == Kind::kKernel || !array.statements.empty()) {
+        // Small work that comes together runs as one region without tiles.
+        const bool is_small = array.kind != Kind::kKernel && working_bytes(array) < kLargeLoop * itemsize(array.dtype);
+        if (!(is_small && extends_last)) units.emplace_back();
+        units.back().arrays.push_back(id);
+        assign_axes(id, {});
+        extends_last = is_small;
+      }
+    }
+    return units;
+  }
+
+  Program& program_;
+  std::vector<Info> info_;
+  std::vector<Group> groups_;
+  DisjointSets group_sets_, axes_;
+  std::vector<int64_t> axis_sizes_;
+};
+
+}  // namespace
+
+std::vector<Unit> schedule(Program& program) { return Scheduler(program).run(); }
+
+}  // namespace taper::detail::passes

@@ -1,0 +1,110 @@
+#include <algorithm>
+
+#include "compiler/passes/program.h"
+#include "compiler/passes/views.h"
+
+namespace taper::detail::passes {
+namespace {
+
+using Kind = Array::Kind;
+
+// A loop over fewer elements than this spends more on starting than on working.
+constexpr int64_t kShortRow = 32;
+
+std::vector<int> use_counts(const Program& program) {
+  std::vector<int> uses(program.arrays.size());
+  for (const Program::Output& output : program.outputs) ++uses[output.array];
+  for (int id = static_cast<int>(uses.size()) - 1; id >= 0; --id) {
+    const Array& array = program.arrays[id];
+    if (array.kind == Kind::kKernel && has_effect(*array.node)) ++uses[id];
+    if (uses[id] > 0) for_each_read(program, id, [&](int read) { ++uses[read]; });
+  }
+  return uses;
+}
+
+// The strides along the array's axes of the largest thing that it is computed from.
+Ints guide_strides(const Program& program, int id) {
+  const Array& array = program.arrays[id];
+  Ints guide(array.shape.size(), 0);
+  int64_t largest = 0;
+  for (const Statement& statement : array.statements) {
+    for (const View& argument : statement.arguments) {
+      if (argument.buffer == id || varying_count(argument) <= largest) continue;
+      largest = varying_count(argument);
+      const Ints strides = argument.strides(program.arrays[argument.buffer].strides);
+      guide = Ints(array.shape.size(), 0);
+      for (const View::Walk& walk : statement.out.walks) guide[walk.whole] = std::abs(strides[walk.part]);
+    }
+  }
+  return guide;
+}
+
+// Whether one loop over all elements would do, whatever the inner axis.
+bool is_flat(const Program& program, const Array& array, const Ints& strides) {
+  if (array.statements.size() != 1 || array.statements[0].kind != Statement::Kind::kMap) return false;
+  const std::vector<View>& arguments = array.statements[0].arguments;
+  return std::all_of(arguments.begin(), arguments.end(), [&](const View& view) {
+    return view.walks.empty() || view.strides(program.arrays[view.buffer].strides) == strides;
+  });
+}
+
+}  // namespace
+
+void remove_dead_arrays(Program& program) {
+  const std::vector<int> uses = use_counts(program);
+  for (std::size_t id = 0; id < uses.size(); ++id) {
+    Array& array = program.arrays[id];
+    // A kernel fills all of its results, wanted or not.
+    if (uses[array.kind == Kind::kResult ? array.source : id] == 0) array = Array();
+  }
+}
+
+// An update of an array that nothing else reads continues in that array's memory.
+void join_updates(Program& program) {
+  const std::vector<int> uses = use_counts(program);
+  std::vector<int> joined;
+  for (int id = 0; id < static_cast<int>(uses.size()); ++id) {
+    Array& array = program.arrays[id];
+    if (array.statements.size() < 2 || array.statements[0].out != whole_view(id, array.shape)) continue;
+    const int base_id = array.statements[0].arguments[0].buffer;
+    Array& base = program.arrays[base_id];
+    if (uses[base_id] != 1 || base.statements.size() < 2 || array.statements[0].arguments[0] != whole_view(base_id, base.shape)) continue;
+    std::move(array.statements.begin() + 1, array.statements.end(), std::back_inserter(base.statements));
+    array.statements = std::move(base.statements);
+    base = Array();
+    joined.push_back(id);
+  }
+  for (const int id : joined) {
+    for (Statement& statement : program.arrays[id].statements) {
+      statement.out.buffer = id;
+      if (statement.op == Op::kAdd) statement.arguments[0].buffer = id;
+    }
+  }
+}
+
+// An array follows the order of its largest argument, unless that leaves a short inner axis where
+// there is a long one to vectorise along.
+void choose_layouts(Program& program) {
+  for (int id = 0; id < static_cast<int>(program.arrays.size()); ++id) {
+    Array& array = program.arrays[id];
+    if (array.kind != Kind::kComputed || array.has_layout) continue;
+    array.has_layout = true;
+    if (array.shape.empty()) continue;
+    const Shape shape = to_shape(array.shape);
+    const Ints guide = guide_strides(program, id);
+    Ints order = stride_order(shape, to_shape(guide));
+    int64_t inner = order.back();
+    if (array.statements[0].kind == Statement::Kind::kContract && guide.contains(1)) inner = guide.index_of(1);
+    if (array.shape[inner] < kShortRow) {
+      int64_t longest = inner;
+      for (const int64_t axis : order) longest = array.shape[axis] >= array.shape[longest] ? axis : longest;
+      const bool flat = is_flat(program, array, concrete(dense_strides(shape, order)));
+      inner = !flat && array.shape[longest] >= 2 * array.shape[inner] ? longest : order.back();
+    }
+    order.erase_at(order.index_of(inner));
+    order.push_back(inner);
+    array.strides = concrete(dense_strides(shape, order));
+  }
+}
+
+}  // namespace taper::detail::passes
