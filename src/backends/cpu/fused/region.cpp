@@ -28,7 +28,7 @@ int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 int64_t count_of(const Ints& shape) { return numel(to_shape(shape)).concrete(); }
 
-int64_t varying_elements(const View& view) {
+int64_t varying_elements(const detail::View& view) {
   int64_t count = 1;
   for (int64_t axis = 0; axis < view.shape.ssize(); ++axis) count *= view.varies_along(axis) ? view.shape[axis] : 1;
   return count;
@@ -43,7 +43,7 @@ Ints choose_tile(const FusedRegion& region) {
   bool multiplies = false;
   for (const Statement& statement : region.statements) {
     multiplies = multiplies || statement.kind == Statement::Kind::kContract;
-    const auto consider = [&](const View& view) {
+    const auto consider = [&](const detail::View& view) {
       const FusedRegion::Buffer& buffer = region.buffers[view.buffer];
       Ints along(tile.size(), 0);
       const Ints own = view.strides(buffer.strides);
@@ -56,7 +56,7 @@ Ints choose_tile(const FusedRegion& region) {
       strides = along;
     };
     consider(statement.out);
-    for (const View& argument : statement.arguments) consider(argument);
+    for (const detail::View& argument : statement.arguments) consider(argument);
   }
   Ints order = range(0, tile.ssize());
   std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return strides[a] < strides[b]; });
@@ -152,7 +152,7 @@ class Region final : public CompiledRegion {
     Ints distance(tile_.size(), 0);
     for (const Statement& statement : region.statements) {
       work_ += count_of(statement.out.shape) / (statement.kind == Statement::Kind::kContract ? 4 : 1);
-      const auto add = [&](const View& view) {
+      const auto add = [&](const detail::View& view) {
         if (region.buffers[view.buffer].place < 0) return;
         const Ints strides = view.strides(region.buffers[view.buffer].strides);
         for (std::size_t axis = 0; axis < strides.size(); ++axis) {
@@ -160,7 +160,7 @@ class Region final : public CompiledRegion {
         }
       };
       add(statement.out);
-      for (const View& argument : statement.arguments) add(argument);
+      for (const detail::View& argument : statement.arguments) add(argument);
     }
     order_ = range(0, tile_.ssize());
     std::stable_sort(order_.begin(), order_.end(), [&](int64_t a, int64_t b) { return distance[a] < distance[b]; });
@@ -172,7 +172,7 @@ class Region final : public CompiledRegion {
     std::vector<Local> locals(region.buffers.size());
     for (std::size_t i = 0; i < region.statements.size(); ++i) {
       locals[region.statements[i].out.buffer].last_use = i;
-      for (const View& argument : region.statements[i].arguments) locals[argument.buffer].last_use = i;
+      for (const detail::View& argument : region.statements[i].arguments) locals[argument.buffer].last_use = i;
     }
     std::size_t next_total = 0;
     for (std::size_t i = 0; i < region.statements.size(); ++i) {
@@ -189,7 +189,7 @@ class Region final : public CompiledRegion {
         place_local(locals[statement.out.buffer], written, statement, shape, scratch);
       }
       std::vector<Operand> operands{operand_of(region, locals, statement, statement.out)};
-      for (const View& argument : statement.arguments) operands.push_back(operand_of(region, locals, statement, argument));
+      for (const detail::View& argument : statement.arguments) operands.push_back(operand_of(region, locals, statement, argument));
       if (spans_tiles) {
         if (next_total == totals_.size()) add_total(written, statement);
         accumulate(steps, statement, shape, std::move(operands), totals_[next_total++]);
@@ -197,7 +197,7 @@ class Region final : public CompiledRegion {
         add_statement(steps, statement, shape, std::move(operands));
       }
       steps.release_temporaries();
-      for (const View& argument : statement.arguments) {
+      for (const detail::View& argument : statement.arguments) {
         Local& local = locals[argument.buffer];
         if (local.last_use == i && local.bytes > 0) scratch.release(local.offset, std::exchange(local.bytes, 0));
       }
@@ -238,7 +238,7 @@ class Region final : public CompiledRegion {
 
   static void place_local(Local& local, const FusedRegion::Buffer& buffer, const Statement& statement, const Ints& loop, ArenaPlan& scratch) {
     Ints shape = buffer.shape;
-    for (const View::Walk& walk : statement.out.walks) {
+    for (const detail::View::Walk& walk : statement.out.walks) {
       if (statement.region_axes[walk.part] >= 0) shape[walk.whole] = loop[walk.part];
     }
     local.strides = concrete(dense_strides(to_shape(shape), stride_order(to_shape(buffer.shape), to_shape(buffer.strides))));
@@ -254,7 +254,7 @@ class Region final : public CompiledRegion {
     return entry->second;
   }
 
-  Operand operand_of(const FusedRegion& region, const std::vector<Local>& locals, const Statement& statement, const View& view) {
+  Operand operand_of(const FusedRegion& region, const std::vector<Local>& locals, const Statement& statement, const detail::View& view) {
     const FusedRegion::Buffer& buffer = region.buffers[view.buffer];
     const Local& local = locals[view.buffer];
     const Ints& strides = buffer.place < 0 ? local.strides : buffer.strides;
