@@ -20,6 +20,7 @@ using Kind = Array::Kind;
 constexpr int64_t kLargeLoop = 4096;
 // What the least tile of one array may take.
 constexpr int64_t kLargestTileBytes = 128 << 10;
+constexpr int64_t kShortestRun = 32;
 // What a product may read again, or a reduction add to, for every tile.
 constexpr int64_t kLargestSharedOperand = 16 << 10;
 constexpr int64_t kLargestAccumulator = 64 << 10;
@@ -72,7 +73,9 @@ class Scheduler {
   struct Group {
     /// The axes that all of its statements still share.
     Ints axes;
+    /// The size of its largest array, and the group's axis that is innermost there, if any.
     int64_t largest_bytes = 0;
+    int64_t vector_axis = -1;
   };
 
   void note_reads(int id) {
@@ -113,10 +116,26 @@ class Scheduler {
     return count * itemsize(array.dtype);
   }
 
-  bool is_worth_tiling(const Group& group) const {
-    int64_t tiles = 1;
-    for (const int64_t axis : group.axes) tiles *= axis_sizes_[axis];
-    return tiles >= 4 && group.largest_bytes / tiles <= kLargestTileBytes;
+  // The array's own axis that is innermost in the largest thing that it touches, or -1.
+  int64_t vector_axis(const Array& array) const {
+    const Statement& first = array.statements[0];
+    for (const View& argument : first.arguments) {
+      if (first.kind == Statement::Kind::kMap || varying_count(argument) <= array.count()) continue;
+      const int64_t axis = argument.strides(program_.arrays[argument.buffer].strides).index_of(1);
+      return axis < array.shape.ssize() ? axis : -1;
+    }
+    return array.strides.index_of(1);
+  }
+
+  bool is_worth_tiling(const Group& group) {
+    int64_t points = 1;
+    int64_t run = 1;
+    for (const int64_t axis : group.axes) {
+      points *= axis_sizes_[axis];
+      const bool is_vector_axis = group.vector_axis >= 0 && axes_.find(group.vector_axis) == axes_.find(axis);
+      if (is_vector_axis) run = std::min(axis_sizes_[axis], kShortestRun);
+    }
+    return points >= 4 && group.largest_bytes / points * run <= kLargestTileBytes;
   }
 
   void place(int id) {
@@ -157,6 +176,7 @@ class Scheduler {
       axes.push_back(can_tile_own_axis(array, axis) ? new_axis(array.shape[axis]) : -1);
       if (axes.back() >= 0) group.axes.push_back(axes.back());
     }
+    if (const int64_t inner = vector_axis(array); inner >= 0) group.vector_axis = axes[inner];
     assign_axes(id, axes);
     Statement& first = array.statements[0];
     for (int64_t axis = array.shape.ssize(); axis < first.out.shape.ssize() && array.statements.size() == 1; ++axis) {
@@ -188,6 +208,7 @@ class Scheduler {
     Mask shared;
     for (int64_t axis = 0; axis < array.shape.ssize(); ++axis) shared.push_back(can_tile_own_axis(array, axis));
     Group merged{{}, working_bytes(array)};
+    int64_t inner = vector_axis(array);
     int first = -1;
     for (const Reader& reader : info_[id].readers) {
       if (info_[reader.id].stage != info_[id].stage) continue;
@@ -197,7 +218,13 @@ class Scheduler {
       for (int64_t axis = 0; axis < array.shape.ssize(); ++axis) axes.push_back(shared_axis(reader, array, axis));
       const Ints& earlier = found.try_emplace(group, axes).first->second;
       for (std::size_t axis = 0; axis < axes.size(); ++axis) shared[axis] &= axes[axis] >= 0 && axes[axis] == earlier[axis];
-      merged.largest_bytes = std::max(merged.largest_bytes, groups_[group].largest_bytes);
+      if (groups_[group].largest_bytes > merged.largest_bytes) {
+        merged.largest_bytes = groups_[group].largest_bytes;
+        inner = -1;
+        for (int64_t axis = 0; axis < axes.ssize() && groups_[group].vector_axis >= 0; ++axis) {
+          if (axes[axis] == axes_.find(groups_[group].vector_axis)) inner = axis;
+        }
+      }
       if (is_elementwise_only(array) && (shared.contains(false) || groups_[group].axes.size() != axes.size())) return false;
       first = first < 0 ? group : first;
     }
@@ -206,6 +233,7 @@ class Scheduler {
       if (shared[axis]) merged.axes.push_back(axes[axis]);
       if (!shared[axis]) axes[axis] = -1;
     }
+    if (inner >= 0) merged.vector_axis = axes[inner];
     if (!is_elementwise_only(array) && !is_worth_tiling(merged)) return false;
     for (const auto& [group, theirs] : found) {
       group_sets_.merge(group, first);
