@@ -24,6 +24,7 @@ constexpr int64_t kShortestRun = 32;
 // What a product may read again, or a reduction add to, for every tile.
 constexpr int64_t kLargestSharedOperand = 16 << 10;
 constexpr int64_t kLargestAccumulator = 64 << 10;
+constexpr int64_t kGreatReduction = 16;
 
 class DisjointSets {
  public:
@@ -80,7 +81,8 @@ class Scheduler {
 
   void note_reads(int id) {
     const Array& array = program_.arrays[id];
-    if (array.statements.empty()) return for_each_read(program_, id, [&](int read) { info_[read].readers.push_back({id}); });
+    if (array.statements.empty())
+      return for_each_read(program_, id, [&](int read) { info_[read].readers.push_back({id}); });
     for (const Statement& statement : array.statements) {
       for (const View& view : statement.arguments) {
         if (view.buffer != id) info_[view.buffer].readers.push_back({id, &statement, &view});
@@ -88,7 +90,9 @@ class Scheduler {
     }
   }
 
-  static bool is_elementwise_only(const Array& array) { return region_compiler(array.device.type).elementwise_only; }
+  static bool is_elementwise_only(const Array& array) {
+    return region_compiler(array.device.type).elementwise_only;
+  }
 
   // Whether tiles may be cut along this axis of a statement's loop.
   static bool can_tile(const Array& array, const Statement& statement, int64_t axis) {
@@ -98,14 +102,16 @@ class Scheduler {
         if (!view->varies_along(axis) && varying_count(*view) > kLargestSharedOperand) return false;
       }
     }
-    return statement.out.varies_along(axis) || (array.count() <= kLargestAccumulator && statement.out.shape[axis] >= 16);
+    return statement.out.varies_along(axis) ||
+           (array.count() <= kLargestAccumulator && statement.out.shape[axis] >= 16);
   }
 
   static bool can_tile_own_axis(const Array& array, int64_t axis) {
-    return std::all_of(array.statements.begin(), array.statements.end(), [&](const Statement& statement) {
-      const int64_t along = axis_along(statement.out, axis, array.shape);
-      return along >= 0 && can_tile(array, statement, along);
-    });
+    return std::all_of(array.statements.begin(), array.statements.end(),
+                       [&](const Statement& statement) {
+                         const int64_t along = axis_along(statement.out, axis, array.shape);
+                         return along >= 0 && can_tile(array, statement, along);
+                       });
   }
 
   static int64_t working_bytes(const Array& array) {
@@ -132,7 +138,8 @@ class Scheduler {
     int64_t run = 1;
     for (const int64_t axis : group.axes) {
       points *= axis_sizes_[axis];
-      const bool is_vector_axis = group.vector_axis >= 0 && axes_.find(group.vector_axis) == axes_.find(axis);
+      const bool is_vector_axis =
+          group.vector_axis >= 0 && axes_.find(group.vector_axis) == axes_.find(axis);
       if (is_vector_axis) run = std::min(axis_sizes_[axis], kShortestRun);
     }
     return points >= 4 && group.largest_bytes / points * run <= kLargestTileBytes;
@@ -141,9 +148,11 @@ class Scheduler {
   void place(int id) {
     const Array& array = program_.arrays[id];
     Info& info = info_[id];
-    for (const Reader& reader : info.readers) info.stage = std::max(info.stage, info_[reader.id].stage);
-    const bool is_large = !array.statements.empty() &&
-                          (is_elementwise_only(array) || working_bytes(array) >= kLargeLoop * itemsize(array.dtype));
+    for (const Reader& reader : info.readers)
+      info.stage = std::max(info.stage, info_[reader.id].stage);
+    const bool is_large =
+        !array.statements.empty() &&
+        (is_elementwise_only(array) || working_bytes(array) >= kLargeLoop * itemsize(array.dtype));
     if (is_large && info.stage % 2 == 1 && join_readers(id)) return;
     if (is_large && start_group(id)) {
       info.stage += info.stage % 2 + 1;
@@ -163,7 +172,8 @@ class Scheduler {
     for (Statement& statement : array.statements) {
       statement.region_axes = Ints(statement.out.shape.size(), -1);
       for (int64_t axis = 0; axis < axes.ssize(); ++axis) {
-        if (axes[axis] >= 0) statement.region_axes[axis_along(statement.out, axis, array.shape)] = axes[axis];
+        if (axes[axis] >= 0)
+          statement.region_axes[axis_along(statement.out, axis, array.shape)] = axes[axis];
       }
     }
   }
@@ -179,12 +189,14 @@ class Scheduler {
     if (const int64_t inner = vector_axis(array); inner >= 0) group.vector_axis = axes[inner];
     assign_axes(id, axes);
     Statement& first = array.statements[0];
-    for (int64_t axis = array.shape.ssize(); axis < first.out.shape.ssize() && array.statements.size() == 1; ++axis) {
+    for (int64_t axis = array.shape.ssize();
+         axis < first.out.shape.ssize() && array.statements.size() == 1; ++axis) {
       if (!can_tile(array, first, axis)) continue;
       first.region_axes[axis] = new_axis(first.out.shape[axis]);
       group.axes.push_back(first.region_axes[axis]);
     }
-    const bool alone_is_better = first.kind == Statement::Kind::kContract ? !is_worth_tiling(group) : group.axes.empty();
+    const bool alone_is_better =
+        first.kind == Statement::Kind::kContract ? !is_worth_tiling(group) : group.axes.empty();
     if (alone_is_better && !is_elementwise_only(array)) return false;
     info_[id].group = group_sets_.add();
     groups_.push_back(std::move(group));
@@ -206,18 +218,22 @@ class Scheduler {
     // For each group that reads it at this stage, that group's axis along each of the array's.
     std::map<int, Ints> found;
     Mask shared;
-    for (int64_t axis = 0; axis < array.shape.ssize(); ++axis) shared.push_back(can_tile_own_axis(array, axis));
+    for (int64_t axis = 0; axis < array.shape.ssize(); ++axis)
+      shared.push_back(can_tile_own_axis(array, axis));
     Group merged{{}, working_bytes(array)};
     int64_t inner = vector_axis(array);
+    int64_t largest_reader = 0;
     int first = -1;
     for (const Reader& reader : info_[id].readers) {
       if (info_[reader.id].stage != info_[id].stage) continue;
       if (program_.arrays[reader.id].device != array.device) return false;
       const int group = group_of(reader.id);
       Ints axes;
-      for (int64_t axis = 0; axis < array.shape.ssize(); ++axis) axes.push_back(shared_axis(reader, array, axis));
+      for (int64_t axis = 0; axis < array.shape.ssize(); ++axis)
+        axes.push_back(shared_axis(reader, array, axis));
       const Ints& earlier = found.try_emplace(group, axes).first->second;
-      for (std::size_t axis = 0; axis < axes.size(); ++axis) shared[axis] &= axes[axis] >= 0 && axes[axis] == earlier[axis];
+      for (std::size_t axis = 0; axis < axes.size(); ++axis)
+        shared[axis] &= axes[axis] >= 0 && axes[axis] == earlier[axis];
       if (groups_[group].largest_bytes > merged.largest_bytes) {
         merged.largest_bytes = groups_[group].largest_bytes;
         inner = -1;
@@ -225,9 +241,16 @@ class Scheduler {
           if (axes[axis] == axes_.find(groups_[group].vector_axis)) inner = axis;
         }
       }
-      if (is_elementwise_only(array) && (shared.contains(false) || groups_[group].axes.size() != axes.size())) return false;
+      if (is_elementwise_only(array) &&
+          (shared.contains(false) || groups_[group].axes.size() != axes.size()))
+        return false;
       first = first < 0 ? group : first;
+      largest_reader = std::max(largest_reader, groups_[group].largest_bytes);
     }
+    // A small result is cheap to store, and on its own a reduction keeps more axes to fuse along.
+    if (working_bytes(array) >= kGreatReduction * std::max(largest_reader, array.bytes()) &&
+        array.count() <= kLargestAccumulator)
+      return false;
     Ints axes = found[first];
     for (std::size_t axis = 0; axis < axes.size(); ++axis) {
       if (shared[axis]) merged.axes.push_back(axes[axis]);
@@ -250,13 +273,15 @@ class Scheduler {
   Unit finish_group(std::vector<int> members) {
     const Array& only = program_.arrays[members[0]];
     // A product that fused with nothing knows best how to use the threads.
-    const bool is_tiled = members.size() > 1 || only.statements[0].kind != Statement::Kind::kContract;
+    const bool is_tiled =
+        members.size() > 1 || only.statements[0].kind != Statement::Kind::kContract;
     const Ints axes = is_tiled ? groups_[group_of(members[0])].axes : Ints();
     Unit unit{std::move(members), {}};
     for (const int64_t axis : axes) unit.axes.push_back(axis_sizes_[axis]);
     for (const int id : unit.arrays) {
       for (Statement& statement : program_.arrays[id].statements) {
-        for (int64_t& axis : statement.region_axes) axis = axis < 0 ? -1 : axes.index_of(axes_.find(axis));
+        for (int64_t& axis : statement.region_axes)
+          axis = axis < 0 ? -1 : axes.index_of(axes_.find(axis));
       }
     }
     return unit;
@@ -269,12 +294,15 @@ class Scheduler {
     for (int id = 0; id < count; ++id) {
       if (info_[id].group >= 0) last_of_group[group_of(id)] = id;
     }
-    const auto leader = [&](int id) { return info_[id].group >= 0 ? last_of_group[group_of(id)] : id; };
+    const auto leader = [&](int id) {
+      return info_[id].group >= 0 ? last_of_group[group_of(id)] : id;
+    };
     std::vector<std::vector<int>> members(count);
     std::vector<int> waiting(count);
     for (int id = 0; id < count; ++id) {
       members[leader(id)].push_back(id);
-      for (const Reader& reader : info_[id].readers) waiting[leader(reader.id)] += leader(reader.id) != leader(id);
+      for (const Reader& reader : info_[id].readers)
+        waiting[leader(reader.id)] += leader(reader.id) != leader(id);
     }
     std::priority_queue<int, std::vector<int>, std::greater<>> ready;
     for (int id = 0; id < count; ++id) {
@@ -287,7 +315,8 @@ class Scheduler {
       ready.pop();
       for (const int member : members[id]) {
         for (const Reader& reader : info_[member].readers) {
-          if (leader(reader.id) != id && --waiting[leader(reader.id)] == 0) ready.push(leader(reader.id));
+          if (leader(reader.id) != id && --waiting[leader(reader.id)] == 0)
+            ready.push(leader(reader.id));
         }
       }
       Array& array = program_.arrays[id];
@@ -296,7 +325,8 @@ class Scheduler {
         extends_last = false;
       } else if (array.kind == Kind::kKernel || !array.statements.empty()) {
         // Small work that comes together runs as one region without tiles.
-        const bool is_small = array.kind != Kind::kKernel && working_bytes(array) < kLargeLoop * itemsize(array.dtype);
+        const bool is_small = array.kind != Kind::kKernel &&
+                              working_bytes(array) < kLargeLoop * itemsize(array.dtype);
         if (!(is_small && extends_last)) units.emplace_back();
         units.back().arrays.push_back(id);
         assign_axes(id, {});
