@@ -52,7 +52,8 @@ def reads_of(code: CodeType) -> Reads:
 def _add_reads(code: CodeType, reads: Reads) -> None:
     steps = [step for step in dis.get_instructions(code) if step.opname not in _SHUFFLES]
     for i, step in enumerate(steps):
-        if step.opname in _VARIABLES or step.opname in _ATTRIBUTES:
+        # Tools that rewrite code, as pytest does, give their own variables impossible names.
+        if (step.opname in _VARIABLES or step.opname in _ATTRIBUTES) and step.argval.isidentifier():
             uses = getattr(reads, _VARIABLES.get(step.opname, "attributes"))
             uses.setdefault(step.argval, set()).add(_use(step.argval, steps[i + 1 : i + 6]))
             reads.computes_names |= step.argval in _BY_NAME

@@ -83,7 +83,7 @@ class State:
         if uses == {LOG} and isinstance(value, (*_PLAIN, list, dict, set, deque)):
             return
         self._guard(kind, holder, key, label)
-        if isinstance(value, (Tensor, *_PLAIN)) or value is _MISSING:
+        if isinstance(value, (Tensor, *_CONSTANT)) or value is _MISSING:
             return
         keys = uses - {LOG}
         if type(value) is dict and WHOLE not in keys:
