@@ -5,4 +5,4 @@ find_package(fmt REQUIRED)
 
 add_library(taper_dependencies INTERFACE)
 target_link_libraries(taper_dependencies INTERFACE
-  Threads::Threads hwy::hwy ${SLEEF_LIBRARY} fmt::fmt ${CMAKE_DL_LIBS})
+  Threads::Threads hwy::hwy hwy::hwy_contrib ${SLEEF_LIBRARY} fmt::fmt ${CMAKE_DL_LIBS})

@@ -6,7 +6,7 @@ import math as _math
 import os as _os
 import typing as _typing
 
-from . import _tensor, _types
+from . import _C, _tensor, _types
 from . import autograd as autograd
 from . import func as func
 from ._C import SymInt as SymInt
@@ -59,6 +59,11 @@ _LAZY_NAMES: dict[str, str] = {
 def is_tensor(obj: object) -> _builtins.bool:
     """Whether an object is a Tensor."""
     return isinstance(obj, Tensor)
+
+
+def broadcast_shapes(*shapes: _builtins.int | _typing.Sequence[_builtins.int]) -> Size:
+    """The shape that all of these broadcast to."""
+    return _typing.cast(Size, _C._internal._broadcast_shapes(shapes))
 
 
 def __getattr__(name: str) -> _typing.Any:

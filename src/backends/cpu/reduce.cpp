@@ -167,6 +167,7 @@ void reduce_kernel(const KernelCall& call) {
 
 const KernelRegistration kRegistration{
     {"sum", reduce_kernel<Combine::kSum>},
+    {"prod", reduce_kernel<Combine::kProd>},
     {"amax", reduce_kernel<Combine::kMax>},
     {"amin", reduce_kernel<Combine::kMin>},
 };

@@ -1,0 +1,126 @@
+// Searching sorted lines, and what is built on it and on sorting: membership and distinct elements.
+#include "ops/lines.h"
+#include "primitives/index.h"
+#include "primitives/order.h"
+#include "primitives/reduce.h"
+#include "primitives/scan.h"
+#include "primitives/window.h"
+#include "taper/ops/gathering.h"
+#include "taper/ops/ordering.h"
+
+namespace taper {
+
+using namespace detail;
+
+namespace {
+
+// The slices along a dimension as the rows of a matrix; without a dimension, rows of one element.
+class Rows {
+ public:
+  Rows(const Tensor& x, std::optional<int64_t> dim, const char* op) : shape_(x.shape()) {
+    if (dim && x.dim() == 0)
+      fail<IndexError>(op, "needs no dimension for a 0-d tensor, got ", *dim);
+    if (dim) axis_ = wrap_dim(*dim, x.dim(), op);
+    slices_ = dim ? prim::move_axis(value_of(x), *axis_, 0) : flattened(value_of(x));
+    keys_ = prim::stop_gradient(slices_);
+    if (is_complex(x.dtype())) keys_ = prim::bitcast(prim::contiguous(keys_), to_real(x.dtype()));
+    keys_ = prim::reshape(keys_, {slices_.size(0), numel(keys_.shape().sub(1))});
+  }
+
+  Value unsorted() const { return prim::iota(keys_.size(0), keys_.device()); }
+
+  // Stable sorts from the last column to the first give the order of a dictionary.
+  Value sorted() const {
+    Value order;
+    for (int64_t column = keys_.size(1).concrete(); column-- > 0;) {
+      const Value keys = prim::select(keys_, 1, column);
+      order = order ? prim::take_along(order, prim::argsort(prim::take_along(keys, order, 0), 0), 0)
+                    : prim::argsort(keys, 0);
+    }
+    return order ? order : unsorted();
+  }
+
+  // Merges the equal neighbours in that order.
+  Distinct runs(const Value& order) const {
+    const Value rows = prim::take_along(keys_, prim::unsqueeze(order, 1), 0);
+    const Value differs = prim::reduce(
+        prim::kMax, prim::ne(prim::all_but_first(rows, 0), prim::all_but_last(rows, 0)), {1});
+    const Value starts = ~prim::pad(~differs, 0, Size::min(rows.size(0), 1), 0);
+    const Value firsts = prim::take_along(order, prim::true_positions(starts), 0);
+    const Value run = prim::cumsum(prim::convert(starts, int64), 0) - 1;
+    const Value inverse =
+        prim::scatter(prim::zeros(run.type()), run, {&order, 1}, {0}, Combine::kAssign);
+    const Value one = prim::full({{}, int64, run.device()}, 1);
+    const Value counts =
+        prim::scatter(prim::zeros(firsts.type()), one, {&run, 1}, {0}, Combine::kSum);
+    const Value values =
+        prim::take_along(slices_, lying_along(firsts, 0, slices_.rank()), 0, prim::kUniqueIndices);
+    return {wrap(prim::move_axis(values, 0, axis_.value_or(0))),
+            wrap(axis_ ? inverse : prim::reshape(inverse, shape_)), wrap(counts)};
+  }
+
+ private:
+  Shape shape_;
+  std::optional<int64_t> axis_;
+  Value slices_, keys_;
+};
+
+}  // namespace
+
+Tensor searchsorted(const Tensor& sorted, const Operand& values, bool right, const Tensor& sorter) {
+  const char* const op = "searchsorted";
+  const DType dtype = result_type(sorted, values);
+  Value line = prim::convert(value_of(sorted), dtype);
+  const Value queries = value_of(as_tensor(values, dtype, sorted.device()));
+  const int64_t last = line.rank() - 1;
+  if (last < 0 ||
+      (last > 0 && (queries.rank() != line.rank() ||
+                    !require_equal(line.shape().sub(0, last), queries.shape().sub(0, last), op)))) {
+    fail(op,
+         "needs a sorted vector, or sorted lines with the leading dimensions of the values, got "
+         "the shapes ",
+         line.shape(), " and ", queries.shape());
+  }
+  if (sorter.defined()) {
+    if (!require_equal(sorter.shape(), line.shape(), op))
+      fail(op, "needs a sorter of shape ", line.shape(), ", got ", sorter.shape());
+    line = prim::take_along(line, index_value(sorter, op), last);
+  }
+  return wrap(prim::reshape(
+      prim::search_sorted(line, last == 0 ? flattened(queries) : queries, right), queries.shape()));
+}
+
+Tensor bucketize(const Operand& x, const Tensor& boundaries, bool right) {
+  if (boundaries.dim() != 1)
+    fail("bucketize", "needs a vector of boundaries, got the shape ", boundaries.shape());
+  return searchsorted(boundaries, x, right);
+}
+
+Tensor isin(const Operand& elements, const Operand& candidates, bool invert) {
+  if (!elements.is_tensor() && !candidates.is_tensor())
+    fail<TypeError>("isin", "needs at least one tensor, got two numbers");
+  const Device device = (elements.is_tensor() ? elements : candidates).tensor().device();
+  const DType dtype = result_type(elements, candidates);
+  const Tensor x = as_tensor(elements, dtype, device).detach();
+  const Tensor set = as_tensor(candidates, dtype, device).detach().flatten();
+  Tensor found;
+  if (set.numel().upper() <= 4 || is_complex(dtype)) {
+    found = any(x.unsqueeze(-1) == set, Dims(-1)).to(bool_);
+  } else {
+    const Tensor sorted = msort(set);
+    found = take(sorted, minimum(searchsorted(sorted, x), set.numel() - 1)) == x;
+  }
+  return invert ? ~found : found;
+}
+
+Distinct unique(const Tensor& x, std::optional<int64_t> dim) {
+  const Rows rows(x, dim, "unique");
+  return rows.runs(rows.sorted());
+}
+
+Distinct unique_consecutive(const Tensor& x, std::optional<int64_t> dim) {
+  const Rows rows(x, dim, "unique_consecutive");
+  return rows.runs(rows.unsorted());
+}
+
+}  // namespace taper
