@@ -258,16 +258,7 @@ Tensor hypot(const Tensor& a, const Tensor& b) { return binary(Op::kHypot, a, b,
 Tensor deg2rad(const Tensor& x) { return x * (pi / 180); }
 Tensor rad2deg(const Tensor& x) { return x * (180 / pi); }
 
-Tensor sinc(const Tensor& x) {
-  const Tensor phase = widened(x) * pi;
-  // The quotient's derivatives cancel near zero, and the series' do not.
-  const Tensor near = lt(abs(phase), 0.25);
-  const Tensor series = polynomial(
-      square(where(near, phase, 0)),
-      {1, -1.0 / 6, 1.0 / 120, -1.0 / 5040, 1.0 / 362880, -1.0 / 39916800, 1.0 / 6227020800});
-  const Tensor far = where(near, 1, phase);
-  return rounded_like(where(near, series, sin(far) / far), x);
-}
+Tensor sinc(const Tensor& x) { return rounded_like(sine_over_angle(widened(x) * pi), x); }
 
 Tensor complex(const Tensor& real, const Tensor& imag) {
   check_same_dtype(real, imag, "complex");

@@ -20,11 +20,14 @@ WidenedPair::WidenedPair(const Operand& first, const Operand& second)
   b = widen(second);
 }
 
-Tensor polynomial(const Tensor& x, std::initializer_list<double> coefficients) {
-  const double* c = coefficients.end() - 1;
-  Tensor total = x * *c;
-  while (--c != coefficients.begin()) total = (total + *c) * x;
-  return total + *c;
+Tensor sine_over_angle(const Tensor& x) {
+  // The quotient's derivatives cancel near zero, and the series' do not.
+  const Tensor near = lt(abs(x), 0.25);
+  const Tensor squared = square(where(near, x, 0));
+  Tensor series = 1 - squared / (12 * 13);
+  for (int k = 10; k > 0; k -= 2) series = 1 - series * squared / (k * (k + 1));
+  const Tensor far = where(near, 1, x);
+  return where(near, series, sin(far) / far);
 }
 
 Tensor apply_pointwise(PointwiseRule rule, Values inputs) {

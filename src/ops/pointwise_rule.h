@@ -31,8 +31,8 @@ struct WidenedPair {
   Tensor a, b;
 };
 
-/// c[0] + c[1] x + c[2] x^2 + ..., with at least two coefficients.
-Tensor polynomial(const Tensor& x, std::initializer_list<double> coefficients);
+/// sin(x) / x, which is smooth through 0.
+Tensor sine_over_angle(const Tensor& x);
 
 /// A pointwise function with derivatives of its own.
 struct PointwiseRule {

@@ -6,6 +6,9 @@
 
 #include "ops/pointwise_rule.h"
 #include "primitives/check.h"
+#include "primitives/special.h"
+#include "taper/ops/ordering.h"
+#include "taper/ops/scans.h"
 #include "transforms/batch.h"
 
 namespace taper {
@@ -45,6 +48,15 @@ Tensor open_uniform(const Tensor& like, const Generator& generator, const char* 
   return clamp_min(uniform({like.shape(), float64, like.device()}, generator, op), 0x1p-54);
 }
 
+Tensor random_bits(const Shape& shape, Device device, const Generator& generator, const char* op) {
+  return wrap(draw(generator, Distribution::kBits, {shape, int64, device}, op));
+}
+
+// `reason` shows the first offending element in place of "{}".
+void check_elements(const Tensor& holds, const Tensor& x, const char* op, const char* reason) {
+  prim::check(value_of(holds), ErrorKind::kRuntime, op, reason, value_of(x.detach()));
+}
+
 // The greatest n for which the dtype holds every integer from 0 to n.
 int64_t counts_to(DType dtype) {
   if (is_inexact(dtype)) return int64_t{1} << significant_bits(to_real(dtype));
@@ -61,10 +73,7 @@ Tensor integers(int64_t low, int64_t last, const Type& type, const Generator& ge
     fail(op, "needs bounds within [", lowest, ", ", highest, "] for ", type.dtype, ", got ", low,
          " to ", last);
   }
-  const auto bits = [&] {
-    return wrap(draw(generator, Distribution::kBits, {type.shape, int64, type.device}, op)) &
-           INT64_MAX;
-  };
+  const auto bits = [&] { return random_bits(type.shape, type.device, generator, op) & INT64_MAX; };
   // A remainder of 63 bits is even only over a short range, so a long one is drawn in two parts.
   const uint64_t span = static_cast<uint64_t>(last) - static_cast<uint64_t>(low);
   const int shift = std::max(0, static_cast<int>(std::bit_width(span)) - 32);
@@ -84,12 +93,24 @@ int64_t last_below(int64_t low, int64_t high, const char* op) {
   return high - 1;
 }
 
+void check_probabilities(const Tensor& p, const char* op) {
+  check_elements(ge(p, 0) & le(p, 1), p, op, "needs probabilities in [0, 1], got {}");
+}
+
+Tensor sampled(prim::Sampler sampler, const Tensor& a, const Operand& b, const Generator& generator,
+               const char* op) {
+  const Value first = prim::stop_gradient(value_of(widened_float(a, op)));
+  const Value second = operand_value(b, first.dtype());
+  check_elements(ge(a, 0), a, op, "needs parameters of at least 0, got {}");
+  const Tensor seeds =
+      random_bits(broadcast_shapes(a.shape(), second.shape(), op), a.device(), generator, op);
+  return wrap(prim::sample(sampler, value_of(seeds), first, second));
+}
+
 Tensor coin_flips(const Operand& p, const Tensor& like, const Generator& generator,
                   const char* op) {
   if (p.is_tensor()) {
-    const Tensor probs = widened_float(p.tensor(), op).detach();
-    prim::check(value_of(ge(probs, 0) & le(probs, 1)), ErrorKind::kRuntime, op,
-                "needs probabilities in [0, 1], got {}", value_of(probs));
+    check_probabilities(widened_float(p.tensor(), op), op);
   } else if (!(p.scalar().to_double() >= 0 && p.scalar().to_double() <= 1)) {
     fail(op, "needs a probability in [0, 1], got ", p.scalar());
   }
@@ -147,8 +168,7 @@ Tensor randint_like(const Tensor& like, int64_t low, int64_t high, const Options
 Tensor normal(const Operand& mean, const Operand& std, const Generator& generator) {
   const WidenedPair wide(mean, std);
   const Tensor spread = real(wide.b).detach();
-  prim::check(value_of(ge(spread, 0)), ErrorKind::kRuntime, "normal",
-              "needs a std of at least 0, got {}", value_of(spread));
+  check_elements(ge(spread, 0), spread, "normal", "needs a std of at least 0, got {}");
   const Type type{broadcast_shapes(wide.a.shape(), wide.b.shape(), "normal"), wide.dtype,
                   common_device(values_of({wide.a, wide.b}), "normal")};
   return (wide_draw(Distribution::kNormal, type, generator, "normal") * wide.b + wide.a)
@@ -157,6 +177,74 @@ Tensor normal(const Operand& mean, const Operand& std, const Generator& generato
 
 Tensor bernoulli(const Tensor& probs, const Generator& generator) {
   return coin_flips(probs, probs, generator, "bernoulli");
+}
+
+Tensor poisson(const Tensor& rates, const Generator& generator) {
+  return rounded_like(sampled(prim::Sampler::kPoisson, rates, 0, generator, "poisson"), rates);
+}
+
+Tensor binomial(const Tensor& count, const Tensor& probs, const Generator& generator) {
+  check_probabilities(probs, "binomial");
+  return rounded_like(
+      sampled(prim::Sampler::kBinomial, count, probs.detach(), generator, "binomial"), count);
+}
+
+Tensor standard_gamma(const Tensor& shape, const Generator& generator) {
+  // A draw stays a normal number, so that its logarithm is finite.
+  const double least =
+      shape.dtype() == float64 ? 0x1p-1022 : (shape.dtype() == float16 ? 0x1p-14 : 0x1p-126);
+  const Tensor drawn = sampled(prim::Sampler::kGamma, shape, least, generator, "standard_gamma");
+  // Holding the distribution function P(a, x) fixed gives dx/da = -(dP/da) / (dP/dx).
+  const auto partial = [](std::size_t i, const Site& site, const Value& t) {
+    if (i == 1) return t;
+    const Value a = prim::convert(site.input(0), float64),
+                x = prim::convert(site.output(), float64);
+    const Value log_density =
+        (a - 1) * prim::log(x) - x - prim::special(prim::Special::kLogGamma, 0, a);
+    return t * prim::convert(
+                   prim::special(prim::Special::kUpperGamma, 1, a, x) * prim::exp(-log_density),
+                   t.dtype());
+  };
+  const auto body = [](Inputs in) { return prim::copy(in[1]); };
+  return rounded_like(apply_pointwise({"standard_gamma", body, partial, true, true},
+                                      values_of({widened(shape), drawn})),
+                      shape);
+}
+
+Tensor multinomial(const Tensor& weights, const Size& count, bool replacement,
+                   const Generator& generator) {
+  const char* const op = "multinomial";
+  if (weights.dim() != 1 && weights.dim() != 2)
+    fail(op, "needs weights of shape [C] or [N, C], got ", weights.shape());
+  if (count < 1 || weights.size(-1) < (replacement ? 1 : count)) {
+    fail(op, "cannot draw ", count, " samples from ", weights.size(-1), " categories",
+         replacement ? "" : " without replacement");
+  }
+  const Tensor wide = widened_float(weights, op).detach().to(float64);
+  check_elements(ge(wide, 0) & isfinite(wide), wide, op,
+                 "needs finite weights of at least 0, got {}");
+  const Tensor peak = amax(wide, -1, true);
+  check_elements(gt(peak, 0), peak, op, "needs a positive weight in every row, got a row of zeros");
+  if (!replacement && !count.is(1)) {
+    // Each category arrives at an exponential time with its weight as the rate, and the first win.
+    const auto [times, order] =
+        topk(wide / peak / -log(open_uniform(wide, generator, op)), count, -1);
+    return order;
+  }
+  const Tensor edges = cumsum(wide / peak, -1);
+  Shape shape = weights.shape();
+  shape.back() = count;
+  const Tensor fractions = 1 - uniform({shape, float64, weights.device()}, generator, op);
+  return searchsorted(edges, fractions * narrow(edges, -1, edges.size(-1) - 1, 1));
+}
+
+Tensor randperm(const Size& n, const Options& options, const Generator& generator) {
+  const Type type = type_from({n}, options, int64);
+  if (type.dtype != int64 && n - 1 > counts_to(type.dtype))
+    fail("randperm", type.dtype, " cannot hold every integer below ", n);
+  return finish(
+      value_of(argsort(random_bits(type.shape, type.device, generator, "randperm")).to(type.dtype)),
+      options);
 }
 
 const Tensor& uniform_(const Tensor& x, double from, double to, const Generator& generator) {

@@ -49,4 +49,10 @@ Tensor multilabel_soft_margin_loss(const Tensor& logits, const Tensor& target,
 Tensor kl_div(const Tensor& log_probs, const Tensor& target, const std::string& reduction = "mean",
               bool log_target = false);
 
+/// Connectionist temporal classification, for log-probabilities of shape [T, N, C] or [T, C].
+/// The targets are padded rows, or one concatenation. `zero_infinity` drops impossible ones.
+Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
+                const Tensor& target_lengths, int64_t blank = 0,
+                const std::string& reduction = "mean", bool zero_infinity = false);
+
 }  // namespace taper

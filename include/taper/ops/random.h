@@ -29,6 +29,19 @@ Tensor normal(const Operand& mean, const Operand& std,
               const Generator& generator = default_generator());
 /// 1 with each element's probability, and otherwise 0.
 Tensor bernoulli(const Tensor& probs, const Generator& generator = default_generator());
+/// Poisson counts with these rates.
+Tensor poisson(const Tensor& rates, const Generator& generator = default_generator());
+/// The number of successes in `count` trials of probability `probs`.
+Tensor binomial(const Tensor& count, const Tensor& probs,
+                const Generator& generator = default_generator());
+/// Gamma variables of scale 1. They are differentiable in the shape, at a fixed quantile.
+Tensor standard_gamma(const Tensor& shape, const Generator& generator = default_generator());
+/// Positions drawn from each row of weights, which need not sum to 1.
+Tensor multinomial(const Tensor& weights, const Size& count, bool replacement = false,
+                   const Generator& generator = default_generator());
+/// 0, ..., n - 1 in random order, as int64 by default.
+Tensor randperm(const Size& n, const Options& options = {},
+                const Generator& generator = default_generator());
 
 /// Fills x uniformly from [from, to).
 const Tensor& uniform_(const Tensor& x, double from = 0, double to = 1,

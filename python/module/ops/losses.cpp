@@ -1,6 +1,7 @@
 #include "taper/ops/losses.h"
 
 #include "bind.h"
+#include "taper/ops/margin_losses.h"
 
 namespace taper::python {
 namespace {
@@ -24,6 +25,28 @@ struct WithFlags {
     return kLoss(before..., chosen(average, reduce, reduction), after...);
   }
 };
+
+Tensor triplet_by_callable(X anchor, X positive, X negative, PyObject* function, double margin,
+                           bool swap, Text reduction) {
+  const auto distance = [function](X a, X b) {
+    if (function == Py_None) return pairwise_distance(a, b);
+    const Owned first(to_python(a)), second(to_python(b));
+    const Owned result(PyObject_CallFunctionObjArgs(function, first.get(), second.get(), nullptr));
+    return from_python<Tensor>(result.get(), "distance_function");
+  };
+  return triplet_margin_with_distance_loss(anchor, positive, negative, distance, margin, swap,
+                                           reduction);
+}
+
+// The lengths are tensors or sequences of integers.
+Tensor ctc_of_any_lengths(X log_probs, X targets, PyObject* input_lengths, PyObject* target_lengths,
+                          int64_t blank, Text reduction, bool zero_infinity) {
+  const auto lengths = [](PyObject* given) {
+    return is_tensor(given) ? tensor_of(given) : tensor_from_data(given, {});
+  };
+  return ctc_loss(log_probs, targets, lengths(input_lengths), lengths(target_lengths), blank,
+                  reduction, zero_infinity);
+}
 
 #define FLAGS "size_average=None, reduce=None, reduction='mean'"
 
@@ -69,6 +92,35 @@ const Bindings bindings([] {
       &Weighted::call<multilabel_soft_margin_loss>);
   def("nn.functional.kl_div", "input, target, " FLAGS ", log_target=False",
       &Pair::call<kl_div, bool>);
+  def("nn.functional.ctc_loss",
+      "log_probs, targets, input_lengths, target_lengths, blank=0, reduction='mean', "
+      "zero_infinity=False",
+      ctc_of_any_lengths);
+
+  def("nn.functional.normalize", "input, p=2.0, dim?=1, eps=1e-12", normalize);
+  def("cosine_similarity nn.functional.cosine_similarity", "x1, x2, dim=1, eps=1e-08",
+      cosine_similarity);
+  def("pairwise_distance nn.functional.pairwise_distance",
+      "x1, x2, p=2.0, eps=1e-06, keepdim=False", pairwise_distance);
+  using Ranked = WithFlags<X, X, X, double>;
+  def("nn.functional.soft_margin_loss", "input, target, " FLAGS, &Pair::call<soft_margin_loss>);
+  def("nn.functional.margin_ranking_loss", "input1, input2, target, margin=0.0, " FLAGS,
+      &Ranked::call<margin_ranking_loss>);
+  def("nn.functional.cosine_embedding_loss", "input1, input2, target, margin=0.0, " FLAGS,
+      &Ranked::call<cosine_embedding_loss>);
+  def("nn.functional.hinge_embedding_loss", "input, target, margin=1.0, " FLAGS,
+      &WithFlags<X, X, double>::call<hinge_embedding_loss>);
+  def("nn.functional.multi_margin_loss", "input, target, p=1, margin=1.0, weight=None, " FLAGS,
+      &WithFlags<X, X, int64_t, double, X>::call<multi_margin_loss>);
+  def("nn.functional.multilabel_margin_loss", "input, target, " FLAGS,
+      &Pair::call<multilabel_margin_loss>);
+  def("nn.functional.triplet_margin_loss",
+      "anchor, positive, negative, margin=1.0, p=2.0, eps=1e-06, swap=False, " FLAGS,
+      &WithFlags<X, X, X, double, double, double, bool>::call<triplet_margin_loss>);
+  def("nn.functional.triplet_margin_with_distance_loss",
+      "anchor, positive, negative, *, distance_function=None, margin=1.0, swap=False, "
+      "reduction='mean'",
+      triplet_by_callable);
 });
 
 }  // namespace

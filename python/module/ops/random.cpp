@@ -43,6 +43,12 @@ const Bindings bindings([] {
   def("bernoulli", "input, p, *, generator=None", [](X like, double p, G generator) -> Tensor {
     return bernoulli_(empty_like(like), p, generator);
   });
+  def("poisson", "input, generator=None", taper::poisson, kNoMethod);
+  def("binomial", "count, prob, generator=None", taper::binomial);
+  def("_standard_gamma", "input, generator=None", taper::standard_gamma, kNoMethod);
+  def("multinomial", "input, num_samples, replacement=False, *, generator=None",
+      taper::multinomial);
+  def("randperm", "n, options, generator=None", taper::randperm);
 
   def("Tensor.uniform_", "input, a|from=0.0, b|to=1.0, *, generator=None",
       &filled<uniform_, double, double>);
