@@ -17,6 +17,8 @@ function(taper_compile_options target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
                          -fno-math-errno -fno-plt -fno-semantic-interposition)
+  # GCC objects to SmallVector copying the unused part of its inline buffer.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   # Optimising glue code harder only makes the build slower and the library larger.
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2>)
 endfunction()
@@ -41,6 +43,9 @@ if(NOT APPLE)
   target_link_options(taper PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 endif()
 
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
 if(TAPER_PYTHON)
   add_subdirectory(python)
 endif()

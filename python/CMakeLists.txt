@@ -10,9 +10,21 @@ target_include_directories(_C PRIVATE module ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_C PRIVATE taper::taper)
 
 if(SKBUILD)
+  set(package_folder ${CMAKE_CURRENT_BINARY_DIR})
   set_target_properties(_C PROPERTIES INSTALL_RPATH $ORIGIN)
   install(TARGETS _C taper LIBRARY DESTINATION taper COMPONENT python)
+  install(DIRECTORY ${package_folder}/_C DESTINATION taper COMPONENT python)
 else()
   # Beside the package's sources, so that the checkout itself can be imported.
-  set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/taper)
+  set(package_folder ${CMAKE_CURRENT_SOURCE_DIR}/taper)
+  set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_folder})
 endif()
+
+# The package attaches methods to Tensor, so the stubs depend on it too.
+file(GLOB package_sources CONFIGURE_DEPENDS taper/*.py)
+set(write_stubs ${PROJECT_SOURCE_DIR}/tools/write_stubs.py)
+add_custom_command(OUTPUT ${package_folder}/_C/__init__.pyi
+  COMMAND Python::Interpreter -B ${write_stubs} $<TARGET_FILE:_C> ${package_folder}/_C
+  DEPENDS _C ${write_stubs} ${package_sources}
+  COMMENT "Writing type stubs")
+add_custom_target(python_stubs DEPENDS ${package_folder}/_C/__init__.pyi)
