@@ -17,7 +17,7 @@ bool known_equal(const Attrs& a, const Attrs& b) {
 }
 
 Layout& OutputSpecs::emplace(int alias) {
-  values_.push_back(Value(make_ref<ValueImpl>()));
+  values_.push_back(Value(Ref<ValueImpl>::adopt(new ValueImpl)));
   aliases_.push_back(alias);
   return values_.back().impl()->layout;
 }
@@ -54,6 +54,10 @@ std::span<const Primitive* const> all_primitives() {
 }
 
 Device common_device(Inputs inputs, Piece op) {
+  bool all_on_cpu = true;
+  for (const Value& input : inputs) all_on_cpu &= input.layout().device.is_cpu();
+  if (all_on_cpu) [[likely]]
+    return {};
   Device device;
   bool settled = false;
   for (const Value& input : inputs) {

@@ -62,7 +62,7 @@ Value host_value(Layout layout) {
 }
 
 Value literal(const Scalar& scalar, DType dtype) {
-  auto impl = make_ref<ValueImpl>();
+  auto impl = Ref<ValueImpl>::adopt(new ValueImpl);
   impl->layout.dtype = dtype;
   impl->is_literal = true;
   impl->storage = make_ref<Storage>(itemsize(dtype));

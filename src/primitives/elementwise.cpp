@@ -1,6 +1,7 @@
 #include "primitives/elementwise.h"
 
 #include "primitives/layout.h"
+#include "program/borrowed.h"
 
 namespace taper::detail::prim {
 namespace {
@@ -78,7 +79,9 @@ Values Elementwise::batch(Inputs inputs, const Batch& batch, const Attrs& attrs)
 }
 
 Value apply(Op op, const Value& x) { return std::move(bind(primitive_of(op), {&x, 1})[0]); }
-Value apply(Op op, const Value& x, const Value& y) { return bind_one(primitive_of(op), {x, y}); }
+Value apply(Op op, const Value& x, const Value& y) {
+  return std::move(bind(primitive_of(op), BorrowedPair(x, y))[0]);
+}
 
 Value constant(const Scalar& scalar, const Value& like) {
   return literal(scalar, compute_dtype(like.dtype()));

@@ -13,12 +13,10 @@ constinit Backend* backends[4] = {};
 // Below this many bytes, letting other Python threads run costs more than it gives.
 constexpr int64_t kLongWorkBytes = 1 << 17;
 
-bool is_long_work(Inputs inputs, Inputs outputs) {
-  for (const Inputs values : {inputs, outputs}) {
-    for (const Value& value : values) {
-      if (value.storage()->nbytes.lower() < kLongWorkBytes) continue;
-      if (value.numel().lower() * itemsize(value.dtype()) >= kLongWorkBytes) return true;
-    }
+bool is_long_work(Inputs inputs) {
+  for (const Value& value : inputs) {
+    if (value.storage()->nbytes.lower() < kLongWorkBytes) continue;
+    if (value.numel().lower() * itemsize(value.dtype()) >= kLongWorkBytes) return true;
   }
   return false;
 }
@@ -52,7 +50,7 @@ Values update_in_place(Backend& backend, const Primitive& primitive, Inputs inpu
   }
   Values outputs{inputs[0]};
   if (outputs[0].numel().is(0)) return outputs;
-  const LongWork long_work(is_long_work(inputs.subspan(1), {}));
+  const LongWork long_work(is_long_work(inputs.subspan(1)));
   backend.run({apart, attrs, outputs, &primitive});
   ++inputs[0].storage()->version;
   return outputs;
@@ -134,14 +132,16 @@ Values Backend::execute(const Primitive& primitive, Inputs inputs, const Attrs& 
     return update_in_place(*this, primitive, inputs, attrs);
   Values outputs = specs.take(inputs);
   bool has_work = outputs.empty();
+  bool is_long = false;
   for (const Value& output : outputs) {
     if (output.storage()) continue;
     const int64_t bytes = (output.numel() * itemsize(output.dtype())).concrete();
     output.impl()->storage = backend_for(output.device()).allocate(bytes, output.device());
+    is_long = is_long || bytes >= kLongWorkBytes;
     has_work = has_work || bytes > 0;
   }
   if (has_work) {
-    const LongWork long_work(is_long_work(inputs, outputs));
+    const LongWork long_work(is_long || is_long_work(inputs));
     run({inputs, attrs, outputs, &primitive});
   }
   return outputs;
@@ -163,7 +163,7 @@ bool try_execute_in_place(const Primitive& primitive, Inputs inputs) {
   if (specs[0].dtype != target.dtype() || !known_equal(specs[0].shape, target.shape()))
     return false;
   if (target.numel().is(0)) return true;
-  const LongWork long_work(is_long_work(inputs, {}));
+  const LongWork long_work(is_long_work(inputs));
   backend_for(target.device()).run({inputs, kNoAttrs, inputs.first(1), &primitive});
   ++target.storage()->version;
   return true;

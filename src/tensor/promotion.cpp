@@ -5,7 +5,9 @@
 namespace taper {
 namespace {
 
-int category(DType dtype) { return is_complex(dtype) ? 3 : (is_floating_point(dtype) ? 2 : dtype != bool_); }
+int category(DType dtype) {
+  return is_complex(dtype) ? 3 : (is_floating_point(dtype) ? 2 : dtype != bool_);
+}
 
 // The weaker operand counts only if it is of a higher category.
 std::optional<DType> outrank(std::optional<DType> strong, std::optional<DType> weak) {
@@ -22,11 +24,14 @@ class Promotion {
     int rank = operand.is_tensor() && operand.tensor().dim() > 0 ? 0 : 1;
     if (!operand.is_tensor()) {
       rank = 2;
-      if (is_inexact(dtype)) dtype = dtype == float64 ? get_default_dtype() : to_complex(get_default_dtype());
+      if (is_inexact(dtype))
+        dtype = dtype == float64 ? get_default_dtype() : to_complex(get_default_dtype());
     }
     ranks_[rank] = ranks_[rank] ? promote_types(*ranks_[rank], dtype) : dtype;
   }
-  DType result() const { return outrank(ranks_[0], outrank(ranks_[1], ranks_[2])).value_or(get_default_dtype()); }
+  DType result() const {
+    return outrank(ranks_[0], outrank(ranks_[1], ranks_[2])).value_or(get_default_dtype());
+  }
 
  private:
   std::optional<DType> ranks_[3];
@@ -42,7 +47,9 @@ DType result_type(std::initializer_list<Operand> operands) {
 
 namespace detail {
 
-Value inexact_value(const Tensor& tensor) { return prim::convert(value_of(tensor), inexact(tensor.dtype())); }
+Value inexact_value(const Tensor& tensor) {
+  return prim::convert(value_of(tensor), inexact(tensor.dtype()));
+}
 
 Value operand_value(const Operand& operand, DType dtype) {
   if (operand.is_tensor()) return prim::convert(value_of(operand.tensor()), dtype);
@@ -57,9 +64,16 @@ Tensor as_tensor(const Operand& operand, DType dtype, Device device) {
 }
 
 Tensor binary(Op op, const Operand& a, const Operand& b, bool to_float) {
-  DType dtype = a.dtype();
-  const bool keeps_dtype = a.is_tensor() && (b.is_tensor() ? b.dtype() == dtype : is_floating_point(dtype) && !is_complex(b.dtype()));
-  if (!keeps_dtype) {
+  if (a.is_tensor() && b.is_tensor()) {
+    const Value& x = value_of(a.tensor());
+    const Value& y = value_of(b.tensor());
+    if (x.dtype() == y.dtype() && (!to_float || is_inexact(x.dtype())))
+      return wrap(prim::apply(op, x, y));
+  }
+  DType dtype = (a.is_tensor() ? a : b).dtype();
+  const bool scales =
+      a.is_tensor() != b.is_tensor() && !is_complex((a.is_tensor() ? b : a).dtype());
+  if (!scales || !is_floating_point(dtype)) {
     Promotion promotion;
     promotion.add(a);
     promotion.add(b);
@@ -74,7 +88,8 @@ Tensor binary(Op op, const Operand& a, const Operand& b, bool to_float) {
   if (is_comparison(op) && is_integral(dtype)) {
     // An integer beyond the tensor's range must not wrap into it.
     for (const Operand* operand : {&a, &b}) {
-      const bool wraps = !operand->scalar().fits(dtype) || (dtype == uint8 && operand->scalar().to_int() < 0);
+      const bool wraps =
+          !operand->scalar().fits(dtype) || (dtype == uint8 && operand->scalar().to_int() < 0);
       if (operand->is_scalar() && wraps) dtype = int64;
     }
   }

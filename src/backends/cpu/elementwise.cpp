@@ -307,11 +307,35 @@ class TiledMap {
   if (std::find(shape.begin(), shape.end(), 0) == shape.end()) TiledMap(step, operands).run(cost);
 }
 
+// The commonest case of all: short vectors, and numbers, of float32 or float64.
+bool try_short_vectors(Op op, Inputs in, const Value& out) {
+  const DType dtype = in[0].dtype();
+  if (out.rank() > 1 || op == Op::kConvert || in.size() > 2 ||
+      (dtype != float32 && dtype != float64))
+    return false;
+  const int64_t n = out.rank() == 0 ? 1 : plain(out.shape())[0];
+  if (n > kSmallCount || (n > 1 && !out.strides()[0].is(1))) return false;
+  unsigned scalar_mask = 0;
+  for (std::size_t k = 0; k < in.size() && n > 1; ++k) {
+    if (in[k].rank() == 0) {
+      scalar_mask |= 1U << k;
+    } else if (!in[k].shape()[0].is(n) || !in[k].strides()[0].is(1)) {
+      return false;
+    }
+  }
+  const Loop loop = op == Op::kPow ? nullptr : find_loop(op, dtype, scalar_mask);
+  if (loop && in.back().dtype() == dtype)
+    loop(out.bytes(), in[0].bytes(), in.back().bytes(), nullptr, n);
+  return loop && in.back().dtype() == dtype;
+}
+
 void elementwise_kernel(const KernelCall& call) {
   const Inputs in = call.inputs;
+  const Op op = *prim::op_of(*call.primitive);
+  if (try_short_vectors(op, in, call.outputs[0])) return;
   const View operands[] = {call.outputs[0], in[0], in.size() > 1 ? in[1] : View(),
                            in.size() > 2 ? in[2] : View()};
-  map_elements(*prim::op_of(*call.primitive), {operands, call.inputs.size() + 1});
+  map_elements(op, {operands, call.inputs.size() + 1});
 }
 
 const KernelRegistration kRegistration(elementwise_kernel);
