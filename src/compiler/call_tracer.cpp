@@ -249,6 +249,7 @@ Value CallTracer::evaluate(int wanted) {
     bases.insert(bases_[roots_[root].id]);
     if (roots_[root].history >= 0) bases.insert(bases_[roots_[root].history]);
   }
+  for (const auto& [step, history] : detached_histories_) bases.insert(bases_[history.second]);
   const std::vector<GraphNode> nodes = nodes_since(computed_nodes_);
   std::vector<int> inputs;
   std::vector<int> outputs;

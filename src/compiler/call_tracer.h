@@ -35,6 +35,9 @@ class CallTracer final : public Tracer, TensorObserver, GradObserver {
   bool is_broken() const { return is_broken_; }
   /// Whether fullgraph has made it raise.
   bool has_refused() const { return has_refused_; }
+  /// Whether the function asked where a tensor is in its storage. A shadow has no base, so
+  /// as_strided may have been refused memory that eager can reach.
+  bool has_read_offsets() const { return call_->reads_offsets; }
   bool can_settle() const;
 
   /// Takes the results, which must be the last references to them. Fills `tensors` and `trace`.

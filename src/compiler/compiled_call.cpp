@@ -258,7 +258,10 @@ void CompiledCall::commit(const PortTensors& tensors, Inputs outputs, const Size
       continue;
     }
     const GradMode recording(!written[i].keeps_history);
-    assign(tensors[input.port], elements, "compile");
+    const Tensor& tensor = tensors[input.port];
+    const bool keeps_tangent =
+        written[i].keeps_history && written[i].is_detached && is_transformed(value_of(tensor));
+    assign(keeps_tangent ? tensor.detach() : tensor, elements, "compile");
   }
   SmallVector<Tensor, 4> made;
   for (const Recipe& recipe : recipes) {

@@ -232,6 +232,7 @@ void CompiledFunction::trace(Caller& caller, const Entries& known, const Compile
       throw;
     }
     if (tracer.is_broken()) return start_again("it writes to memory that it sees as two dtypes");
+    if (tracer.has_read_offsets()) return start_again("it raised after reading a storage offset");
     if (tracer.has_symbols() || caller.has_generalized()) {
       // Only eager can tell whether the fault is in the call, or in what stood for its numbers.
       tracer.abandon();

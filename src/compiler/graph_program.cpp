@@ -9,6 +9,8 @@
 namespace taper::detail {
 namespace {
 
+constexpr int64_t kWorthPlanning = 1 << 16;
+
 bool ends_a_stage(const GraphNode& node) { return is_bind_size(node) || is_branch_check(node); }
 
 bool has_layout(const Value& value, const Layout& layout) {
@@ -95,7 +97,8 @@ struct GraphProgram::Stage {
     return *built;
   }
 
-  // Null if it is not worth planning: sizes that depend on data are planned for when they recur.
+  // Null if it is not worth planning. Sizes that depend on data may never come again, so small
+  // work waits until they have.
   Ref<const Executable> plan_for(Inputs operands, SizeBindings& sizes) {
     if (is_bookkeeping) return nullptr;
     if (has_usual_layouts(operands)) return Ref<const Executable>::share(&plan_for_usual_layouts());
@@ -109,7 +112,8 @@ struct GraphProgram::Stage {
     if (const auto* plan = dynamic_cast<const Executable*>(found.get())) {
       return Ref<const Executable>::share(plan);
     }
-    if (depends_on_data && !found) {
+    const auto is_large = [](const Value& operand) { return operand.numel() >= kWorthPlanning; };
+    if (depends_on_data && !found && std::none_of(operands.begin(), operands.end(), is_large)) {
       plans.insert(key, make_ref<Object>());
       return nullptr;
     }

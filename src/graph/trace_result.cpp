@@ -116,6 +116,7 @@ Trace Tracer::finish() {
     }
   }
   for (const int index : written) {
+    if (roots_[index].history >= 0 && !roots_[index].keeps_history) restore_history(index);
     // Storing one input must not change what is stored in the next.
     const int base = bases_[roots_[index].id];
     if (std::binary_search(graph_.inputs.begin(), graph_.inputs.end(), base))
@@ -129,11 +130,13 @@ Trace Tracer::finish() {
   }
   freeze_private_inputs(trace);
   for (const int index : written) {
-    trace.written.push_back({roots_[index].input, roots_[index].keeps_history});
+    trace.written.push_back(
+        {roots_[index].input, roots_[index].keeps_history, roots_[index].is_detached});
   }
   trace.graph = std::exchange(graph_, {});
   bases_.clear();
   roots_.clear();
+  detached_histories_.clear();
   input_roots_.clear();
   roots_by_storage_.clear();
   written_roots_.clear();

@@ -3,6 +3,7 @@
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/window.h"
+#include "transforms/call.h"
 
 namespace taper::detail {
 namespace {
@@ -10,6 +11,18 @@ namespace {
 bool passes_through_detach(const ViewStep* step) {
   while (step && &step->primitive != &prim::kStopGradient) step = step->parent.get();
   return step != nullptr;
+}
+
+// no_grad hides a write from the tapes, and not from forward mode.
+Value unrecorded_write(const Value& history, const Value& elements) {
+  return call_one({.name = "unrecorded_write",
+                   .body = [](Inputs inputs) { return Values{prim::copy(inputs[1])}; },
+                   .jvp = [](const Site&, Inputs tangents) { return Values{tangents[1]}; },
+                   .vjp = [](const Site&, Inputs cotangents) { return Values{cotangents[0]}; },
+                   .reads_inputs = 0,
+                   .reads_outputs = 0,
+                   .accepts_leading_axes = true},
+                  {history, elements});
 }
 
 int64_t present(const Size& size) {
@@ -72,14 +85,24 @@ void Tracer::record_write(const Value& target, const Value& source) {
   const Origin origin = locate(target);
   if (origin.root < 0) fail("write", "cannot write to a constant");
   const ScopedValue here(thread_state().mode, this);
-  const bool keeps_history = is_no_grad() || passes_through_detach(origin.view.get());
-  if (!keeps_history && roots_[origin.root].history >= 0) restore_history(origin.root);
+  const ViewStep* view = origin.view.get();
+  const bool is_detached = passes_through_detach(view);
+  const bool keeps_history = is_no_grad() || is_detached;
+  if (roots_[origin.root].history >= 0 &&
+      (!keeps_history || is_detached != roots_[origin.root].history_has_tangent)) {
+    restore_history(origin.root);
+  }
   const int before = roots_[origin.root].id;
-  set_root(origin.root, replace_view(origin.view.get(), pure(before), elements));
+  set_root(origin.root, replace_view(view, pure(before), elements));
   Root& root = roots_[origin.root];
   root.keeps_history &= keeps_history;
-  if (keeps_history && !is_device_ && root.history < 0 && is_inexact(root.whole.dtype())) {
-    root.history = before;
+  root.is_detached |= is_detached;
+  if (keeps_history && !is_device_ && is_inexact(root.whole.dtype())) {
+    if (root.history < 0) root.history = before;
+    root.history_has_tangent = is_detached;
+    if (!is_no_grad() && &view->primitive == &prim::kStopGradient) {
+      detached_histories_[view] = {origin.view, id_of(elements)};
+    }
   }
   if (root.input < 0) return;
   if (!std::exchange(root.is_written, true)) written_roots_.push_back(origin.root);
@@ -90,8 +113,23 @@ void Tracer::record_write(const Value& target, const Value& source) {
 
 void Tracer::restore_history(int root) {
   const ScopedValue here(thread_state().mode, this);
+  const ScopedValue recording(thread_state().recording_floor, 0);
   const Value history = pure(std::exchange(roots_[root].history, -1));
-  set_root(root, detached_write(history, pure(roots_[root].id)));
+  const auto combine = roots_[root].history_has_tangent ? detached_write : unrecorded_write;
+  set_root(root, combine(history, pure(roots_[root].id)));
+}
+
+Value Tracer::derive(const ViewStep* last, const Value& root) {
+  if (detached_histories_.empty()) return derive_view(last, root);
+  SmallVector<const ViewStep*, 4> steps;
+  for (; last; last = last->parent.get()) steps.push_back(last);
+  Value value = root;
+  for (std::size_t i = steps.size(); i-- > 0;) {
+    value = bind_one(steps[i]->primitive, {value}, steps[i]->attrs);
+    const auto own = detached_histories_.find(steps[i]);
+    if (own != detached_histories_.end()) value = detached_write(pure(own->second.second), value);
+  }
+  return value;
 }
 
 void Tracer::copy_overlap(int from, int to) {
@@ -111,6 +149,7 @@ void Tracer::copy_overlap(int from, int to) {
   // The two may be one tensor or two, so neither takes the other's history.
   if (!is_device_ && roots_[to].history < 0 && is_inexact(target.dtype())) {
     roots_[to].history = roots_[to].id;
+    roots_[to].history_has_tangent = true;
   }
   const Value elements = pure(roots_[from].id);
   if (source.is_same_view(target)) return set_root(to, elements);

@@ -147,7 +147,7 @@ int Tracer::id_of(const Value& value) {
     const ScopedValue here(state.mode, this);
     const ScopedValue floor(state.recording_floor, origin.no_grad ? kNoLevel : 0);
     const int base = origin.id;
-    origin.id = id_of(derive_view(origin.view.get(), pure(base)));
+    origin.id = id_of(derive(origin.view.get(), pure(base)));
     bases_[origin.id] = bases_[base];
   }
   return origin.id;

@@ -42,6 +42,8 @@ struct Trace {
     int input;
     /// Whether every write was under no_grad or through detach().
     bool keeps_history;
+    /// Whether one was through detach(), which keeps the tangent too.
+    bool is_detached = false;
   };
   std::vector<Written> written;
   /// Storages that were made while tracing and are still in use, each as a whole.
@@ -106,7 +108,9 @@ class Tracer : public Mode, public SizeObserver {
     int input = -1;
     /// After writes that autograd does not see, the value whose derivative it still has.
     int history = -1;
-    bool is_hidden = false, is_written = false, keeps_history = true;
+    bool is_hidden = false, is_written = false, keeps_history = true, is_detached = false;
+    /// Whether `history` has the tangent too, as after a write through detach().
+    bool history_has_tangent = false;
     /// Whether the value `id` may share memory with another root's, or have other strides.
     bool is_borrowed = false;
   };
@@ -132,6 +136,8 @@ class Tracer : public Mode, public SizeObserver {
   /// For each graph value, the one whose memory it may be a view of, or itself.
   std::vector<int> bases_;
   std::vector<Root> roots_;
+  /// A detached tensor that is written to has a history of its own: that of this graph value.
+  std::unordered_map<const ViewStep*, std::pair<Ref<const ViewStep>, int>> detached_histories_;
   /// The root of each input.
   std::vector<int> input_roots_;
   /// A device's graph is never differentiated, and keeps all hidden inputs as inputs.
@@ -154,6 +160,8 @@ class Tracer : public Mode, public SizeObserver {
   void adopt_output(const Value& output, int id, bool is_borrowed);
 
   void record_write(const Value& target, const Value& source);
+  /// As derive_view, with the histories of detached tensors.
+  Value derive(const ViewStep* last, const Value& root);
   void set_root(int root, const Value& elements);
   void restore_history(int root);
   void copy_overlap(int from, int to);

@@ -67,18 +67,21 @@ def compile(
     fullgraph: bool = False,
     dynamic: bool | None = None,
     check: bool = False,
+    disable: bool = False,
 ) -> Any:
     """Compiles a function or a module. Without one, returns a decorator.
 
-    `fullgraph` makes reading a tensor's elements an error. `dynamic` says whether sizes and floats
-    are inputs of the program: by default, those that have been seen to change. `check` runs the
-    function on every call too, and raises if the program's results differ.
+    `fullgraph` makes reading a tensor's elements an error. `dynamic` says whether the arguments'
+    sizes are symbolic: by default, those that have been seen to change. `check` runs the function
+    on every call too, and raises if the program's results differ. `disable` returns it as it is.
     """
     options: dict[str, Any] = {"fullgraph": fullgraph, "dynamic": dynamic, "check": check}
     if model is None:
-        return functools.partial(compile, **options)
+        return functools.partial(compile, **options, disable=disable)
     if not callable(model):
         raise TypeError(f"compile: needs a function or a module, got {type(model).__name__}")
+    if disable:
+        return model
     if isinstance(model, getattr(sys.modules.get("taper.nn"), "Module", ())):
         return _compiled_module(model, options)
     return CompiledFunction(model, **options)

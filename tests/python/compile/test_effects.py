@@ -75,6 +75,13 @@ def test_outputs_have_eagers_strides_and_aliasing():
             same(got, want)
 
 
+def test_as_strided_reaches_around_a_view():
+    fast = taper.compile(lambda x: x.as_strided((2,), (2,)) + x.storage_offset())
+    for row in (0, 1, 1):
+        assert fast(taper.arange(6).view(3, 2)[row]).tolist() == [4 * row, 4 * row + 2]
+    assert fast(taper.arange(8)[3:]).tolist() == [6, 8]
+
+
 def test_constants_are_fresh_on_each_call():
     fast = taper.compile(
         lambda: (taper.tensor([1.0, 2.0]), taper.zeros(2), taper.tensor(1).add_(1))
@@ -172,6 +179,15 @@ def silent_write(x, y):
     return z * x * scale
 
 
+def detached_alias(x, y):
+    z = x * 2
+    alias = z.detach()
+    alias += y.sin()
+    with taper.no_grad():
+        z[0] = 1
+    return alias[1:] * 3 + z[:2]
+
+
 def inner_gradient(x, y):
     (slope,) = taper.autograd.grad((x * y).sin().sum(), x, create_graph=True)
     return slope * y
@@ -183,7 +199,9 @@ def hooked(x, y):
     return z
 
 
-@pytest.mark.parametrize("f", [silent_write, inner_gradient, hooked, lambda x, y: x[1:]])
+@pytest.mark.parametrize(
+    "f", [silent_write, detached_alias, inner_gradient, hooked, lambda x, y: x[1:]]
+)
 def test_backward_through_a_compiled_function(f):
     fast = taper.compile(f)
     for seed in range(3):

@@ -38,7 +38,7 @@ def view(rng, x, values):
             lambda: x.unsqueeze(d) if x.dim() < 4 else x,
             lambda: x.reshape(-1),
             lambda: x.diagonal() if x.dim() > 1 else x,
-            x.detach,
+            x.detach if rng.may_write_detached else lambda: x.detach().mul_(0.5) * x,
         ]
     )()
 
@@ -102,9 +102,10 @@ def transform(rng, x, values):
 STEPS = [view] * 3 + [elementwise] * 4 + [write] * 2 + [reduction, structure, transform]
 
 
-def program(seed):
+def program(seed, may_write_detached=True):
     def run(*inputs):
         rng, values = random.Random(seed), list(inputs)
+        rng.may_write_detached = may_write_detached
         for _ in range(rng.randrange(4, 20)):
             values.append(rng.choice(STEPS)(rng, rng.choice(values[-6:]), values))
         return [values[-1], *rng.sample(values, 3)]
@@ -138,3 +139,36 @@ def test_eager_compiled_and_lazy_agree(first):
                 a.add_(1), b.add_(1)
             same((got, own), (want, given), 1e-8)
         assert fast.trace_count() == 1
+
+
+def total(outputs):
+    return sum(output.tanh().sum() for output in outputs)
+
+
+@pytest.mark.parametrize("first", range(0, PROGRAMS, 25))
+def test_transforms_of_compiled_programs_agree(first):
+    def derivatives(function, values):
+        def scalar(*xs):
+            return total(function(*(x.clone() for x in xs)))
+
+        values = tuple(value.nan_to_num(0, 1, -1) for value in values)
+        leaves = [value.clone().requires_grad_() for value in values]
+        taped = taper.autograd.grad(
+            scalar(*leaves) + leaves[0].sum(), leaves, materialize_grads=True
+        )
+        return (
+            taped,
+            func.grad(scalar, argnums=(0, 1, 2))(*values),
+            func.jvp(scalar, values, values),
+        )
+
+    for seed in range(first, first + 25, 2):
+        print("seed", seed)
+        fast = taper.compile(program(seed, False), fullgraph=True, dynamic=seed % 4 == 0)
+        try:
+            want = derivatives(program(seed, False), inputs(seed, 0))
+        except RuntimeError as error:
+            assert "inplace" in str(error)
+            continue
+        for _ in range(2):
+            same(derivatives(fast, inputs(seed, 0)), want, 1e-7)

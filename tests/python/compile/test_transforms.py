@@ -96,6 +96,19 @@ def test_captured_transformed_tensors():
     same(outer(taper.compile), outer(lambda f: f))
 
 
+def test_silent_writes_under_jvp():
+    def f(x, y):
+        x.detach().mul_(2)
+        with taper.no_grad():
+            y.mul_(x)
+        return x * y
+
+    def pushed(g):
+        return func.jvp(lambda x: (lambda a, b: g(a, b) + a + b)(x + 1, x * x), (W,), (W,))
+
+    same(pushed(taper.compile(f)), pushed(f))
+
+
 def test_writes_under_vmap():
     fast = taper.compile(lambda x, y: x.add_(y).sum())
     x = normal(2, 3)
