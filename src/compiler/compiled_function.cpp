@@ -169,7 +169,7 @@ std::vector<Mask> CompiledFunction::varying_dims(std::span<const Tensor> argumen
   Ints ranks;
   Ints sizes;
   for (const Tensor& argument : arguments) {
-    ranks.push_back(argument.dim());
+    if (argument.dim() > 0) ranks.push_back(argument.dim());
     sizes.append(concrete(argument.shape()));
   }
   const std::lock_guard lock(mutex_);
@@ -181,9 +181,9 @@ std::vector<Mask> CompiledFunction::varying_dims(std::span<const Tensor> argumen
   }
   std::vector<Mask> varying;
   std::size_t next = 0;
-  for (const int64_t rank : ranks) {
+  for (const Tensor& argument : arguments) {
     varying.emplace_back();
-    for (int64_t axis = 0; axis < rank; ++axis, ++next) {
+    for (int64_t axis = 0; axis < argument.dim(); ++axis, ++next) {
       if (seen->second[next] != sizes[next]) seen->second[next] = -1;
       varying.back().push_back(may_generalize && options_.dynamic.value_or(seen->second[next] < 0));
     }

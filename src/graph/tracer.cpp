@@ -138,7 +138,10 @@ int Tracer::id_of(const Value& value) {
   if (!known) located = locate(value);
   Origin& origin = known ? *known : located;
   if (origin.root < 0) return origin.id;
-  if (roots_[origin.root].history >= 0 && !is_no_grad()) restore_history(origin.root);
+  if (const Root& root = roots_[origin.root];
+      root.history >= 0 && (root.history_has_tangent || !is_no_grad())) {
+    restore_history(origin.root);
+  }
   if (origin.version == roots_[origin.root].version) return origin.id;
   origin.version = roots_[origin.root].version;
   origin.id = roots_[origin.root].id;

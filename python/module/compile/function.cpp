@@ -285,7 +285,7 @@ class PythonCaller final : public detail::Caller {
 
   // Calls the function, with stand-ins for the floats that are inputs.
   nb::object run_traced(std::string& obstacle) {
-    const nb::object floats = helper("_floats", "FloatInputs")();
+    const nb::object floats = has_numbers_ ? helper("_floats", "FloatInputs")() : nb::none();
     std::size_t number = 0;
     const auto stand_in = [&] {
       const auto& [value, position] = numbers_[number++];
@@ -330,7 +330,8 @@ class PythonCaller final : public detail::Caller {
       if (rebuilds) detail::fail("compile", "the function changed a copy of an argument");
       obstacle = "it changes a list, dict or dataclass that it is given";
     }
-    if (nb::len(nb::object(floats.attr("conditions"))) > 0) note_->conditions = floats.attr("fit");
+    if (has_numbers_ && nb::len(nb::object(floats.attr("conditions"))) > 0)
+      note_->conditions = floats.attr("fit");
     return returned;
   }
 

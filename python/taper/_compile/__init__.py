@@ -41,7 +41,7 @@ class CompiledFunction(_CompiledFunction):
 
 
 def _compiled_module(module: Any, options: dict[str, Any]) -> Any:
-    """A module of a subclass that shares the original's attributes, and whose calls are compiled."""
+    """A module that shares the original's attributes, of a subclass whose calls are compiled."""
     base = type(module)
     call = CompiledFunction(base.__call__, **options)
 

@@ -43,6 +43,10 @@ class FloatInputs:
             self.conditions.append((formula, outcome))
         return outcome
 
+    def without_stand_ins(self, tree: Any) -> Any:
+        """The same tree, with plain floats."""
+        return _tree.tree_map(plain, tree)
+
     def fit(self, values: Sequence[float]) -> bool:
         """Whether the program is right for these values."""
         try:

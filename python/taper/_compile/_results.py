@@ -3,22 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
-from .. import _tree
 from ._code import is_library
-from ._floats import FloatInputs, plain
 
 
-def run_traced(function: Callable[..., Any], args: Any, kwargs: Any, floats: FloatInputs) -> Any:
-    """The function's result, with plain floats in place of stand-ins."""
+def run_traced(function: Callable[..., Any], args: Any, kwargs: Any, floats: Any) -> Any:
+    """The function's result, with plain floats for the stand-ins of a FloatInputs, if any."""
     try:
         result = function(*args, **kwargs)
-        return _tree.tree_map(plain, result) if floats.count else result
+        return floats.without_stand_ins(result) if floats else result
     except RuntimeError as error:
         if "fullgraph=True, and" in str(error):
             error.args = (f"{error}\n  at {_innermost_line(error)}",)
         raise
     finally:
-        floats.is_open = False
+        if floats:
+            floats.is_open = False
 
 
 def _innermost_line(error: BaseException) -> str:

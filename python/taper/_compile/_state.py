@@ -219,7 +219,6 @@ def _attributes(owner: Any) -> Any:
         return {}.items().mapping
 
 
-@functools.lru_cache(maxsize=256)
 def _slot_names(kind: type) -> list[str]:
     members = (
         item for base in kind.__mro__ if "__slots__" in vars(base) for item in vars(base).items()

@@ -11,8 +11,8 @@ W = normal(4, 4, seed=5)
 
 
 def energy(x):
-    y = (x @ W).tanh()
-    y[0] = y[1] * x[2]
+    y = x @ W
+    y[0] = (y[1] + 1) * x[2]
     return (y.sin() * x.sum() + x.detach()).sum()
 
 
