@@ -2,6 +2,9 @@
 #pragma once
 
 #include "taper/autograd/backward.h"
+#include "taper/autograd/forward_ad.h"
+#include "taper/autograd/function.h"
+#include "taper/autograd/hooks.h"
 #include "taper/core/device.h"
 #include "taper/core/dtype.h"
 #include "taper/core/error.h"
@@ -51,4 +54,5 @@
 #include "taper/ops/views.h"
 #include "taper/tensor/index.h"
 #include "taper/tensor/modes.h"
+#include "taper/tensor/printing.h"
 #include "taper/tensor/tensor.h"

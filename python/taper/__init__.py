@@ -12,8 +12,14 @@ from . import func as func
 from ._C import SymInt as SymInt
 from ._C import Tensor as Tensor
 from ._C._functions import *  # noqa: F403
+from ._dtype_names import *  # noqa: F403
+from ._exchange import asarray as asarray
+from ._exchange import from_dlpack as from_dlpack
+from ._exchange import frombuffer as frombuffer
 from ._numpy import as_tensor as as_tensor
 from ._numpy import from_numpy as from_numpy
+from ._storage import UntypedStorage as UntypedStorage
+from ._tensor import set_printoptions as set_printoptions
 from ._types import OutOfMemoryError as OutOfMemoryError
 from ._types import Size as Size
 from ._types import device as device

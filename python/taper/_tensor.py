@@ -1,12 +1,14 @@
 """The methods of Tensor that are about Python rather than about numbers."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from . import _numpy, overrides
+from . import _dtype_names, _exchange, _numpy, _storage, overrides
 from ._C import Tensor, _functions, _internal
 from ._types import layout
-from .autograd import _backward
+from .autograd import _backward, _nodes
+from .utils.hooks import RemovableHandle
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -92,6 +94,51 @@ def backward(
 
 
 @method
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    """Calls `hook` with each complete gradient of this tensor. It may return a replacement."""
+    return _nodes.add_hook(self, hook, False)
+
+
+@method
+def register_post_accumulate_grad_hook(
+    self: Tensor, hook: Callable[[Tensor], None]
+) -> RemovableHandle:
+    """Calls `hook` with this leaf whenever backward has added to its `.grad`."""
+    return _nodes.add_hook(self, hook, True)
+
+
+@method
+def __repr__(self: Tensor) -> str:
+    # A class that puts a heading of its own in front, as Parameter does, keeps the plain word.
+    is_named = type(self) is not Tensor and type(self).__repr__ is Tensor.__repr__
+    return _internal._to_string(self, type(self).__name__ if is_named else "tensor")
+
+
+@method
+def __format__(self: Tensor, format_spec: str) -> str:
+    if self.ndim == 0 and (format_spec or not repr(self).partition("(")[2].startswith("...")):
+        return format(self.item(), format_spec)
+    return object.__format__(self, format_spec)
+
+
+@method
+def __reversed__(self: Tensor) -> Tensor:
+    return self[::-1] if self.ndim else self
+
+
+@method
+def get_device(self: Tensor) -> int:
+    """The index of its device, or -1 on the CPU."""
+    return -1 if self.is_cpu else self.device.index or 0
+
+
+@method
+def is_signed(self: Tensor) -> bool:
+    """Whether its dtype holds negative numbers."""
+    return self.dtype.is_signed
+
+
+@method
 def new_tensor(self: Tensor, data: Any, **options: Any) -> Tensor:
     """A tensor of `data`, by default with this tensor's dtype and device."""
     given = {name: value for name, value in options.items() if value is not None}
@@ -108,8 +155,36 @@ def _make_subclass(cls: type, data: Tensor, require_grad: bool = False) -> Any:
     return _internal._as_subclass(data, cls, True).requires_grad_(require_grad)
 
 
+_PROFILES = {"default": (4, 1000, 3, 80), "short": (2, 1000, 2, 80), "full": (4, math.inf, 3, 80)}
+
+
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    profile: str | None = None,
+    sci_mode: bool | None = None,
+) -> None:
+    """Sets how tensors print. The profile is "default", "short" or "full"; the rest override it."""
+    if profile is not None and profile not in _PROFILES:
+        raise ValueError(f"set_printoptions: needs a profile in {list(_PROFILES)}, got {profile!r}")
+    given = precision, threshold, edgeitems, linewidth
+    preset = given if profile is None else _PROFILES[profile]
+    chosen = (other if own is None else own for own, other in zip(given, preset))
+    _internal._set_printoptions(*(n and int(min(n, 2**61)) for n in chosen), sci_mode)
+
+
 for _name, _value in {
     "numpy": _numpy.to_numpy,
+    "type": _dtype_names.type_,
+    "new": _dtype_names.new,
+    "untyped_storage": _storage.untyped_storage,
+    "__deepcopy__": _storage.deepcopy,
+    "__reduce_ex__": _storage.reduce_ex,
+    "__dlpack__": _exchange.dlpack,
+    "__dlpack_device__": _exchange.dlpack_device,
+    "grad_fn": property(_nodes.grad_fn),
     "layout": strided,
     "is_sparse": False,
     "is_cuda": False,

@@ -16,19 +16,22 @@ namespace {
 
 Values seeds(const Tensors& outputs, const Tensors& given, const char* op) {
   if (outputs.empty() || (!given.empty() && given.size() != outputs.size())) {
-    fail(op, "needs at least one output and a gradient for each, got ", outputs.size(), " and ", given.size());
+    fail(op, "needs at least one output and a gradient for each, got ", outputs.size(), " and ",
+         given.size());
   }
   Values result;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Type& type = value_of(outputs[i]).type();
     if (given.empty() || !given[i].defined()) {
       if (numel(type.shape) != 1 || is_complex(type.dtype)) {
-        fail(op, "a gradient can be implicitly created only for real scalar outputs, and output ", i, " is ", type,
-             ". Pass one, or sum the output");
+        fail(op, "a gradient can be implicitly created only for real scalar outputs, and output ",
+             i, " is ", type, ". Pass one, or sum the output");
       }
       result.push_back(is_inexact(type.dtype) ? prim::full(type, 1) : Value());
-    } else if (!require_equal(given[i].shape(), type.shape, op) || is_complex(given[i].dtype()) != is_complex(type.dtype)) {
-      fail(op, "output ", i, " is ", type, ", and its gradient is ", value_of(given[i]).type(), ": they must match");
+    } else if (!require_equal(given[i].shape(), type.shape, op) ||
+               is_complex(given[i].dtype()) != is_complex(type.dtype)) {
+      fail(op, "output ", i, " is ", type, ", and its gradient is ", value_of(given[i]).type(),
+           ": they must match");
     } else {
       result.push_back(fit_cotangent(value_of(given[i]), type, op, i));
     }
@@ -41,7 +44,8 @@ Edge root_on(int64_t level, const Value& output, const char* op) {
   const Value& open = without_closed_wrappers(output);
   if (open.level() <= level) return open.level() == level ? as_recorded(open)->edge : Edge();
   if (!as_recorded(open) && !is_dual_level(*open.wrapper()->interpreter)) {
-    fail(op, "the output was computed inside vmap or jvp, and the input required grad outside it. Use ",
+    fail(op,
+         "the output was computed inside vmap or jvp, and the input required grad outside it. Use ",
          "func.grad, or call requires_grad_() on a tensor made inside the function");
   }
   return root_on(level, open.wrapper()->inner, op);
@@ -92,16 +96,19 @@ Values pull_back_batch(const Tensors& outputs, const Tensors& inputs, const Tens
                        const autograd::GradOptions& options) {
   for (const Tensor& given : grad_outputs) {
     if (!given.defined() || given.dim() == 0 || given.size(0) != grad_outputs[0].size(0)) {
-      fail("autograd.grad", "is_grads_batched needs gradients whose first dimensions have one size");
+      fail("autograd.grad",
+           "is_grads_batched needs gradients whose first dimensions have one size");
     }
   }
   if (grad_outputs.empty()) fail("autograd.grad", "is_grads_batched needs grad_outputs, got none");
   const BatchScope scope(grad_outputs[0].size(0), Randomness::kError);
   Tensors examples;
   for (const Tensor& given : grad_outputs) examples.push_back(wrap(scope.input(value_of(given))));
-  Values results = pull_back(outputs, seeds(outputs, examples, "autograd.grad"), inputs, options, false, "autograd.grad");
+  Values results = pull_back(outputs, seeds(outputs, examples, "autograd.grad"), inputs, options,
+                             false, "autograd.grad");
   for (std::size_t i = 0; i < results.size(); ++i) {
-    if (!results[i] && options.materialize_grads) results[i] = prim::zeros(value_of(inputs[i]).type());
+    if (!results[i] && options.materialize_grads)
+      results[i] = prim::zeros(value_of(inputs[i]).type());
     if (results[i]) results[i] = scope.output(results[i]);
   }
   return results;
@@ -109,8 +116,8 @@ Values pull_back_batch(const Tensors& outputs, const Tensors& inputs, const Tens
 
 }  // namespace
 
-void autograd::backward(const Tensors& outputs, const Tensors& grad_outputs, const GradOptions& options,
-                        const Tensors& inputs) {
+void autograd::backward(const Tensors& outputs, const Tensors& grad_outputs,
+                        const GradOptions& options, const Tensors& inputs) {
   if (options.is_grads_batched || options.materialize_grads) {
     fail<ValueError>("backward", "is_grads_batched and materialize_grads apply only to grad()");
   }
@@ -120,10 +127,18 @@ void autograd::backward(const Tensors& outputs, const Tensors& grad_outputs, con
     for (const Tensor& other : distinct) seen = seen || other.is_same(input);
     if (!seen) distinct.push_back(input);
   }
-  Values found = pull_back(outputs, seeds(outputs, grad_outputs, "backward"), distinct, options, inputs.empty(), "backward");
+  Values found = pull_back(outputs, seeds(outputs, grad_outputs, "backward"), distinct, options,
+                           inputs.empty(), "backward");
   const GradMode recording(options.create_graph);
   for (std::size_t i = 0; i < distinct.size(); ++i) {
-    if (found[i]) distinct[i]._impl()->grad_slot().receive(std::move(found[i]));
+    if (!found[i]) continue;
+    GradSlot& slot = distinct[i]._impl()->grad_slot();
+    slot.receive(std::move(found[i]));
+    if (!distinct[i].is_leaf()) continue;
+    const auto listeners = gradient_edge(distinct[i], "backward").node->listeners;
+    for (const auto& [index, waiting] : listeners) {
+      if (waiting->is_sink() && !dynamic_cast<GradSlot*>(waiting.get())) waiting->receive({});
+    }
   }
 }
 
@@ -131,22 +146,29 @@ Tensors autograd::grad(const Tensors& outputs, const Tensors& inputs, const Tens
                        const GradOptions& options) {
   const char* const op = "autograd.grad";
   if (inputs.empty()) fail(op, "needs at least one input, got none");
-  const Values found = options.is_grads_batched ? pull_back_batch(outputs, inputs, grad_outputs, options)
-                           : pull_back(outputs, seeds(outputs, grad_outputs, op), inputs, options, false, op);
+  const Values found =
+      options.is_grads_batched
+          ? pull_back_batch(outputs, inputs, grad_outputs, options)
+          : pull_back(outputs, seeds(outputs, grad_outputs, op), inputs, options, false, op);
   Tensors results = wrap_all(found);
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (results[i].defined()) continue;
     if (options.materialize_grads) {
-      results[i] = finish(prim::full(value_of(inputs[i]).type(), 0), {.requires_grad = options.create_graph});
+      results[i] = finish(prim::full(value_of(inputs[i]).type(), 0),
+                          {.requires_grad = options.create_graph});
     } else if (!options.allow_unused) {
-      fail(op, "input ", i, " appears to not have been used in the graph. Pass allow_unused=True if that is intended");
+      fail(op, "input ", i,
+           " appears to not have been used in the graph. Pass allow_unused=True if that is "
+           "intended");
     }
   }
   return results;
 }
 
-void Tensor::backward(const Tensor& gradient, std::optional<bool> retain_graph, bool create_graph) const {
-  autograd::backward({*this}, {gradient}, {.retain_graph = retain_graph, .create_graph = create_graph});
+void Tensor::backward(const Tensor& gradient, std::optional<bool> retain_graph,
+                      bool create_graph) const {
+  autograd::backward({*this}, {gradient},
+                     {.retain_graph = retain_graph, .create_graph = create_graph});
 }
 
 }  // namespace taper

@@ -49,7 +49,7 @@ Values replay_call(const GraphNode& node, Inputs operands, SizeBindings& sizes) 
   Values results;
   {
     const ScopedValue ambient(ambient_sizes, &sizes);
-    results = bind(kCall, arguments, node.attrs);
+    results = call(callable.renewed(), arguments);
   }
   if (node.leaked > 0 || any_node(*node.body, is_bind_size)) {
     Values detached;

@@ -17,7 +17,8 @@ template <class Change>
 Value beneath_dual(const Value& value, const Change& change) {
   const Value& open = without_closed_wrappers(value);
   const Wrapper* wrapper = open.wrapper();
-  return wrapper && is_dual_level(*wrapper->interpreter) ? wrapper->rewrap(change(wrapper->inner)) : change(open);
+  return wrapper && is_dual_level(*wrapper->interpreter) ? wrapper->rewrap(change(wrapper->inner))
+                                                         : change(open);
 }
 
 void listen(TensorImpl& impl) {
@@ -54,7 +55,9 @@ Value GradSlot::receive(Value cotangent) {
   if (!total.defined()) {
     const bool fits = is_exclusive(cotangent) && is_dense(cotangent.shape(), cotangent.strides()) &&
                       stride_order(cotangent.shape(), cotangent.strides()) == order;
-    set(wrap(fits ? std::move(cotangent) : prim::copy(cotangent, order.size() == cotangent.shape().size() ? order : Ints())));
+    set(wrap(
+        fits ? std::move(cotangent)
+             : prim::copy(cotangent, order.size() == cotangent.shape().size() ? order : Ints())));
   } else if (is_grad_enabled()) {
     set(wrap(value_of(total) + cotangent));
   } else {
@@ -65,6 +68,7 @@ Value GradSlot::receive(Value cotangent) {
 
 GradSlot& TensorImpl::grad_slot() {
   if (!grad) grad = make_ref<GradSlot>();
+  grad->owner = this;
   return *grad;
 }
 
@@ -83,13 +87,16 @@ void set_data(const Tensor& tensor, const Tensor& source) {
   if (const Recorded* recorded = find_recorded(impl.current())) {
     const Type& before = impl.value.type();
     if (!is_inexact(elements.dtype())) {
-      fail("data", "a tensor that requires grad needs floating-point or complex data, got ", elements.dtype());
+      fail("data", "a tensor that requires grad needs floating-point or complex data, got ",
+           elements.dtype());
     }
-    if (before.dtype == elements.dtype() && before.device == elements.device() && known_equal(before.shape, elements.shape())) {
+    if (before.dtype == elements.dtype() && before.device == elements.device() &&
+        known_equal(before.shape, elements.shape())) {
       elements = recorded->rewrap(elements);
     } else {
       elements = static_cast<Tape&>(*recorded->interpreter).leaf(elements);
-      if (recorded->edge.node->is_leaf()) as_recorded(elements)->edge.node->listeners = recorded->edge.node->listeners;
+      if (recorded->edge.node->is_leaf())
+        as_recorded(elements)->edge.node->listeners = recorded->edge.node->listeners;
     }
     impl.grad_slot().order = stride_order(elements.shape(), elements.strides());
   }
@@ -113,12 +120,14 @@ const Tensor& Tensor::requires_grad_(bool required) const {
   const Recorded* recorded = find_recorded(impl.current());
   if (!required) {
     if (!recorded) return *this;
-    if (!is_leaf()) fail("requires_grad_", "only a leaf can stop requiring grad. Use detach() on other tensors");
+    if (!is_leaf())
+      fail("requires_grad_", "only a leaf can stop requiring grad. Use detach() on other tensors");
     take(impl, beneath_dual(impl.value, [](const Value& value) { return value.wrapper()->inner; }));
     return *this;
   }
   if (!is_inexact(dtype())) {
-    fail("requires_grad_", "only floating-point and complex tensors can require gradients, got ", dtype());
+    fail("requires_grad_", "only floating-point and complex tensors can require gradients, got ",
+         dtype());
   }
   Tape& tape = tape_inside(home);
   if (recorded && recorded->level >= tape.level()) return *this;
@@ -127,14 +136,17 @@ const Tensor& Tensor::requires_grad_(bool required) const {
   return *this;
 }
 
-Tensor Tensor::grad() const { return _impl()->grad || grad_observer ? _impl()->grad_slot().get() : Tensor(); }
+Tensor Tensor::grad() const {
+  return _impl()->grad || grad_observer ? _impl()->grad_slot().get() : Tensor();
+}
 
 void Tensor::set_grad(const Tensor& grad) const {
   if (grad.defined()) {
     if (is_same(grad)) fail("grad", "a tensor cannot be its own gradient");
-    if (grad.dtype() != dtype() || grad.device() != device() || !require_equal(grad.shape(), shape(), "grad")) {
-      fail("grad", "a tensor of type ", value_of(*this).type(), " on ", device(), " needs a gradient like it, got ",
-           value_of(grad).type(), " on ", grad.device());
+    if (grad.dtype() != dtype() || grad.device() != device() ||
+        !require_equal(grad.shape(), shape(), "grad")) {
+      fail("grad", "a tensor of type ", value_of(*this).type(), " on ", device(),
+           " needs a gradient like it, got ", value_of(grad).type(), " on ", grad.device());
     }
   }
   _impl()->grad_slot().set(grad);

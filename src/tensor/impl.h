@@ -25,6 +25,8 @@ class GradSlot final : public CotangentListener {
   Tensor grad;
   /// The order of the tensor's axes in memory, which its gradient follows.
   Ints order;
+  /// The tensor whose gradient this is, while that lives.
+  TensorImpl* owner = nullptr;
 
  private:
   std::mutex mutex_;

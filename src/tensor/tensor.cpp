@@ -27,6 +27,7 @@ TensorImpl::~TensorImpl() {
   if (!grad) return;
   // After backward(create_graph=True) the gradient's graph leads back to this slot.
   grad->removed = true;
+  grad->owner = nullptr;
   grad->grad = Tensor();
 }
 
@@ -44,6 +45,7 @@ void TensorImpl::replace(Value next) {
     // The retained gradient is that of the newest value.
     auto slot = make_ref<GradSlot>();
     slot->grad = grad->grad;
+    slot->owner = std::exchange(grad->owner, nullptr);
     std::exchange(grad, slot)->removed = true;
     recorded->edge.node->listeners.push_back({recorded->edge.index, slot});
   }

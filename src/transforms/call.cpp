@@ -44,10 +44,12 @@ class ExampleSite final : public Site {
 
 class BatchedCallable final : public Callable {
  public:
-  BatchedCallable(Ref<const Callable> example, Batch batch)
-      : example_(std::move(example)),
-        batch_(std::move(batch)),
-        randomness_(randomness_of_running_rule()) {}
+  BatchedCallable(Ref<const Callable> example, Batch batch, Randomness randomness)
+      : example_(std::move(example)), batch_(std::move(batch)), randomness_(randomness) {}
+
+  Ref<const Callable> renewed() const override {
+    return make_ref<BatchedCallable>(example_->renewed(), batch_, randomness_);
+  }
 
   std::string describe() const override { return example_->describe(); }
   bool has_jvp() const override { return example_->has_derivative(); }
@@ -242,7 +244,9 @@ Values Callable::vjp(const Site& site, Inputs cotangents) const {
 }
 
 Values Callable::batch(Inputs inputs, const Batch& batch) const {
-  return call(make_ref<BatchedCallable>(Ref<const Callable>::share(this), batch), inputs);
+  return call(make_ref<BatchedCallable>(Ref<const Callable>::share(this), batch,
+                                        randomness_of_running_rule()),
+              inputs);
 }
 
 Values call(Ref<const Callable> callable, Inputs inputs) {

@@ -41,6 +41,8 @@ class Callable : public Payload {
   /// Whether an undefined result of vjp leaves `.grad` unset, rather than meaning zeros.
   virtual bool undefined_is_unused() const { return false; }
   virtual const FusedKernel* kernel() const { return nullptr; }
+  /// What a replay must call instead. It differs if the body leaves state for the rules.
+  virtual Ref<const Callable> renewed() const { return Ref<const Callable>::share(this); }
 };
 
 extern const Primitive& kCall;

@@ -25,12 +25,18 @@ struct PoolAllocator {
   bool operator==(const PoolAllocator&) const = default;
 };
 
+// A user's backward sees which of its saved tensors require grad, and may return None.
+bool is_users_function(const Node& node) {
+  const Callable* callable = callable_of(*node.primitive, node.attrs);
+  return callable && callable->undefined_is_unused() && node.tape->is_open();
+}
+
 class NodeSite final : public Site {
  public:
   NodeSite(const Ref<Node>& node, const Mask& needs, bool create_graph)
       : node_(node),
         needs_(needs),
-        create_graph_(create_graph),
+        has_history_(create_graph || is_users_function(*node)),
         tangents_(dual_tangents_of(*node)) {}
 
   const Attrs& attrs() const override { return node_->attrs; }
@@ -43,14 +49,14 @@ class NodeSite final : public Site {
   Value input(std::size_t i) const override {
     const Node::Slot& slot = node_->inputs[i];
     Value value = restore(slot, "input", i);
-    if (create_graph_ && slot.edge.node) value = Value(make_ref<Recorded>(value, slot.edge));
+    if (has_history_ && slot.edge.node) value = Value(make_ref<Recorded>(value, slot.edge));
     return tangents_ ? tangents_->level->dual(value, tangents_->inputs[i]) : value;
   }
 
   Value output(std::size_t i) const override {
     Value value = restore(node_->outputs[i], "output", i);
     const Callable* callable = callable_of(*node_->primitive, node_->attrs);
-    if (create_graph_ && is_inexact(value.dtype()) &&
+    if (has_history_ && is_inexact(value.dtype()) &&
         (!callable || callable->is_differentiable(i))) {
       value = Value(make_ref<Recorded>(value, Edge{node_, static_cast<int>(i)}));
     }
@@ -77,7 +83,7 @@ class NodeSite final : public Site {
 
   const Ref<Node>& node_;
   const Mask& needs_;
-  bool create_graph_;
+  bool has_history_;
   const DualTangents* tangents_;
 };
 
@@ -124,7 +130,8 @@ class Engine {
   Values run(std::span<const Edge> roots, Inputs cotangents) {
     if (pass_.prune) find_needed(roots);
     for (std::size_t i = 0; i < roots.size(); ++i) {
-      if (cotangents[i] && is_needed(roots[i])) accumulate(total_at(roots[i]), cotangents[i]);
+      if (!cotangents[i] || !is_needed(roots[i])) continue;
+      accumulate(total_at(roots[i]), as_gradient(cotangents[i], *roots[i].node));
     }
     for (int64_t count = 1; !pending_.empty(); ++count) {
       if (count % 64 == 0) poll_interrupt();
@@ -140,12 +147,19 @@ class Engine {
   struct Pending {
     Ref<Node> node;
     Values cotangents;
+    Mask reached;
   };
   struct Target {
     int64_t sequence;
     int index;
     std::size_t position;
   };
+
+  // What the user supplies may have a history, which a gradient keeps only under create_graph.
+  Value as_gradient(Value value, const Node& node) const {
+    return !pass_.create_graph && node.tape->owns(value) ? value.wrapper()->inner
+                                                         : std::move(value);
+  }
 
   bool is_needed(const Edge& edge) const {
     return edge.node && (!pass_.prune || needed_.contains(edge.node.get()));
@@ -182,7 +196,9 @@ class Engine {
     if (!pending.node) {
       pending.node = edge.node;
       pending.cotangents.resize(edge.node->outputs.size());
+      pending.reached.resize(edge.node->outputs.size());
     }
+    pending.reached[edge.index] = true;
     return pending.cotangents[edge.index];
   }
 
@@ -196,19 +212,28 @@ class Engine {
     };
     const auto listeners = node.listeners;  // A hook may add or remove hooks.
     for (const auto& [index, hook] : listeners) {
-      if (hook->removed || hook->is_sink()) continue;
+      if (hook->removed || hook->is_sink() || !pending.reached[index]) continue;
       if (Value replaced = hook->receive(defined(index))) {
-        pending.cotangents[index] = fit_cotangent(replaced, node.outputs[index].type, "hook", 0);
+        pending.cotangents[index] =
+            fit_cotangent(as_gradient(replaced, node), node.outputs[index].type, "hook", 0);
       }
     }
     for (; !targets_.empty() && targets_.back().sequence >= node.sequence; targets_.pop_back()) {
       const Target& target = targets_.back();
-      if (target.sequence == node.sequence) results_[target.position] = defined(target.index);
+      if (target.sequence == node.sequence && pending.reached[target.index])
+        results_[target.position] = defined(target.index);
     }
+    bool given_up = false;
     for (const auto& [index, sink] : listeners) {
-      if (sink->removed || !sink->is_sink() || !pass_.feed_sinks) continue;
-      // A leaf gives its cotangent up, so that it can become `.grad` without a copy.
-      sink->receive(node.is_leaf() ? std::move(defined(index)) : defined(index));
+      if (sink->removed || !sink->is_sink() || !pass_.feed_sinks || !pending.reached[index])
+        continue;
+      // A leaf gives its cotangent up, so that it can become `.grad` without a copy. Its other
+      // sinks are hooks that wait for that.
+      if (!node.is_leaf()) {
+        sink->receive(defined(index));
+      } else {
+        sink->receive(std::exchange(given_up, true) ? Value() : std::move(defined(index)));
+      }
     }
   }
 
@@ -233,14 +258,18 @@ class Engine {
       Value& total = total_at(node.inputs[i].edge);
       if (!terms[i]) continue;
       if (thread_state().detect_anomaly) check_for_nan(node, terms[i], i);
-      accumulate(total, fit_cotangent(std::move(terms[i]), node.inputs[i].type, node, i));
+      accumulate(total, fit_cotangent(as_gradient(std::move(terms[i]), node), node.inputs[i].type,
+                                      node, i));
     }
     if (!pass_.keep_graph) node.release_saved();
   }
 
   bool accumulates_directly(const Site& site, const Pending& pending) {
     if (!site.needs(0) || !pending.cotangents[0]) return false;
-    Value& total = total_at(pending.node->inputs[0].edge);
+    const Edge& edge = pending.node->inputs[0].edge;
+    const auto waiting = pending_.find(edge.node->sequence);
+    if (waiting == pending_.end()) return false;
+    Value& total = waiting->second.cotangents[edge.index];
     return total && pending.node->primitive->accumulate_vjp(site, pending.cotangents[0], total);
   }
 

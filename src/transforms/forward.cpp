@@ -37,6 +37,16 @@ Value Forward::dual(const Value& primal, const Value& tangent) {
 }
 
 Values Forward::process(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
+  // Successive forward_ad levels share a number, so a closed one's wrapper can arrive here.
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!owns(inputs[i]) || inputs[i].wrapper()->interpreter.get() == this) continue;
+    if (inputs[i].wrapper()->interpreter->is_open()) {
+      fail(primitive.name(), "got dual tensors from the dual levels of two threads");
+    }
+    Values open(inputs.begin(), inputs.end());
+    open[i] = inputs[i].wrapper()->inner;
+    return process(primitive, open, attrs);
+  }
   const Callable* callable = callable_of(primitive, attrs);
   if (callable && !callable->has_derivative()) return callable->body(inputs);
   Values primals;

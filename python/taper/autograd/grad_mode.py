@@ -62,6 +62,25 @@ class _Setting:
         return generating if flags & _GENERATOR_FLAG else wrapped
 
 
+class _ImmediateSetting(_Setting):
+    """A setting that takes effect when it is made, unless it goes on to decorate a function."""
+
+    def __init__(self) -> None:
+        self._at_creation = [self._apply()]
+
+    def _undo_creation(self) -> None:
+        if self._at_creation:
+            self._restore(self._at_creation.pop())
+
+    def __enter__(self) -> None:
+        self._undo_creation()
+        super().__enter__()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self._undo_creation()
+        return super().__call__(function)
+
+
 class _GradMode(_Setting):
     mode = False
 
@@ -86,24 +105,12 @@ class enable_grad(_GradMode):
     mode = True
 
 
-class set_grad_enabled(_GradMode):
+class set_grad_enabled(_ImmediateSetting, _GradMode):
     """Turns recording on or off at once. As a context manager, it turns it back at the end."""
 
     def __init__(self, mode: bool) -> None:
         self.mode = bool(mode)
-        self._at_creation = [self._apply()]
-
-    def _undo_creation(self) -> None:
-        if self._at_creation:
-            self._restore(self._at_creation.pop())
-
-    def __enter__(self) -> None:
-        self._undo_creation()
-        super().__enter__()
-
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        self._undo_creation()
-        return super().__call__(function)
+        super().__init__()
 
 
 class inference_mode(_GradMode):

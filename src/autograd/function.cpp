@@ -1,0 +1,362 @@
+// A user's Function as the Callable of a `call`.
+//
+// The rules may meet other values than the forward did: mapped, traced or differentiated ones. So a
+// saved tensor is remembered only as a place among the call's inputs and outputs, and one that is
+// neither becomes an extra output with no derivative.
+#include "autograd/function.h"
+
+#include <cxxabi.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "primitives/create.h"
+#include "primitives/layout.h"
+#include "taper/tensor/modes.h"
+#include "tensor/impl.h"
+#include "transforms/batch.h"
+#include "transforms/call.h"
+#include "transforms/forward.h"
+
+namespace taper::detail {
+namespace {
+
+using autograd::Context;
+
+int64_t position_of(const Tensor& tensor, const Tensors& among) {
+  const auto found = std::find_if(among.begin(), among.end(),
+                                  [&](const Tensor& other) { return other.is_same(tensor); });
+  return found == among.end() ? -1 : found - among.begin();
+}
+
+// The rules replace any history that the forward recorded for itself under enable_grad.
+Value without_history(const Value& value) {
+  const Value& open = without_closed_wrappers(value);
+  return as_recorded(open) ? without_history(open.wrapper()->inner) : open;
+}
+
+struct Place {
+  int64_t input = -1, output = -1;
+  /// In eager mode, a tensor that has a history of its own.
+  Tensor held = {};
+};
+using Places = std::vector<Place>;
+
+Tensors fetch(const Places& places, const Site& site) {
+  Tensors tensors;
+  for (const Place& place : places) {
+    if (place.input >= 0) {
+      tensors.push_back(wrap(site.input(place.input)));
+    } else {
+      tensors.push_back(place.output >= 0 ? wrap(site.output(place.output)) : place.held);
+    }
+  }
+  return tensors;
+}
+
+// One application. Its members describe the one time that its body or its batching rule runs.
+class Application final : public Callable {
+ public:
+  using Autocasts = std::array<AutocastState, std::extent_v<decltype(ThreadState::autocast)>>;
+
+  Application(Ref<const UserFunction> function, Autocasts autocast, Mask defined)
+      : function_(std::move(function)), autocast_(autocast), defined_(std::move(defined)) {}
+
+  Tensors apply(const Tensors& inputs) {
+    is_eager_ = is_plain_eager();
+    const ScopedValue lend(originals_, &inputs);
+    const Values results = call(Ref<const Callable>::share(this), values_of(inputs));
+    const std::string name = written_.contains(true) ? describe() : "";
+    Tensors outputs;
+    for (std::size_t o = 0; o < results.size(); ++o) {
+      const int64_t target = targets_[o];
+      if (target >= 0) {
+        const GradMode recording(o < output_count_ && is_grad_enabled());
+        assign(inputs[target], results[o], name);
+      }
+      if (o < output_count_) outputs.push_back(target >= 0 ? inputs[target] : wrap(results[o]));
+    }
+    return outputs;
+  }
+
+  FunctionOfNode parts() const {
+    return {function_.get(), context_._record.host.get(),
+            use_count() == 1 && function_->use_count() == 1};
+  }
+
+  std::string describe() const override { return function_->name(); }
+  bool has_jvp() const override { return function_->has_jvp; }
+  bool has_vjp() const override { return true; }
+  bool undefined_is_unused() const override { return true; }
+  bool is_differentiable(std::size_t o) const override { return differentiable_[o]; }
+  bool reads_input(std::size_t i) const override { return reads(&Place::input, i); }
+  bool reads_output(std::size_t o) const override { return reads(&Place::output, o); }
+
+  Ref<const Callable> renewed() const override {
+    auto other = make_ref<Application>(function_, autocast_, defined_);
+    other->written_ = written_;
+    return other;
+  }
+
+  Values body(Inputs values) const override {
+    written_.resize(values.size());
+    Tensors inputs;
+    Ints stamps;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      // A graph's values never change, so a replay gives the forward a copy to write to.
+      inputs.push_back(is_original(i, values[i])
+                           ? (*originals_)[i]
+                           : wrap(written_[i] ? prim::copy(values[i]) : values[i]));
+      stamps.push_back(write_count(inputs[i]));
+    }
+    begin(inputs);
+    const NoGrad silent;
+    const AutocastAsApplied casting(autocast_);
+    const Tensors outputs = function_->forward(context_, with_undefined(inputs));
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      written_[i] |= write_count(inputs[i]) != stamps[i];
+    return settle(inputs, outputs);
+  }
+
+  Values batch(Inputs values, const Batch& batch) const override {
+    if (!function_->has_vmap) return Callable::batch(values, batch);
+    autograd::VmapInfo info{batch.size, randomness_of_running_rule(), {}};
+    const bool* mapped = batch.mapped.begin();
+    for (const bool defined : defined_) info.mapped.push_back(defined && *mapped++);
+    const Tensors batches = wrap_all(values);
+    const Tensors results = function_->vmap(info, with_undefined(batches));
+
+    // The other rules see one example, so the context is set up on one.
+    const BatchScope scope(batch.size, info.randomness);
+    Tensors inputs;
+    Tensors outputs;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      inputs.push_back(batch.mapped[i] ? wrap(scope.input(value_of(batches[i]))) : batches[i]);
+    }
+    for (const Tensor& result : results) {
+      if (result.dim() == 0 || !require_equal(result.size(0), batch.size, describe())) {
+        fail(describe(), "its vmap rule returned the shape ", result.shape(), " for a batch of ",
+             batch.size);
+      }
+      const int64_t same = position_of(result, batches);
+      outputs.push_back(same >= 0 && batch.mapped[same] ? inputs[same]
+                                                        : wrap(scope.input(value_of(result))));
+    }
+    written_.resize(values.size());
+    begin(inputs);
+    function_->setup_context(context_, with_undefined(inputs), outputs);
+    Values settled = settle(inputs, outputs);
+    for (Value& value : settled) value = scope.output(value);
+    return settled;
+  }
+
+  Values vjp(const Site& site, Inputs cotangents) const override {
+    if (!function_->has_backward) {
+      if (function_->has_jvp) return Callable::vjp(site, cotangents);
+      fail<NotImplementedError>(describe(),
+                                "cannot be differentiated: it has neither a backward nor a jvp");
+    }
+    Context context = context_at(site, for_backward_);
+    Tensors grads;
+    for (std::size_t o = 0; o < output_count_; ++o)
+      grads.push_back(materialized(cotangents[o], site.output_type(o)));
+    const Tensors results = function_->backward(context, grads);
+    if (results.size() != defined_.size()) {
+      fail(describe() + "Backward", "returned ", results.size(), " gradients for ", defined_.size(),
+           " tensor arguments");
+    }
+    Values pulled;
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (defined_[i]) pulled.push_back(results[i].defined() ? value_of(results[i]) : Value());
+    }
+    return pulled;
+  }
+
+  Values jvp(const Site& site, Inputs tangents) const override {
+    if (!function_->has_jvp) return Callable::jvp(site, tangents);
+    Context context = context_at(site, for_forward_);
+    Tensors given;
+    for (std::size_t i = 0; i < tangents.size(); ++i)
+      given.push_back(materialized(tangents[i], site.input_type(i)));
+    const Tensors results = function_->jvp(context, with_undefined(given));
+    if (results.size() != output_count_) {
+      fail(describe(), "its jvp returned ", results.size(), " tangents for ", output_count_,
+           " outputs");
+    }
+    Values pushed(site.output_count(), Value());
+    for (std::size_t o = 0; o < output_count_; ++o) {
+      if (!results[o].defined() || !differentiable_[o]) continue;
+      pushed[o] = check_tangent(value_of(results[o]), site.output_type(o), describe() + ".jvp");
+    }
+    return pushed;
+  }
+
+ private:
+  // A replay runs outside the autocast block that the first run was in.
+  struct AutocastAsApplied {
+    explicit AutocastAsApplied(const Autocasts& applied) : other(applied) { swap(); }
+    ~AutocastAsApplied() { swap(); }
+    void swap() { std::swap_ranges(other.begin(), other.end(), thread_state().autocast); }
+    Autocasts other;
+  };
+
+  static int64_t write_count(const Tensor& tensor) {
+    const TensorImpl& root = tensor._impl()->root();
+    return root.is_functional() ? root.epoch : root.value.innermost().storage()->version;
+  }
+
+  // Outside transforms the forward gets the caller's own tensors, with their classes and
+  // attributes.
+  bool is_original(std::size_t i, const Value& value) const {
+    if (!originals_ || thread_state().transform) return false;
+    const Value& original = without_closed_wrappers(value_of((*originals_)[i]));
+    return original.level() <= kEagerTapeLevel && original.innermost().is_same(value);
+  }
+
+  // Puts the call's inputs back among the arguments that were undefined tensors.
+  Tensors with_undefined(const Tensors& inputs) const {
+    Tensors all;
+    auto next = inputs.begin();
+    for (const bool defined : defined_) all.push_back(defined ? *next++ : Tensor());
+    return all;
+  }
+
+  void begin(const Tensors& inputs) const {
+    context_ = {};
+    context_._record.is_eager = is_eager_;
+    // Under a transform, or in a graph, any gradient may yet be asked for.
+    for (const Tensor& input : with_undefined(inputs)) {
+      context_._record.needs.push_back(
+          input.defined() && (is_eager_ ? input.requires_grad() : is_inexact(input.dtype())));
+    }
+  }
+
+  Values settle(const Tensors& inputs, const Tensors& outputs) const {
+    FunctionRecord& record = context_._record;
+    Values values;
+    output_count_ = outputs.size();
+    targets_.clear();
+    differentiable_.clear();
+    const auto add = [&](Value value, int64_t target, bool differentiable) {
+      differentiable_.push_back(differentiable && is_inexact(value.dtype()));
+      targets_.push_back(target);
+      values.push_back(std::move(value));
+      return values.ssize() - 1;
+    };
+    for (const Tensor& dirty : record.dirty) {
+      const int64_t i = position_of(dirty, inputs);
+      if (i < 0 || position_of(dirty, outputs) < 0)
+        fail(describe(), "a tensor that is marked dirty must be an input, and must be returned");
+      written_[i] = true;
+    }
+    for (const Tensor& output : outputs) {
+      const Value value = without_history(value_of(output));
+      // A write to an alias of another tensor would bypass that tensor's history.
+      bool aliases = position_of(output, outputs) < values.ssize();
+      for (const Tensor& input : inputs)
+        aliases |= value_of(input).innermost().storage() == value.innermost().storage();
+      add(aliases ? prim::copy(value) : value,
+          position_of(output, record.dirty) >= 0 ? position_of(output, inputs) : -1,
+          position_of(output, record.non_differentiable) < 0);
+    }
+    // Other writes have landed in the caller's memory, unless a transform is running.
+    for (int64_t i = 0; i < written_.ssize() && thread_state().transform && originals_; ++i) {
+      if (written_[i] && !targets_.contains(i)) add(value_of(inputs[i]), i, false);
+    }
+    const auto place_all = [&](const Tensors& tensors) {
+      Places places;
+      for (const Tensor& tensor : tensors) {
+        Place place;
+        if (position_of(tensor, record.dirty) < 0) place.input = position_of(tensor, inputs);
+        if (place.input < 0) place.output = position_of(tensor, outputs);
+        if (tensor.defined() && place.input < 0 && place.output < 0) {
+          if (is_eager_ && tensor.requires_grad()) {
+            place.held = tensor;
+          } else {
+            place.output = add(without_history(value_of(tensor)), -1, false);
+          }
+        }
+        places.push_back(std::move(place));
+      }
+      return places;
+    };
+    for_backward_ = place_all(record.for_backward);
+    for_forward_ = record.for_forward.empty() ? for_backward_ : place_all(record.for_forward);
+    attributes_ = place_all(record.attributes);
+    record = {.host = std::move(record.host), .materialize_grads = record.materialize_grads};
+    return values;
+  }
+
+  bool reads(int64_t Place::*side, std::size_t index) const {
+    const auto names = [&](const Place& place) {
+      return place.*side == static_cast<int64_t>(index);
+    };
+    const Places& saved = function_->has_backward ? for_backward_ : for_forward_;
+    return std::any_of(saved.begin(), saved.end(), names) ||
+           std::any_of(attributes_.begin(), attributes_.end(), names);
+  }
+
+  Context context_at(const Site& site, const Places& saved) const {
+    Context context = context_;
+    context._record.for_backward = fetch(saved, site);
+    context._record.attributes = fetch(attributes_, site);
+    std::size_t i = 0;
+    for (const bool defined : defined_) context._record.needs.push_back(defined && site.needs(i++));
+    return context;
+  }
+
+  Tensor materialized(const Value& derivative, const Type& type) const {
+    return wrap(derivative || !context_._record.materialize_grads ? derivative
+                                                                  : prim::full(type, 0));
+  }
+
+  Ref<const UserFunction> function_;
+  Autocasts autocast_;
+  /// For each tensor argument, whether it is defined, and so is an input of the call.
+  Mask defined_;
+  const Tensors* originals_ = nullptr;
+  bool is_eager_ = false;
+
+  mutable Context context_;
+  mutable Places for_backward_, for_forward_, attributes_;
+  /// The outputs from this one on are extra.
+  mutable std::size_t output_count_ = 0;
+  /// For each output, the input that it must be written to, or -1.
+  mutable Ints targets_;
+  mutable Mask differentiable_, written_;
+};
+
+}  // namespace
+
+bool is_plain_eager() {
+  const ThreadState& state = thread_state();
+  return !state.transform && !state.mode && !state.dual_level;
+}
+
+FunctionOfNode function_of(const Node& node) {
+  const auto* application = dynamic_cast<const Application*>(node.attrs.payload.get());
+  return application ? application->parts() : FunctionOfNode();
+}
+
+Tensors apply_function(Ref<const UserFunction> function, const Tensors& inputs) {
+  Application::Autocasts autocast;
+  std::copy_n(thread_state().autocast, autocast.size(), autocast.begin());
+  Mask defined;
+  Tensors present;
+  for (const Tensor& input : inputs) {
+    defined.push_back(input.defined());
+    if (input.defined()) present.push_back(input);
+  }
+  return make_ref<Application>(std::move(function), autocast, std::move(defined))->apply(present);
+}
+
+std::string class_name(const std::type_info& type) {
+  char* demangled = abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr);
+  const std::string name = demangled ? demangled : type.name();
+  std::free(demangled);
+  const std::size_t scope = name.rfind("::", name.find('<'));
+  return scope == std::string::npos ? name : name.substr(scope + 2);
+}
+
+}  // namespace taper::detail
