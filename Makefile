@@ -1,6 +1,11 @@
 # Each target does its own set-up. `make help` lists them.
 PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+# Pythons that have the libraries to compare with. Nothing else needs them.
+export TORCH_PYTHON ?= $(PYTHON)
+export JAX_PYTHON ?= $(PYTHON)
+CASES ?= build/conformance-cases.pickle.xz
+
 BIN := .venv/bin
 CXX_FILES = $(shell find include src python/module tests examples benchmarks \
                          -name '*.h' -o -name '*.cpp' 2>/dev/null)
@@ -13,8 +18,9 @@ export CCACHE_DEPEND := 1
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DTAPER_DEVELOPER=ON \
             -DCMAKE_CXX_COMPILER_LAUNCHER=$(shell command -v ccache)
 BUILD = cmake --build build -j $(JOBS) --target
+CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 900 --test-dir
 
-.PHONY: all packages demo test lint format help
+.PHONY: all demo test lint format docs conformance bench sanitize wheel check-install help packages
 .NOTPARALLEL:
 
 all: build/build.ninja  ## Build the library, and the package that .venv/bin/python imports
@@ -26,7 +32,7 @@ demo: build/build.ninja  ## Train a classifier on Fashion-MNIST and find its har
 
 test: all  ## Run the C++ and Python tests
 	$(BUILD) cpp_tests
-	ctest --test-dir build -j $(JOBS) --output-on-failure --no-tests=error --timeout 900
+	$(CTEST) build
 	$(BIN)/pytest -q -n $(JOBS) tests/python
 
 lint: all  ## Check the layering, format, types and clang-tidy's findings
@@ -41,6 +47,38 @@ format: .venv/installed  ## Format all sources
 	@clang-format -i $(CXX_FILES)
 	$(BIN)/ruff check --select I,RUF022 --fix --quiet
 	$(BIN)/ruff format --quiet
+
+docs: all  ## Write the API reference in docs/reference/
+	$(BIN)/python tools/api_reference.py docs/reference
+
+conformance: all $(CASES)  ## Compare with TORCH_PYTHON's PyTorch, and write docs/operators.md
+	$(BIN)/python tools/conformance/check.py $(CASES) --table docs/operators.md
+	$(BIN)/python tools/conformance/layers.py --torch $(TORCH_PYTHON)
+	$(BIN)/python tools/conformance/optimisers.py --torch $(TORCH_PYTHON)
+
+bench: all  ## Time taper, beside TORCH_PYTHON's PyTorch and JAX_PYTHON's JAX if they exist
+	$(BUILD) microbenchmarks
+	build/benchmarks/microbenchmarks --benchmark_min_time=0.1
+	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/sweep.py
+	$(BIN)/python benchmarks/compare.py
+
+sanitize: sanitize-address sanitize-thread  ## Run the C++ tests under the sanitizers
+
+sanitize-address: CHECKS := address,undefined
+sanitize-thread: CHECKS := thread
+sanitize-%: packages
+	$(CONFIGURE) -B build-$* -DCMAKE_BUILD_TYPE=None \
+	  -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=$(CHECKS) -fno-sanitize-recover=all"
+	cmake --build build-$* -j $(JOBS) --target cpp_tests
+	ASAN_OPTIONS=allocator_may_return_null=1 \
+	  TSAN_OPTIONS=allocator_may_return_null=1:die_after_fork=0 $(CTEST) build-$*
+
+wheel: packages  ## Build a self-contained wheel in dist/
+	tools/build_wheel.sh dist
+
+check-install: packages  ## Install the last commit with CMake and with pip, and use it
+	tests/install/check.sh
 
 help:  ## List the targets
 	@sed -nE 's/^([a-z-]+):.*## (.*)/\1\t\2/p' Makefile | expand -t 16
@@ -58,3 +96,6 @@ packages:
 build/build.ninja: | .venv/installed
 	$(CONFIGURE) -B build -DCMAKE_BUILD_TYPE=Release -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	  -DTAPER_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+
+$(CASES):
+	$(TORCH_PYTHON) tools/conformance/record.py $@

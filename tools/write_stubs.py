@@ -116,7 +116,7 @@ def python_method(name: str, function: Any, takes_self: bool = True) -> Iterator
         hints = typing.get_type_hints(function)
     except NameError:  # A type that is imported only for checkers.
         hints = {}
-    parameters = []
+    parameters: list[str] = []
     for index, parameter in enumerate(signature.parameters.values()):
         stars = {"VAR_POSITIONAL": "*", "VAR_KEYWORD": "**"}.get(parameter.kind.name, "")
         if parameter.kind is parameter.KEYWORD_ONLY and not any(p[0] == "*" for p in parameters):
@@ -158,13 +158,13 @@ def root_stub(extension: ModuleType, submodules: list[str]) -> Iterator[str]:
     for name, value in vars(extension).items():
         if not name.startswith("__") and name != "Tensor" and name not in submodules:
             others.put(value, name, extension)
-    yield "import typing_extensions"
+    yield "import typing_extensions\nfrom typing import Any"
     yield from (f"from . import {name} as {name}" for name in submodules)
     yield "\nclass Tensor:"
     for name, value in sorted(vars(extension.Tensor).items()):
         yield from (f"    {line}" for line in tensor_member(name, value))
     # A nanobind function that returns an object promises nothing about it.
-    yield "\n" + re.sub(r"-> object\b", "-> typing.Any", others.get())
+    yield "\n" + re.sub(r"-> object\b", "-> Any", others.get())
 
 
 def import_extension(path: Path) -> ModuleType:

@@ -20,7 +20,7 @@ def as_supported_array(data: Any) -> Any:
         raise OverflowError(f"tensor: {array.max()} does not fit int64, and taper has no uint64")
     uneven = any(stride % array.itemsize for stride in array.strides)
     native = _WIDER.get(array.dtype.name, array.dtype.name)
-    return numpy.require(array.copy() if uneven else array, native, "AW")
+    return numpy.require(array.copy() if uneven else array, native, ("A", "W"))
 
 
 def from_numpy(ndarray: Any) -> Tensor:

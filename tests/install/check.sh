@@ -1,0 +1,59 @@
+#!/usr/bin/env bash
+# Installs the last commit in each way that a user might, outside the checkout, and runs a program.
+#   check.sh [find_package] [fetch_content] [wheel] [source] [git_url]
+set -euo pipefail
+checkout=$(cd "$(dirname "$0")/../.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+git clone --quiet "$checkout" "$work/taper"
+cd "$work"
+
+# Every build folder lies directly in a copy of the sources, as the checkout's does. The compiler
+# then sees the same relative paths each time, and ccache has most of the results.
+export TMPDIR=$work CCACHE_BASEDIR=$work SKBUILD_BUILD_DIR=build-wheel
+export CMAKE_GENERATOR=Ninja CMAKE_BUILD_TYPE=Release CXX=${CXX:-c++}
+CMAKE_CXX_COMPILER_LAUNCHER=$(command -v ccache || true)
+export CMAKE_CXX_COMPILER_LAUNCHER PIP_DISABLE_PIP_VERSION_CHECK=1
+
+# build SOURCE FOLDER [OPTIONS]
+build() {
+  cmake -S "$1" -B "taper/$2" "${@:3}" >/dev/null
+  cmake --build "taper/$2" -- --quiet
+}
+
+# run_installed ENVIRONMENT REQUIREMENT
+run_installed() {
+  "${PYTHON:-python3}" -m venv "$1"
+  "$1/bin/pip" install --quiet "$2"
+  rm -rf taper/build-wheel
+  "$1/bin/python" taper/tests/install/user.py
+}
+
+check_find_package() {
+  build taper build
+  cmake --install taper/build --prefix "$work/prefix" --strip >/dev/null
+  rm -rf taper/build
+  build taper/tests/install build-found -DCMAKE_PREFIX_PATH="$work/prefix"
+  taper/build-found/user
+  du -h prefix/lib*/libtaper.so
+}
+
+check_fetch_content() {
+  build taper/tests/install build-fetched -DTAPER_SOURCE="$work/taper"
+  taper/build-fetched/user
+}
+
+check_wheel() {
+  taper/tools/build_wheel.sh "$work/dist"
+  run_installed from-wheel dist/*.whl
+}
+
+check_source() { run_installed from-source ./taper; }
+
+check_git_url() { run_installed from-git "git+file://$work/taper"; }
+
+(($#)) || set -- find_package fetch_content wheel source git_url
+for way; do
+  echo "== $way"
+  "check_$way"
+done
