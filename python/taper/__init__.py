@@ -77,7 +77,7 @@ def __getattr__(name: str) -> _typing.Any:
     if name in _LAZY_NAMES:
         value = getattr(_importlib.import_module(_LAZY_NAMES[name], __name__), name)
         return globals().setdefault(name, value)
-    path = _os.path.join(__path__[0], name)
+    path = _os.path.join(_os.path.dirname(__file__), name)
     if not name.startswith("_") and (_os.path.isdir(path) or _os.path.isfile(path + ".py")):
         return _importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module 'taper' has no attribute {name!r}")

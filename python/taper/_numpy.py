@@ -58,7 +58,7 @@ class _Memory:
 
 
 def to_numpy(self: Tensor, *, force: bool = False) -> Any:
-    """An array on the tensor's memory. With `force`, also for one that requires grad or is elsewhere."""
+    """An array on the tensor's memory. `force` allows one that requires grad or is elsewhere."""
     import numpy
 
     if self.dtype is bfloat16:

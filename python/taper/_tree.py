@@ -4,7 +4,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-# None for a leaf. Otherwise the container's type, its keys if it has any, and its items' structures.
+# None for a leaf. Otherwise the container's type, its keys if any, and its items' structures.
 Structure = tuple[type, Any, tuple[Any, ...]] | None
 
 _MAPPINGS = (dict, OrderedDict, defaultdict)

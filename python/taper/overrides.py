@@ -22,7 +22,7 @@ def has_torch_function(relevant_args: Iterable[Any]) -> bool:
 def handle_torch_function(
     public_api: Callable[..., Any], relevant_args: Iterable[Any], *args: Any, **kwargs: Any
 ) -> Any:
-    """Offers a call to each argument's `__torch_function__`: subclasses first, then left to right."""
+    """Offers a call to each argument's `__torch_function__`: subclasses first, then in order."""
     handlers: list[Any] = []
     for argument in filter(_internal._overrides_functions, relevant_args):
         if all(type(argument) is not type(other) for other in handlers):

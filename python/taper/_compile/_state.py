@@ -219,7 +219,7 @@ def _attributes(owner: Any) -> Any:
         return {}.items().mapping
 
 
-def _slot_names(kind: type) -> list[str]:
+def _slot_names(kind: Any) -> list[str]:
     members = (
         item for base in kind.__mro__ if "__slots__" in vars(base) for item in vars(base).items()
     )
