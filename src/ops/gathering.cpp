@@ -69,9 +69,7 @@ Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
   if (index.numel().is(0)) return take(x, index);
   const Value places = at_least_1d(index_value(index, "gather"));
   const Value part = fitted_to_index(lines.value, places, lines.axis, "gather");
-  return with_runtime_errors([&] {
-    return wrap(prim::reshape(prim::take_along(part, places, lines.axis), index.shape()));
-  });
+  return wrap(prim::reshape(prim::take_along(part, places, lines.axis), index.shape()));
 }
 
 Tensor take_along_dim(const Tensor& x, const Tensor& index, std::optional<int64_t> dim) {

@@ -20,7 +20,8 @@ Tensor spaced(const Operand& start, const Operand& end, const Size& steps,
     if (!bound->is_tensor()) continue;
     if (bound->tensor().dim() > 0)
       fail(op, "needs numbers or 0-d tensors as bounds, got the shape ", bound->tensor().shape());
-    if (!options.device) options.device = bound->tensor().device();
+    if (!options.device || bound->tensor().device().type == DeviceType::kMeta)
+      options.device = bound->tensor().device();
   }
   const bool complex = is_complex(start.dtype()) || is_complex(end.dtype());
   const Type type =
@@ -29,7 +30,7 @@ Tensor spaced(const Operand& start, const Operand& end, const Size& steps,
     fail(op, "needs a complex dtype for complex bounds, got ", type.dtype);
   const DType wide = is_complex(type.dtype) ? complex128 : float64;
   const auto bound = [&](const Operand& x) {
-    return as_tensor(is_integral(type.dtype) && !base ? as_tensor(x, int64, type.device) : x, wide,
+    return as_tensor(is_integral(type.dtype) ? as_tensor(x, int64, type.device) : x, wide,
                      type.device);
   };
   const Tensor first = bound(start);

@@ -15,14 +15,4 @@ Value index_vector(const Tensor& index, const Lines& lines, Piece op);
 /// For each of `length` positions, how many of the `ends` are at or before it.
 Value run_numbers(const Value& ends, const Size& length);
 
-/// For the operators in which PyTorch reports an index out of range as a RuntimeError.
-template <class Body>
-auto with_runtime_errors(const Body& body) {
-  try {
-    return body();
-  } catch (const IndexError& error) {
-    fail(error.op(), error.reason());
-  }
-}
-
 }  // namespace taper::detail

@@ -31,7 +31,7 @@ Tensor product(const Tensor& a, const Tensor& b, const prim::Contraction& labels
 
 Tensor scaled(const Tensor& x, const Scalar& factor, const char* op) {
   if (factor.equals(1)) return x;
-  if (!can_cast(factor.dtype(), x.dtype()) && !factor.equals(0)) {
+  if (!factor.fits(x.dtype()) && !is_half(x.dtype())) {
     fail(op, "cannot scale a tensor of ", x.dtype(), " by ", factor);
   }
   return wrap(value_of(x) * prim::constant(factor, value_of(x)));

@@ -64,8 +64,10 @@ class Resize {
         options_(options) {}
 
   Tensor run() const {
+    // As in PyTorch, only the plain cubic moves samples when a factor leaves the size as it is.
+    const bool moves = factor_ > 0 && options_.mode == "bicubic" && !options_.antialias;
+    if (known_equal(from_, to_) && !moves) return x_;
     if (options_.mode.starts_with("nearest")) return nearest();
-    if (known_equal(from_, to_) && (factor_ == 0 || options_.mode.ends_with("linear"))) return x_;
     Tensor total;
     for (const Tap& tap : options_.antialias ? widened_taps() : plain_taps()) {
       total =
@@ -150,8 +152,9 @@ void check_mode(const Tensor& x, const InterpolateOptions& options) {
   if (picks && (options.align_corners || options.antialias))
     fail<ValueError>(op, "align_corners and antialias need an interpolating mode, got '", mode,
                      "'");
-  if (mode == "lanczos" && !options.antialias)
-    fail<ValueError>(op, "the mode 'lanczos' needs antialias");
+  if (mode == "lanczos" && (!options.antialias || options.align_corners == true)) {
+    fail<ValueError>(op, "the mode 'lanczos' needs antialias, and cannot align corners");
+  }
   if (!mode.starts_with("nearest") && !is_floating_point(x.dtype()) && x.dtype() != uint8) {
     fail<NotImplementedError>(op, "the mode '", mode,
                               "' needs a floating-point or uint8 tensor, got ", x.dtype());

@@ -2,11 +2,13 @@
 
 #include <cfloat>
 #include <cmath>
+#include <numbers>
 
 #include "ops/lines.h"
 #include "primitives/index.h"
 #include "primitives/reduce.h"
 #include "primitives/scan.h"
+#include "primitives/window.h"
 
 namespace taper {
 
@@ -21,6 +23,24 @@ Tensor widened(const Tensor& x, std::optional<DType> dtype) {
 Selected running_extreme(const Lines& lines, Combine extreme) {
   const Value places = prim::cum_arg_extreme(lines.value, lines.axis, extreme);
   return {lines.result(prim::take_along(lines.value, places, lines.axis)), lines.result(places)};
+}
+
+// The whole turns to add to the principal logarithms `y`. Each angle stays near that of the larger
+// of the two numbers that were added: the total so far, or the new element.
+Value windings(const Value& x, const Value& y, int64_t axis) {
+  const auto part = [](Tensor (*of)(const Tensor&), const Value& z) {
+    return value_of(of(wrap(z).detach()));
+  };
+  const Value angle = part(imag, y);
+  const Size first = Size::min(x.size(axis), 1);
+  const Value follows =
+      prim::le(prim::all_but_first(part(real, x), axis), prim::all_but_last(part(real, y), axis));
+  const Value near =
+      prim::where(prim::pad(follows, axis, first, 0),
+                  prim::pad(prim::all_but_last(angle, axis), axis, first, 0), part(imag, x));
+  const Value turns = prim::apply(Op::kRound, (near - angle) / (2 * std::numbers::pi));
+  return prim::recurrence(prim::convert(follows, angle.dtype()),
+                          prim::masked(prim::eq(turns, turns), turns), axis);
 }
 
 }  // namespace
@@ -61,7 +81,11 @@ Tensor logcumsumexp(const Tensor& x, int64_t dim) {
       prim::exp(prim::all_but_last(peak, lines.axis) - prim::all_but_first(peak, lines.axis));
   const Value total = prim::recurrence(decay, prim::exp(lines.value - peak), lines.axis);
   const Value is_empty = prim::eq(total, 0);
-  const Value finite = peak + prim::log(prim::where(is_empty, prim::constant(1, total), total));
+  Value finite = peak + prim::log(prim::where(is_empty, prim::constant(1, total), total));
+  if (is_complex(wide)) {
+    const Value turn = prim::constant(Scalar::complex(0, 2 * std::numbers::pi), finite);
+    finite = finite + prim::convert(windings(lines.value, finite, lines.axis), wide) * turn;
+  }
   return lines.result(
       prim::convert(prim::where(is_empty, prim::constant(-INFINITY, total), finite), dtype));
 }

@@ -167,14 +167,11 @@ Tensor replaced(const Value& whole, const Tensor& source, const char* op,
 }  // namespace
 
 Tensor scatter(const Tensor& x, int64_t dim, const Tensor& index, const Operand& source) {
-  const Placement placement = by_element(x, dim, index, source, "scatter");
-  return with_runtime_errors([&] { return placement.applied(x, Combine::kAssign); });
+  return by_element(x, dim, index, source, "scatter").applied(x, Combine::kAssign);
 }
 
 const Tensor& scatter_(const Tensor& x, int64_t dim, const Tensor& index, const Operand& source) {
-  const Placement placement = by_element(x, dim, index, source, "scatter_");
-  with_runtime_errors([&] { placement.apply(x, Combine::kAssign, "scatter_"); });
-  return x;
+  return by_element(x, dim, index, source, "scatter_").apply(x, Combine::kAssign, "scatter_");
 }
 
 Tensor scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Operand& source) {
@@ -183,16 +180,13 @@ Tensor scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Oper
 
 const Tensor& scatter_add_(const Tensor& x, int64_t dim, const Tensor& index,
                            const Operand& source) {
-  const Placement placement = by_element(x, dim, index, source, "scatter_add_");
-  with_runtime_errors([&] { placement.apply(x, Combine::kSum, "scatter_add_"); });
-  return x;
+  return by_element(x, dim, index, source, "scatter_add_").apply(x, Combine::kSum, "scatter_add_");
 }
 
 Tensor scatter_reduce(const Tensor& x, int64_t dim, const Tensor& index, const Operand& source,
                       const std::string& reduce, bool include_self) {
-  const Placement placement = by_element(x, dim, index, source, "scatter_reduce");
-  return with_runtime_errors(
-      [&] { return placement.reduced(x, reduce, include_self, "scatter_reduce"); });
+  return by_element(x, dim, index, source, "scatter_reduce")
+      .reduced(x, reduce, include_self, "scatter_reduce");
 }
 
 Tensor index_copy(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {

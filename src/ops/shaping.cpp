@@ -45,7 +45,7 @@ Tensors broadcast_tensors(const Tensors& tensors) {
 Tensor sum_to_size(const Tensor& x, const Shape& shape) {
   if (!is_expandable_to(shape, x.shape(), "sum_to_size"))
     fail("sum_to_size", "the shape ", shape, " does not broadcast to ", x.shape());
-  if (known_equal(shape, x.shape())) return x;
+  if (!shape.empty() && known_equal(shape, x.shape())) return x;
   return wrap_apart(prim::sum_to(value_of(is_inexact(x.dtype()) ? x : x.to(int64)), shape), x);
 }
 

@@ -78,7 +78,7 @@ Tensor count_nonzero(const Tensor& x, const Dims& dims) { return sum(x.to(bool_)
 Tensor cov(const Tensor& x, double correction, const Tensor& frequencies, const Tensor& weights) {
   if (x.dim() > 2 || x.dtype() == bool_)
     fail("cov", "needs numbers in at most 2 dimensions, got ", value_of(x).type());
-  const DType dtype = inexact(x.dtype());
+  const DType dtype = inexact(weights.defined() ? result_type(x, weights) : x.dtype());
   const Tensor rows = atleast_2d(x).to(compute_dtype(dtype));
   const Tensor relative =
       weights.defined() ? checked_weights(weights, rows, false, "aweights") : Tensor();

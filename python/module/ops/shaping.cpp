@@ -24,10 +24,12 @@ Shape broadcast_of(PyObject* given) {
 }
 
 template <Tensor (*kShaped)(X)>
-Owned each_shaped(const Tensors& tensors) {
-  Tensors results;
-  for (X tensor : tensors) results.push_back(kShaped(tensor));
-  return Owned(results.size() == 1 ? to_python(results[0]) : to_python(results));
+void def_for_each(const char* name) {
+  def(name, "tensor", kShaped);
+  def(name, "*tensors=()", [](Tensors tensors) {
+    for (Tensor& tensor : tensors) tensor = kShaped(tensor);
+    return tensors;
+  });
 }
 
 // A number or a 0-d tensor counts sections, and a list or a vector says where to cut.
@@ -105,9 +107,9 @@ const Bindings bindings([] {
   def("broadcast_tensors", "*tensors=()", taper::broadcast_tensors);
   def("Tensor.sum_to_size", "input, *size", taper::sum_to_size);
   def("ravel", "input", taper::ravel);
-  def("atleast_1d", "*tensors=()", each_shaped<taper::atleast_1d>);
-  def("atleast_2d", "*tensors=()", each_shaped<taper::atleast_2d>);
-  def("atleast_3d", "*tensors=()", each_shaped<taper::atleast_3d>);
+  def_for_each<taper::atleast_1d>("atleast_1d");
+  def_for_each<taper::atleast_2d>("atleast_2d");
+  def_for_each<taper::atleast_3d>("atleast_3d");
   def("adjoint property.mH", "input", taper::adjoint);
   def("property.H", "input", [](X x) {
     if (x.dim() > 2)

@@ -97,9 +97,12 @@ void search_lines(const LineSet& lines, bool right, int64_t begin, int64_t end) 
         return (key < query) | (right & (key == query));
       };
       int64_t low = 0;
-      for (int64_t span = sorted.size; span > 1; span -= span / 2)
-        low += is_before(low + span / 2) * (span / 2);
-      out[i] = sorted.size > 0 ? low + is_before(low) : 0;
+      for (int64_t span = sorted.size; span > 0;) {
+        const int64_t passed = is_before(low + span / 2);
+        low += (span / 2 + 1) & -passed;
+        span = (span - passed) / 2;
+      }
+      out[i] = low;
     }
     first += length;
   });
