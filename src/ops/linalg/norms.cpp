@@ -6,6 +6,7 @@
 #include "primitives/contract.h"
 #include "primitives/index.h"
 #include "primitives/reduce.h"
+#include "taper/ops/linalg.h"
 #include "transforms/call.h"
 
 namespace taper {
@@ -155,7 +156,9 @@ Tensor linalg::matrix_norm(const Tensor& a, const NormOrder& ord, const Dims& di
   const Tensor x = a.to(compute_dtype(wide));
   Tensor result;
   if (size == 2) {
-    fail<NotImplementedError>(op, "needs singular values");  // SPECTRAL
+    const Tensor values = svdvals(movedim(x, axes, {-2, -1}));
+    const Tensor reduced = ord.name ? values.sum(-1, true) : extreme(values, -1, ord.p > 0);
+    result = movedim(reduced.unsqueeze(-1), {-2, -1}, axes);
   } else {
     const int summed = size == 1 ? 0 : 1;
     result = extreme(abs(x).sum(axes[summed], true), axes[1 - summed], ord.p > 0);

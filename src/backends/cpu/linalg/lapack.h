@@ -1,0 +1,58 @@
+// LAPACK and BLAS. They are loaded on first use and kept to one thread: batches and columns are
+// shared out on our own pool instead.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "taper/core/dtype.h"
+
+namespace taper::detail::cpu {
+
+/// Raises if no library is installed.
+void* find_lapack_routine(DType dtype, const char* name);
+/// Raises if the size is beyond LAPACK's 32 bits.
+int lapack_int(int64_t size);
+
+/// A routine for elements of type T, named without its first letter. Keep it in a static.
+template <class T>
+class Routine {
+ public:
+  explicit Routine(const char* name) : address_(find_lapack_routine(dtype_of<T>(), name)) {}
+
+  /// Pointers pass as they are, and other arguments by address, as Fortran wants them.
+  template <class... Arguments>
+  void operator()(Arguments... arguments) const {
+    invoke(narrowed(arguments)...);
+  }
+
+ private:
+  static int narrowed(int64_t size) { return lapack_int(size); }
+  template <class A>
+  static A narrowed(A argument) {
+    return argument;
+  }
+  template <class A>
+  static const void* address_of(const A& argument) {
+    if constexpr (std::is_pointer_v<A>) {
+      return argument;
+    } else {
+      return &argument;
+    }
+  }
+  template <class>
+  using Address = const void*;
+
+  // Fortran also takes the lengths of its strings, which are at most four single letters.
+  template <class... Arguments>
+  void invoke(const Arguments&... arguments) const {
+    using Length = std::size_t;
+    using Function = void (*)(Address<Arguments>..., Length, Length, Length, Length);
+    reinterpret_cast<Function>(address_)(address_of(arguments)..., 1, 1, 1, 1);
+  }
+
+  void* address_;
+};
+
+}  // namespace taper::detail::cpu
