@@ -2,6 +2,9 @@
 
 #include <cstring>
 
+#include "bind.h"
+#include "core/thread_state.h"
+
 namespace taper::python {
 
 using detail::fail;
@@ -28,7 +31,8 @@ char numpy_kind(PyObject* object) {
 }
 
 bool is_number(PyObject* object) {
-  return PyFloat_Check(object) || PyLong_Check(object) || PyComplex_Check(object) || numpy_kind(object) != 0;
+  return PyFloat_Check(object) || PyLong_Check(object) || PyComplex_Check(object) ||
+         numpy_kind(object) != 0;
 }
 
 bool is_single(PyObject* object) { return is_tensor(object) && tensor_of(object).numel().is(1); }
@@ -41,13 +45,17 @@ bool is_integer(PyObject* object) {
 
 // Reading a number out of a tensor that is being differentiated would silently drop its gradient.
 bool is_scalar(PyObject* object) {
-  return is_number(object) || is_symbolic(object) || (is_single(object) && !tensor_of(object).requires_grad());
+  return is_number(object) || is_symbolic(object) ||
+         (is_single(object) && !tensor_of(object).requires_grad());
 }
 
-bool is_real(PyObject* object) { return is_scalar(object) && !PyComplex_Check(object) && numpy_kind(object) != 'c'; }
+bool is_real(PyObject* object) {
+  return is_scalar(object) && !PyComplex_Check(object) && numpy_kind(object) != 'c';
+}
 
 bool is_list(PyObject* object) {
-  return PyTuple_Check(object) || PyList_Check(object) || PyRange_Check(object) || is_numpy_array(object) ||
+  return PyTuple_Check(object) || PyList_Check(object) || PyRange_Check(object) ||
+         is_numpy_array(object) ||
          (is_tensor(object) && tensor_of(object).dim() == 1 && !is_single(object));
 }
 
@@ -81,8 +89,10 @@ List list_from(PyObject* object) {
 
 template <class List>
 PyObject* tuple_of(PyTypeObject* type, const List& list) {
-  Owned tuple(type == &PyTuple_Type ? PyTuple_New(std::ssize(list)) : type->tp_alloc(type, std::ssize(list)));
-  for (std::size_t i = 0; i < list.size(); ++i) PyTuple_SET_ITEM(tuple.get(), i, to_python(list[i]));
+  Owned tuple(type == &PyTuple_Type ? PyTuple_New(std::ssize(list))
+                                    : type->tp_alloc(type, std::ssize(list)));
+  for (std::size_t i = 0; i < list.size(); ++i)
+    PyTuple_SET_ITEM(tuple.get(), i, to_python(list[i]));
   return tuple.release();
 }
 
@@ -90,10 +100,29 @@ int64_t integer_attribute(PyObject* object, const char* name) {
   return PyLong_AsLongLong(Owned(PyObject_GetAttrString(object, name)).get());
 }
 
+thread_local std::optional<Device> default_device;
+
+const Bindings bindings([] {
+  def("internal._swap_default_device", "device?", [](std::optional<Device> device) {
+    const std::optional<Device> previous = std::exchange(default_device, device);
+    return Owned(previous ? to_python(*previous) : Py_NewRef(Py_None));
+  });
+});
+
+// A factory that copies another tensor's options follows that tensor instead.
+std::optional<Device> device_or_default(PyObject* const* slot) {
+  if (*slot != Py_None) return Argument<Device>::get(slot);
+  const char* op = detail::thread_state().operator_name;
+  const std::string_view name = default_device && op ? op : "";
+  return name.starts_with("new_") || name.ends_with("_like") ? std::nullopt : default_device;
+}
+
 }  // namespace
 
 void load_package_types() {
-  const auto type = [](const char* name) { return reinterpret_cast<PyTypeObject*>(package_attribute("taper._types", name)); };
+  const auto type = [](const char* name) {
+    return reinterpret_cast<PyTypeObject*>(package_attribute("taper._types", name));
+  };
   dtypes = package_attribute("taper._types", "DTYPES");
   dtype_type = type("dtype");
   device_type = type("device");
@@ -115,13 +144,18 @@ const Tensor& Argument<Tensor>::get(PyObject* const* slot) {
 
 template <>
 ArgumentKind Argument<bool>::kind() {
-  return {"bool", [](PyObject* object) { return PyBool_Check(object) || numpy_kind(object) == 'b'; }};
+  return {"bool",
+          [](PyObject* object) { return PyBool_Check(object) || numpy_kind(object) == 'b'; }};
 }
 template <>
-bool Argument<bool>::get(PyObject* const* slot) { return PyObject_IsTrue(*slot) == 1; }
+bool Argument<bool>::get(PyObject* const* slot) {
+  return PyObject_IsTrue(*slot) == 1;
+}
 
 template <>
-ArgumentKind Argument<int64_t>::kind() { return {"int", is_integer}; }
+ArgumentKind Argument<int64_t>::kind() {
+  return {"int", is_integer};
+}
 template <>
 int64_t Argument<int64_t>::get(PyObject* const* slot) {
   const int64_t value = PyLong_AsLongLong(*slot);
@@ -130,14 +164,18 @@ int64_t Argument<int64_t>::get(PyObject* const* slot) {
 }
 
 template <>
-ArgumentKind Argument<Size>::kind() { return {"int", is_integer}; }
+ArgumentKind Argument<Size>::kind() {
+  return {"int", is_integer};
+}
 template <>
 Size Argument<Size>::get(PyObject* const* slot) {
   return is_symbolic(*slot) ? sym_int.unwrap(*slot) : Size(Argument<int64_t>::get(slot));
 }
 
 template <>
-ArgumentKind Argument<Scalar>::kind() { return {"complex", is_scalar}; }
+ArgumentKind Argument<Scalar>::kind() {
+  return {"complex", is_scalar};
+}
 template <>
 Scalar Argument<Scalar>::get(PyObject* const* slot) {
   PyObject* object = *slot;
@@ -153,14 +191,19 @@ Scalar Argument<Scalar>::get(PyObject* const* slot) {
 }
 
 template <>
-ArgumentKind Argument<double>::kind() { return {"float", is_real}; }
+ArgumentKind Argument<double>::kind() {
+  return {"float", is_real};
+}
 template <>
-double Argument<double>::get(PyObject* const* slot) { return Argument<Scalar>::get(slot).to_double(); }
+double Argument<double>::get(PyObject* const* slot) {
+  return Argument<Scalar>::get(slot).to_double();
+}
 
 template <>
 ArgumentKind Argument<Operand>::kind() {
   return {"Tensor | complex", [](PyObject* object) {
-            return is_tensor(object) || is_number(object) || is_symbolic(object) || is_numpy_array(object);
+            return is_tensor(object) || is_number(object) || is_symbolic(object) ||
+                   is_numpy_array(object);
           }};
 }
 template <>
@@ -185,12 +228,13 @@ std::string Argument<std::string>::get(PyObject* const* slot) {
 
 template <>
 ArgumentKind Argument<DType>::kind() {
-  return {"dtype", [](PyObject* object) {
-            for (PyTypeObject* type : {&PyFloat_Type, &PyLong_Type, &PyBool_Type, &PyComplex_Type}) {
-              if (object == reinterpret_cast<PyObject*>(type)) return true;
-            }
-            return Py_TYPE(object) == dtype_type;
-          }};
+  return {
+      "dtype", [](PyObject* object) {
+        for (PyTypeObject* type : {&PyFloat_Type, &PyLong_Type, &PyBool_Type, &PyComplex_Type}) {
+          if (object == reinterpret_cast<PyObject*>(type)) return true;
+        }
+        return Py_TYPE(object) == dtype_type;
+      }};
 }
 template <>
 DType Argument<DType>::get(PyObject* const* slot) {
@@ -198,14 +242,17 @@ DType Argument<DType>::get(PyObject* const* slot) {
     if (*slot == PyTuple_GET_ITEM(dtypes, i)) return static_cast<DType>(i);
   }
   const auto* type = reinterpret_cast<PyTypeObject*>(*slot);
-  if (type == &PyFloat_Type || type == &PyComplex_Type) return type == &PyFloat_Type ? float64 : complex128;
+  if (type == &PyFloat_Type || type == &PyComplex_Type)
+    return type == &PyFloat_Type ? float64 : complex128;
   if (type == &PyLong_Type || type == &PyBool_Type) return type == &PyLong_Type ? int64 : bool_;
   fail<TypeError>("dtype", "needs one of taper's dtypes");
 }
 
 template <>
 ArgumentKind Argument<Device>::kind() {
-  return {"device | str", [](PyObject* object) { return PyUnicode_Check(object) || Py_TYPE(object) == device_type; }};
+  return {"device | str", [](PyObject* object) {
+            return PyUnicode_Check(object) || Py_TYPE(object) == device_type;
+          }};
 }
 template <>
 Device Argument<Device>::get(PyObject* const* slot) {
@@ -215,47 +262,73 @@ Device Argument<Device>::get(PyObject* const* slot) {
 }
 
 template <>
-ArgumentKind Argument<Options>::kind() { return {"Any", nullptr, false, 5}; }
+ArgumentKind Argument<Options>::kind() {
+  return {"Any", nullptr, false, 5};
+}
 template <>
 Options Argument<Options>::get(PyObject* const* slot) {
   if (slot[3] != Py_None && Argument<std::string>::get(slot + 3) != "strided") {
-    fail<NotImplementedError>("layout", "only the strided layout exists, got ", Argument<std::string>::get(slot + 3));
+    fail<NotImplementedError>("layout", "only the strided layout exists, got ",
+                              Argument<std::string>::get(slot + 3));
   }
   if (slot[4] == Py_True) fail("pin_memory", "no device of taper's uses pinned memory");
-  return {Argument<std::optional<DType>>::get(slot), Argument<std::optional<Device>>::get(slot + 1), Argument<bool>::get(slot + 2)};
+  return {Argument<std::optional<DType>>::get(slot), device_or_default(slot + 1),
+          Argument<bool>::get(slot + 2)};
 }
 
 template <>
-ArgumentKind Argument<Ints>::kind() { return {"int | Sequence[int]", is_list_of<is_integer>}; }
+ArgumentKind Argument<Ints>::kind() {
+  return {"int | Sequence[int]", is_list_of<is_integer>};
+}
 template <>
-Ints Argument<Ints>::get(PyObject* const* slot) { return list_from<Ints, int64_t, is_integer>(*slot); }
+Ints Argument<Ints>::get(PyObject* const* slot) {
+  return list_from<Ints, int64_t, is_integer>(*slot);
+}
 
 template <>
-ArgumentKind Argument<Dims>::kind() { return Argument<Ints>::kind(); }
+ArgumentKind Argument<Dims>::kind() {
+  return Argument<Ints>::kind();
+}
 template <>
-Dims Argument<Dims>::get(PyObject* const* slot) { return Argument<Ints>::get(slot); }
+Dims Argument<Dims>::get(PyObject* const* slot) {
+  return Argument<Ints>::get(slot);
+}
 
 template <>
-ArgumentKind Argument<Shape>::kind() { return Argument<Ints>::kind(); }
+ArgumentKind Argument<Shape>::kind() {
+  return Argument<Ints>::kind();
+}
 template <>
-Shape Argument<Shape>::get(PyObject* const* slot) { return list_from<Shape, Size, is_integer>(*slot); }
+Shape Argument<Shape>::get(PyObject* const* slot) {
+  return list_from<Shape, Size, is_integer>(*slot);
+}
 
 template <>
-ArgumentKind Argument<std::vector<double>>::kind() { return {"float | Sequence[float]", is_list_of<is_real>}; }
+ArgumentKind Argument<std::vector<double>>::kind() {
+  return {"float | Sequence[float]", is_list_of<is_real>};
+}
 template <>
 std::vector<double> Argument<std::vector<double>>::get(PyObject* const* slot) {
   return list_from<std::vector<double>, double, is_real>(*slot);
 }
 
 template <>
-ArgumentKind Argument<Tensors>::kind() { return {"Tensor | Sequence[Tensor]", is_list_of<is_tensor>}; }
+ArgumentKind Argument<Tensors>::kind() {
+  return {"Tensor | Sequence[Tensor]", is_list_of<is_tensor>};
+}
 template <>
-Tensors Argument<Tensors>::get(PyObject* const* slot) { return list_from<Tensors, Tensor, is_tensor>(*slot); }
+Tensors Argument<Tensors>::get(PyObject* const* slot) {
+  return list_from<Tensors, Tensor, is_tensor>(*slot);
+}
 
 template <>
-ArgumentKind Argument<PyObject*>::kind() { return {"Any", [](PyObject*) { return true; }}; }
+ArgumentKind Argument<PyObject*>::kind() {
+  return {"Any", [](PyObject*) { return true; }};
+}
 template <>
-PyObject* Argument<PyObject*>::get(PyObject* const* slot) { return *slot; }
+PyObject* Argument<PyObject*>::get(PyObject* const* slot) {
+  return *slot;
+}
 
 PyObject* to_python(const Tensors& tensors) { return tuple_of(&PyTuple_Type, tensors); }
 PyObject* to_python(const Shape& shape) { return tuple_of(size_type, shape); }
@@ -263,7 +336,9 @@ PyObject* to_python(const Ints& ints) { return tuple_of(&PyTuple_Type, ints); }
 PyObject* to_python(bool value) { return PyBool_FromLong(value); }
 PyObject* to_python(int64_t value) { return Owned(PyLong_FromLongLong(value)).release(); }
 PyObject* to_python(double value) { return Owned(PyFloat_FromDouble(value)).release(); }
-PyObject* to_python(DType dtype) { return Py_NewRef(PyTuple_GET_ITEM(dtypes, static_cast<int>(dtype))); }
+PyObject* to_python(DType dtype) {
+  return Py_NewRef(PyTuple_GET_ITEM(dtypes, static_cast<int>(dtype)));
+}
 
 PyObject* to_python(const std::string& value) {
   return Owned(PyUnicode_DecodeUTF8(value.data(), std::ssize(value), "replace")).release();
@@ -282,7 +357,9 @@ PyObject* to_python(const Size& value) {
 
 PyObject* to_python(Device device) {
   const auto make = [](Device of) {
-    return Owned(PyObject_CallFunction(reinterpret_cast<PyObject*>(device_type), "s", to_string(of).c_str())).release();
+    return Owned(PyObject_CallFunction(reinterpret_cast<PyObject*>(device_type), "s",
+                                       to_string(of).c_str()))
+        .release();
   };
   static PyObject* const cpu = make(Device());
   return device.is_cpu() ? Py_NewRef(cpu) : make(device);

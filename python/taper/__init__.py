@@ -59,6 +59,14 @@ channels_last_3d = memory_format("channels_last_3d")
 # Public names that are imported at first use, and the modules that hold them.
 _LAZY_NAMES: dict[str, str] = {
     "compile": "._compile",
+    "CrossRefFakeMode": "._modes",
+    "DispatchMode": "._modes",
+    "FakeTensorMode": "._modes",
+    "Dim": "._capture",
+    "Graph": "._capture",
+    "capture": "._capture",
+    "get_default_device": "._default_device",
+    "set_default_device": "._default_device",
 }
 
 

@@ -84,6 +84,18 @@ class device:
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (str(self),)
 
+    def __enter__(self) -> device:
+        """Makes it the calling thread's default device."""
+        from ._default_device import enter
+
+        enter(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        from ._default_device import leave
+
+        leave()
+
 
 class Size(tuple[int, ...]):
     """A tensor's shape."""

@@ -37,7 +37,7 @@ class Generator(_GeneratorBase):
         """The state as bytes: a format version, the seed and the number of draws, 8 each."""
         numbers = _STATE_VERSION, self.initial_seed(), self.get_offset()
         state = b"".join(number.to_bytes(8, "little") for number in numbers)
-        return _functions.tensor(list(state), dtype=uint8)
+        return _functions.tensor(list(state), dtype=uint8, device="cpu")
 
     def set_state(self, new_state: Tensor) -> "Generator":
         """Restores what `get_state` gave."""

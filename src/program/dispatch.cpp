@@ -56,6 +56,18 @@ Values update_in_place(Backend& backend, const Primitive& primitive, Inputs inpu
   return outputs;
 }
 
+// Elements that do not exist must not seem to reach a real tensor.
+void check_needs_no_data(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
+  if (&primitive == dispatch_primitives.transfer && inputs[0].device().type == DeviceType::kMeta &&
+      attrs.device.type != DeviceType::kMeta) {
+    fail<NotImplementedError>("to", "cannot copy a meta tensor to ", attrs.device,
+                              ": it has no data. ", "For a module, use to_empty()");
+  }
+  if (std::string_view(primitive.name()) == "write" && inputs[0].has_data()) {
+    fail("write", "cannot store a fake tensor (", inputs[1].type(), ") in a real one");
+  }
+}
+
 }  // namespace
 
 Backend& backend_for(Device device) {
@@ -109,6 +121,7 @@ Values execute(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
   }
   if (device.type == DeviceType::kMeta || attrs.device.type == DeviceType::kMeta ||
       (!has_data && device.type != DeviceType::kLazy)) {
+    check_needs_no_data(primitive, inputs, attrs);
     return execute_without_data(primitive, inputs, attrs);
   }
   return backend_for(device).execute(primitive, inputs, attrs);

@@ -7,6 +7,7 @@
 #include "primitives/layout.h"
 #include "tensor/impl.h"
 #include "transforms/forward.h"
+#include "transforms/wrappers.h"
 
 namespace taper {
 namespace detail {
@@ -26,12 +27,6 @@ bool is_tracked(const Value& value) {
   return !recorded || is_recording(recorded) || is_tracked(recorded->inner);
 }
 
-// The same wrappers, around other memory with the same elements.
-Value over_memory(const Value& value, const Value& plain) {
-  const Wrapper* wrapper = value.wrapper();
-  return wrapper ? wrapper->rewrap(over_memory(wrapper->inner, plain)) : plain;
-}
-
 // Under no_grad a write changes the elements and leaves the history.
 Value with_silent_history(const Value& before, Value after) {
   const Value& open = without_closed_wrappers(before);
@@ -43,12 +38,14 @@ Value with_silent_history(const Value& before, Value after) {
 void check_writable(TensorImpl& target, const Value& source, Piece op) {
   TensorImpl& root = target.root();
   if (is_expanded(target.value.shape(), target.value.strides())) {
-    fail(op, "several elements of the written tensor refer to one place in memory. clone() it first");
+    fail(op,
+         "several elements of the written tensor refer to one place in memory. clone() it first");
   }
   const Recorded* recorded = find_recorded(root.value);
   const bool through_detach = target.base && !find_recorded(target.value) && root.is_functional();
   if (is_recording(recorded) && recorded->edge.node->is_leaf() && !through_detach) {
-    fail(op, target.base ? "a view of " : "", "a leaf tensor that requires grad cannot be used in an ",
+    fail(op, target.base ? "a view of " : "",
+         "a leaf tensor that requires grad cannot be used in an ",
          "in-place operation. Use no_grad(), or clone() it first");
   }
   int64_t newest = 3;
@@ -62,7 +59,8 @@ void check_writable(TensorImpl& target, const Value& source, Piece op) {
 // `whole` is the replacement if that is defined, and otherwise `update` makes it.
 Value updated_base(TensorImpl& target, const Value& whole, const Update* update) {
   const Value& base = target.root().value;
-  Value next = update ? update_view(target.view.get(), base, *update) : replace_view(target.view.get(), base, whole);
+  Value next = update ? update_view(target.view.get(), base, *update)
+                      : replace_view(target.view.get(), base, whole);
   return with_silent_history(base, std::move(next));
 }
 
@@ -80,13 +78,17 @@ void write_functionally(TensorImpl& target, Value whole, const Update* update) {
     next = updated_base(target, whole, update);
   }
   const Value& before = root.value;
-  const bool borrowed = !whole_is_spare && next.innermost().storage() == whole.innermost().storage();
+  const bool borrowed =
+      !whole_is_spare && next.innermost().storage() == whole.innermost().storage();
   const Ints order = stride_order(before.shape(), before.strides());
-  const bool same_layout = is_dense(next.shape(), next.strides()) && stride_order(next.shape(), next.strides()) == order;
-  root.replace(borrowed || !same_layout ? with_silent_history(next, prim::copy(next, order)) : std::move(next));
+  const bool same_layout =
+      is_dense(next.shape(), next.strides()) && stride_order(next.shape(), next.strides()) == order;
+  root.replace(borrowed || !same_layout ? with_silent_history(next, prim::copy(next, order))
+                                        : std::move(next));
 }
 
-void write_to_storage(TensorImpl& target, const Value& source, const Value& whole, const Update* update) {
+void write_to_storage(TensorImpl& target, const Value& source, const Value& whole,
+                      const Update* update) {
   TensorImpl& root = target.root();
   if (!is_tracked(root.value) && !is_tracked(source)) {
     const Value memory = target.current().innermost();
@@ -124,10 +126,12 @@ void modify(const Tensor& tensor, const Value& source, const Update& update, Pie
 
 void store_result(const Tensor& tensor, Tensor result, Piece op) {
   if (!can_cast(result.dtype(), tensor.dtype())) {
-    fail(op, "the result type ", result.dtype(), " cannot be cast to the written tensor's ", tensor.dtype());
+    fail(op, "the result type ", result.dtype(), " cannot be cast to the written tensor's ",
+         tensor.dtype());
   }
   if (!require_equal(result.shape(), tensor.shape(), op)) {
-    fail(op, "the result has the shape ", result.shape(), ", and the written tensor ", tensor.shape());
+    fail(op, "the result has the shape ", result.shape(), ", and the written tensor ",
+         tensor.shape());
   }
   if (result.device() != tensor.device()) {
     fail(op, "the result is on ", result.device(), ", and the written tensor on ", tensor.device());
@@ -137,7 +141,8 @@ void store_result(const Tensor& tensor, Tensor result, Piece op) {
   assign(tensor, std::move(value), op);
 }
 
-const Tensor& in_place(const Tensor& tensor, Piece op, const std::function<Tensor(const Tensor&)>& function) {
+const Tensor& in_place(const Tensor& tensor, Piece op,
+                       const std::function<Tensor(const Tensor&)>& function) {
   const bool lands = !tensor._impl()->root().is_functional();
   if (!lands || !is_inexact(tensor.dtype()) || thread_state().recording_floor == kNoLevel) {
     store_result(tensor, function(tensor), op);
@@ -168,11 +173,13 @@ const Tensor& in_place(const Tensor& tensor, Piece op, const std::function<Tenso
   return tensor;
 }
 
-const Tensor& binary_in_place(Op op, const Tensor& tensor, const Operand& other, const char* name, bool to_float) {
+const Tensor& binary_in_place(Op op, const Tensor& tensor, const Operand& other, const char* name,
+                              bool to_float) {
   DType dtype = result_type(tensor, other);
   if (to_float) dtype = inexact(dtype);
   const Value& target = value_of(tensor);
-  if (dtype == target.dtype() && !tensor._impl()->root().is_functional() && !is_tracked(tensor._impl()->root().value)) {
+  if (dtype == target.dtype() && !tensor._impl()->root().is_functional() &&
+      !is_tracked(tensor._impl()->root().value)) {
     const Value operand = operand_value(other, dtype);
     const Value plain[] = {target.innermost(), operand.innermost()};
     if (!is_tracked(operand) && try_execute_in_place(prim::primitive_of(op), plain)) return tensor;
@@ -184,11 +191,13 @@ const Tensor& binary_in_place(Op op, const Tensor& tensor, const Operand& other,
 
 const Tensor& Tensor::copy_(const Operand& source) const {
   if (source.is_scalar() && !source.scalar().fits(dtype())) {
-    detail::fail("copy_", "the value ", source.scalar(), " cannot be converted to ", dtype(), " without overflow");
+    detail::fail("copy_", "the value ", source.scalar(), " cannot be converted to ", dtype(),
+                 " without overflow");
   }
   const detail::Value value = detail::value_of(detail::as_tensor(source, dtype(), device()));
   if (!detail::is_expandable_to(value.shape(), shape(), "copy_")) {
-    detail::fail("copy_", "cannot write a source of shape ", value.shape(), " to a tensor of shape ", shape());
+    detail::fail("copy_", "cannot write a source of shape ", value.shape(),
+                 " to a tensor of shape ", shape());
   }
   detail::assign(*this, prim::broadcast(value, shape()), "copy_");
   return *this;

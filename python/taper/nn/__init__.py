@@ -1,3 +1,9 @@
 """Neural networks."""
 
 from . import functional as functional
+from . import init as init
+from .modules import *  # noqa: F403
+from .parameter import Buffer as Buffer
+from .parameter import Parameter as Parameter
+from .parameter import UninitializedBuffer as UninitializedBuffer
+from .parameter import UninitializedParameter as UninitializedParameter

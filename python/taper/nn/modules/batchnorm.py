@@ -1,0 +1,150 @@
+"""Normalisation of each channel, which may keep running statistics."""
+
+from typing import Any
+
+from ..._C import Tensor, _functions
+from ..._types import float64, int64
+from .. import functional as F
+from .normalization import _Scaled
+
+__all__ = [
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
+]
+
+
+class _NormBase(_Scaled):
+    _ranks: tuple[int, ...]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(eps=eps, momentum=momentum, affine=affine)
+        self.num_features, self.track_running_stats = num_features, track_running_stats
+        for name in ("running_mean", "running_var"):
+            statistic = _functions.empty(num_features, device=device, dtype=dtype)
+            self.register_buffer(name, statistic if track_running_stats else None)
+        count = _functions.zeros((), dtype=int64, device=device)
+        self.register_buffer("num_batches_tracked", count if track_running_stats else None)
+        self._create(num_features, affine, bias, device, dtype)
+
+    def reset_running_stats(self) -> None:
+        """Forgets the batches seen so far."""
+        if self.running_mean is not None:
+            self.running_mean.zero_()
+            self.running_var.fill_(1)
+            self.num_batches_tracked.zero_()
+
+    def reset_parameters(self) -> None:
+        """Makes the scale one and the shift zero, and forgets the batches seen so far."""
+        self.reset_running_stats()
+        super().reset_parameters()
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim not in self._ranks:
+            needed = " or ".join(f"{rank}D" for rank in self._ranks)
+            raise ValueError(f"{type(self).__name__}: expected {needed} input, got {input.ndim}D")
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        # Many published checkpoints are older than the counter.
+        if self.num_batches_tracked is not None:
+            state_dict.setdefault(prefix + "num_batches_tracked", self.num_batches_tracked)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.num_features}, {super().extra_repr()}, bias={self.bias is not None}, "
+            f"track_running_stats={self.track_running_stats}"
+        )
+
+
+class _BatchNorm(_NormBase):
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        mean, var, momentum = self.running_mean, self.running_var, self.momentum
+        if self.training and not self.track_running_stats:
+            mean = var = None
+        elif self.training and self.num_batches_tracked is not None:
+            count = self.num_batches_tracked.add_(1)
+            momentum = 1 / count.to(float64) if momentum is None else momentum
+        uses_batch = self.training or mean is None
+        momentum = 0.0 if momentum is None else momentum
+        return F.batch_norm(
+            input, mean, var, self.weight, self.bias, uses_batch, momentum, self.eps
+        )
+
+
+class BatchNorm1d(_BatchNorm):
+    """Zero mean and unit variance for each channel of [N, C] or [N, C, L], over the batch."""
+
+    _ranks = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    """Zero mean and unit variance for each channel of [N, C, H, W], over the batch."""
+
+    _ranks = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    """Zero mean and unit variance for each channel of [N, C, D, H, W], over the batch."""
+
+    _ranks = (5,)
+
+
+class _InstanceNorm(_NormBase):
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(
+            num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        is_single = input.ndim == self._ranks[0]
+        batch = input.unsqueeze(0) if is_single else input
+        tensors = self.running_mean, self.running_var, self.weight, self.bias
+        uses_input = self.training or not self.track_running_stats
+        result = F.instance_norm(batch, *tensors, uses_input, self.momentum or 0.0, self.eps)
+        return result.squeeze(0) if is_single else result
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """Zero mean and unit variance for each channel of each example of [N, C, L] or [C, L]."""
+
+    _ranks = (2, 3)
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """As InstanceNorm1d, for [N, C, H, W] or [C, H, W]."""
+
+    _ranks = (3, 4)
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """As InstanceNorm1d, for [N, C, D, H, W] or [C, D, H, W]."""
+
+    _ranks = (4, 5)
