@@ -170,6 +170,9 @@ class PythonCaller final : public detail::Caller {
       slot.varies = slot.can_vary() && std::any_of(varied.begin(), varied.end(), [&](auto* old) {
                       return old->is_same_place(slot);
                     });
+      if (!slot.varies && may_generalize && slot.can_vary() && !is_tensor(slot.value.get())) {
+        slot.varies = nb::cast<bool>(state_.attr("is_scheduled")(description));
+      }
     }
     given_.tensors.resize(explicit_count_);
     numbers_.clear();

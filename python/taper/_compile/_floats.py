@@ -130,6 +130,9 @@ class VaryingFloat:
     def __float__(self) -> float:
         return float(self._inputs.require(self._formula, self._value))
 
+    def _as_operand(self) -> Tensor | float:
+        return self._tensor if self._inputs.is_open else self._value
+
     def __bool__(self) -> bool:
         return bool(_combine(operator.ne, self, 0))
 

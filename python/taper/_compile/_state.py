@@ -68,6 +68,17 @@ class State:
         is_number = type(value).__module__ == "numpy" and type(value).__name__ != "ndarray"
         return isinstance(value, (*_CONSTANT, type)) or is_number or id(value) in self._seen
 
+    def is_scheduled(self, slot: tuple[Any, ...]) -> bool:
+        """Whether a scheduler will change the float in a slot, which had better be an input."""
+        kind, holder, key, label = slot
+        if kind == LIST_ITEM:
+            return key == 0 and label.endswith("['betas'][0]")
+        if kind != DICT_ITEM or "initial_lr" not in holder:
+            return False
+        return isinstance(key, str) and (
+            key == "lr" or (key == "momentum" and "max_momentum" in holder)
+        )
+
     def _guard(self, kind: int, holder: Any, key: Any, label: str, *snapshot: Any) -> None:
         place = kind, id(holder), key if isinstance(key, (str, int)) else id(key)
         if place not in self._places:

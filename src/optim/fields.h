@@ -1,0 +1,23 @@
+// The options of each rule by name, for checking them and for reading them from Python.
+#pragma once
+
+#include "taper/optim/rules.h"
+
+namespace taper::detail {
+
+class FieldVisitor {
+ public:
+  virtual void visit(const char* name, Operand& number) = 0;
+  virtual void visit(const char* name, bool& flag) = 0;
+
+ protected:
+  ~FieldVisitor() = default;
+};
+
+void visit_fields(optim::Rule& rule, FieldVisitor& visitor);
+/// As in "Adam".
+const char* name_of(const optim::Rule& rule);
+/// The rule of that name, with its defaults.
+optim::Rule rule_named(std::string_view name);
+
+}  // namespace taper::detail
