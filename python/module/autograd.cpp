@@ -109,7 +109,7 @@ Owned hook_table(X tensor, bool after_accumulation, PyObject* spare) {
 template <class Visit>
 int visit_held(X tensor, const Visit& visit) {
   constexpr std::size_t kMostNodes = 64;
-  const TensorImpl& impl = *tensor._impl();
+  const TensorImpl& impl = *own_impl(tensor);
   if (impl.value.is_plain() || impl.use_count() != 1) return 0;
   SmallVector<const Node*, 8> nodes;
   const auto reach = [&](const Edge& edge) {

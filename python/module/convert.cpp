@@ -4,12 +4,14 @@
 
 #include "bind.h"
 #include "core/thread_state.h"
+#include "default_device.h"
 
 namespace taper::python {
 
 using detail::fail;
 
 SymIntHooks sym_int;
+thread_local std::optional<Device> default_device;
 
 namespace {
 
@@ -99,8 +101,6 @@ PyObject* tuple_of(PyTypeObject* type, const List& list) {
 int64_t integer_attribute(PyObject* object, const char* name) {
   return PyLong_AsLongLong(Owned(PyObject_GetAttrString(object, name)).get());
 }
-
-thread_local std::optional<Device> default_device;
 
 const Bindings bindings([] {
   def("internal._swap_default_device", "device?", [](std::optional<Device> device) {

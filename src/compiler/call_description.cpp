@@ -4,6 +4,7 @@
 #include "compiler/call_tracer.h"
 #include "core/generator_state.h"
 #include "taper/tensor/modes.h"
+#include "transforms/engine.h"
 
 namespace taper::detail {
 namespace {
@@ -133,6 +134,14 @@ std::string CallTracer::obstacle(const CallResults& results) {
   if (*left_the_function_) return "its backward goes on into the history of one of its inputs";
   if (has_draws_ && generator_uses != generator_uses_) {
     return "it both draws random numbers and sets or reads the state of a generator";
+  }
+  call_->runs_backward = eager_backward_passes != backward_passes_;
+  for (std::size_t port = 0; call_->runs_backward && port < shadows_.size(); ++port) {
+    if (call_->ports[port].history != CompiledCall::History::kLeaf) continue;
+    for (const Node::Listener& each : node_of(shadows_[port].real_value)->listeners) {
+      if (each.listener->removed || dynamic_cast<const GradSlot*>(each.listener.get())) continue;
+      return "it runs backward, and a leaf from outside has a hook";
+    }
   }
   std::vector<Value> kept;
   for (const Tensor& tensor : results.tensors) kept.push_back(value_of(tensor));

@@ -8,6 +8,7 @@
 #include "primitives/layout.h"
 #include "primitives/random.h"
 #include "transforms/call.h"
+#include "transforms/engine.h"
 
 namespace taper::detail {
 namespace {
@@ -95,6 +96,7 @@ CallTracer::CallTracer(std::span<const Tensor> arguments, const std::vector<Mask
   call_->argument_count = arguments.size();
   default_generator();
   generator_uses_ = generator_uses;
+  backward_passes_ = eager_backward_passes;
   first_node_ = Node(nullptr).sequence;
   active_ = std::make_unique<Active>(*this);
   for (std::size_t i = 0; i < arguments.size(); ++i) {

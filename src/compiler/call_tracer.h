@@ -98,7 +98,7 @@ class CallTracer final : public Tracer, TensorObserver, GradObserver {
   DrawUndo draws_;
   bool has_symbols_ = false, is_broken_ = false, has_refused_ = false, has_draws_ = false;
   int symbol_count_ = 0;
-  uint64_t generator_uses_ = 0;
+  uint64_t generator_uses_ = 0, backward_passes_ = 0;
 
   /// Set if backward goes into the history that a port had before the call.
   std::shared_ptr<bool> left_the_function_ = std::make_shared<bool>(false);

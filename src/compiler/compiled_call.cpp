@@ -189,7 +189,7 @@ bool CompiledCall::matches(std::span<const Tensor> arguments, const CallSettings
       });
     }
     if (history_of(value) != port.history ||
-        (touches_grads && port.history == History::kLeaf &&
+        (runs_backward && port.history == History::kLeaf &&
          find_recorded(value)->edge.node->listeners.size() != port.listeners)) {
       return differs([&] { return "requires_grad, is_leaf or the hooks changed for " + name(); });
     }

@@ -45,7 +45,7 @@ class CompiledCall final : public Object {
     /// Its symbols are bound by the tensor that a call finds.
     Layout layout;
     History history = History::kNone;
-    /// A leaf's hooks, which are in the program if the function runs backward.
+    /// How many a leaf's node has. If the function runs backward, one more is a hook that must run.
     std::size_t listeners = 0;
     bool is_written = false;
     /// Whether the function calls requires_grad_() on it.
@@ -110,7 +110,9 @@ class CompiledCall final : public Object {
   std::vector<int64_t> aliasing;
   std::vector<SizeCondition> guards;
   /// Whether the function looked at a storage offset, ran backward, or read a value.
-  bool reads_offsets = false, touches_grads = false, has_branches = false;
+  bool reads_offsets = false, runs_backward = false, has_branches = false;
+  /// Whether it read or set the `.grad` of a port.
+  bool touches_grads = false;
   /// Whether some output has a history on the eager tape.
   bool is_differentiable = false;
 

@@ -257,6 +257,7 @@ void CompiledFunction::trace(Caller& caller, const Entries& known, const Compile
     set_reason("the last trace could not be kept: " + obstacle);
     if (tracer.can_settle()) {
       tracer.settle(traced.results);
+      has_had_escapes_ = true;
       return caller.deliver_traced(*traced.note, traced.results);
     }
     if (needs_own_run) return start_again(obstacle);

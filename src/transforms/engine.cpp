@@ -283,8 +283,13 @@ class Engine {
 
 }  // namespace
 
+constinit thread_local uint64_t eager_backward_passes = 0;
+
 Values run_backward(std::span<const Edge> roots, Inputs cotangents, std::span<const Edge> targets,
                     const BackwardPass& pass) {
+  if (!roots.empty() && roots[0].node && roots[0].node->tape->level() == kEagerTapeLevel) {
+    ++eager_backward_passes;
+  }
   // Rules see the dtypes that the forward pass settled on, whatever autocast says now.
   ThreadState& state = thread_state();
   const ScopedValue cpu(state.autocast[0].enabled, false);

@@ -23,6 +23,9 @@ struct BackwardPass {
 Values run_backward(std::span<const Edge> roots, Inputs cotangents, std::span<const Edge> targets,
                     const BackwardPass& pass);
 
+/// How many passes this thread has run on the eager tape, whose hooks are the user's.
+extern constinit thread_local uint64_t eager_backward_passes;
+
 /// Gives a cotangent its input's type: sums it if the input expands to it, and otherwise raises in
 /// the name of `node`.
 Value fit_cotangent(Value cotangent, const Type& input, Piece node, std::size_t index);

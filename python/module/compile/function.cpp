@@ -3,6 +3,7 @@
 
 #include "compile/state.h"
 #include "compiler/compiled_function.h"
+#include "default_device.h"
 #include "nanobind.h"
 #include "taper/compiler/lazy.h"
 
@@ -48,6 +49,7 @@ struct Note final : detail::Object {
 
   std::vector<Token> arguments, results;
   std::vector<Slot> slots;
+  std::optional<Device> device = default_device;
   /// If the function branched on floats that are inputs: takes their values, and says if they fit.
   nb::object conditions;
   /// Owns what the tokens and the slots borrow.
@@ -111,6 +113,10 @@ class PythonCaller final : public detail::Caller {
   // The tensors are those in the arguments, and then the floats and slots that vary, in order.
   const PortTensors* arguments_for(const detail::Object& erased, std::string* why) override {
     const auto& note = static_cast<const Note&>(erased);
+    if (note.device != default_device) {
+      if (why) *why = "the default device changed";
+      return nullptr;
+    }
     given_.tensors.resize(explicit_count_);
     numbers_.clear();
     const std::size_t count = given_.tokens.size();

@@ -62,6 +62,20 @@ void Slot::store(PyObject* replacement) const {
 }
 
 bool Slot::holds() const {
+#if PY_VERSION_HEX < 0x030C0000
+  // These versions of Python count the changes to a dict, apart from those to its order.
+  if (kind == kDictItem || (kind == kKeys && PyDict_CheckExact(holder))) {
+    const uint64_t version = reinterpret_cast<PyDictObject*>(holder)->ma_version_tag;
+    if (version != 0 && version == version_) return true;
+    if (!compare()) return false;
+    version_ = version;
+    return true;
+  }
+#endif
+  return compare();
+}
+
+bool Slot::compare() const {
   switch (kind) {
     case kLength:
       return number == (PyList_Check(holder) ? PyList_GET_SIZE(holder) : PyDict_GET_SIZE(holder));

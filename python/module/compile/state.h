@@ -44,6 +44,12 @@ struct Slot {
   Owned value;
   Py_ssize_t number = 0;
   bool varies = false;
+
+ private:
+  bool compare() const;
+
+  /// That of the dict when it was last found to hold.
+  mutable uint64_t version_ = 0;
 };
 
 }  // namespace taper::python

@@ -9,7 +9,7 @@ import enum
 import functools
 import sys
 import types
-from collections import deque
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
@@ -57,11 +57,18 @@ class State:
         self._follows_every_name = False
         self._objects: list[tuple[Any, str]] = []
         self._pending = [(function, "the function"), *((x, "an argument") for x in arguments)]
-        while self._pending and not self.obstacle:
-            while self._pending and not self.obstacle:
+        self._has_new_names = False
+        followed = 0
+        while not self.obstacle:
+            if self._pending:
                 self._visit(*self._pending.pop())
-            for owner, label in self._objects:
-                self._follow_attributes(owner, label)
+            elif followed < len(self._objects):
+                self._follow_attributes(*self._objects[followed])
+                followed += 1
+            elif self._has_new_names:
+                self._has_new_names, followed = False, 0
+            else:
+                break
 
     def is_lasting(self, value: Any) -> bool:
         """Whether a later call may return this very object too."""
@@ -132,9 +139,11 @@ class State:
             if vars(value) and not is_library(value.__code__):
                 self._objects.append((value, label))
         elif not isinstance(value, Tensor) and (
-            not _is_foreign(kind.__module__) or kind.__module__ == "collections"
+            not _is_foreign(kind.__module__) or isinstance(value, (UserDict, UserList, ChainMap))
         ):
             self._objects.append((value, label))
+            if _is_foreign(kind.__module__):
+                self._pending += [(part, label) for part in vars(value).values()]
             self._pending.append((kind, kind.__name__))
 
     def _visit_class(self, kind: type) -> None:
@@ -168,9 +177,11 @@ class State:
             return
         self._pending += [(default, f"a default of {code.co_name}") for default in defaults]
         reads = reads_of(code)
-        self._follows_every_name |= reads.computes_names
+        if reads.computes_names and not self._follows_every_name:
+            self._follows_every_name = self._has_new_names = True
         for name, uses in reads.attributes.items():
-            self._names[name] = self._names[name] | uses if name in self._names else uses
+            if not uses <= (known := self._names.get(name, set())):
+                self._names[name], self._has_new_names = known | uses, True
         for name, cell in cells.items():
             if name in reads.cells:
                 self._follow(CELL, cell, None, _contents(cell), name, reads.cells[name])

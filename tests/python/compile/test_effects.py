@@ -1,5 +1,7 @@
 """Writes, aliasing, gradients and random draws of compiled functions are eager's."""
 
+import gc
+
 import pytest
 from compile_helpers import agree, normal, same
 
@@ -229,6 +231,25 @@ def test_backward_inside_goes_on_into_an_arguments_history():
         w.grad = None
         fast(w * gain)
         assert w.grad.tolist() == [gain, gain]
+
+
+def test_a_hook_on_a_leaf_runs_when_backward_is_inside():
+    w, seen = normal(2).requires_grad_(), []
+    fast = taper.compile(lambda: taper.autograd.grad((w * 2).sum(), w)[0])
+    assert fast().tolist() == [2, 2]
+    handle = w.register_hook(lambda gradient: seen.append(1) or gradient * 3)
+    assert [fast().tolist(), fast().tolist(), seen] == [[6, 6], [6, 6], [1, 1]]
+    handle.remove()
+    assert fast().tolist() == [2, 2]
+
+
+def test_a_collection_while_tracing_captures_nothing():
+    unrelated = taper.zeros(2)
+    fast = taper.compile(lambda x: gc.collect() * 0 + x)
+    fast(normal(2))
+    unrelated.unsqueeze_(0)
+    fast(normal(2))
+    assert fast.trace_count() == 1
 
 
 def test_requires_grad_inside_and_a_gradient_for_captured_weights():

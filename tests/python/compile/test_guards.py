@@ -32,6 +32,13 @@ def test_shape_dtype_strides_and_modes_are_guarded():
     assert fast.trace_count() == 7
 
 
+def test_the_default_device_is_guarded():
+    fast = taper.compile(lambda: taper.ones(2) + 1)
+    for device in ("cpu", "meta", "lazy", "cpu", "meta"):
+        with taper.device(device):
+            assert fast().device.type == device
+
+
 def test_trees_keywords_and_plain_arguments():
     Pair = collections.namedtuple("Pair", "a b")
 
