@@ -21,6 +21,8 @@
 #include "taper/graph/dispatch_modes.h"
 #include "taper/func/transforms.h"
 #include "taper/func/tree.h"
+#include "taper/io/npy.h"
+#include "taper/io/safetensors.h"
 #include "taper/ops/activations.h"
 #include "taper/ops/arithmetic.h"
 #include "taper/ops/attention.h"

@@ -67,6 +67,8 @@ _LAZY_NAMES: dict[str, str] = {
     "capture": "._capture",
     "get_default_device": "._default_device",
     "set_default_device": "._default_device",
+    "load": ".serialization",
+    "save": ".serialization",
 }
 
 
