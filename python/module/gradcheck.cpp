@@ -1,6 +1,8 @@
+// What taper.testing and gradcheck need.
 #include "taper/autograd/gradcheck.h"
 
 #include "bind.h"
+#include "core/primitive.h"
 
 namespace taper::python {
 namespace {
@@ -28,6 +30,12 @@ std::string find_fault(PyObject* function, const Tensors& inputs, PyObject* grad
 }
 
 const Bindings bindings([] {
+  def("internal._primitive_names", "", [] {
+    std::string names;
+    for (const detail::Primitive* primitive : detail::all_primitives())
+      names += detail::text(primitive->name(), " ");
+    return names;
+  });
   def("internal._find_gradient_fault",
       "function, inputs, grad_outputs?, eps, atol, rtol, nondet_tol, fast_mode, backward, forward, "
       "batched, batched_forward, undefined, non_contiguous",

@@ -1,7 +1,7 @@
 """Descriptions of operators, which the generic tests run."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 
@@ -24,12 +24,21 @@ class Random:
         self.shape, self.low, self.high, self.dtype = shape, low, high, dtype
         self.differentiable, self.prepare = differentiable, prepare
 
+    def __repr__(self) -> str:
+        defaults = vars(Random(*self.shape))
+        options = [f"{k}={v!r}" for k, v in vars(self).items() if v != defaults[k]]
+        return f"Random({', '.join([*map(str, self.shape), *options])})"
+
 
 class Sample:
     """The arguments of one call. Any of them, or of their items, may be a Random."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.args, self.kwargs = args, kwargs
+
+    def __repr__(self) -> str:
+        keywords = [f"{name}={value!r}" for name, value in self.kwargs.items()]
+        return f"Sample({', '.join([*map(repr, self.args), *keywords])})"
 
 
 @dataclasses.dataclass
@@ -50,3 +59,5 @@ class OpInfo:
     """Whether the result's size or Python value depends on the elements."""
     random: bool = False
     """Whether it draws random numbers."""
+    skips: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The checks that do not apply to it, each with the reason."""
