@@ -46,10 +46,10 @@ struct Argument<std::optional<T>> {
   }
 };
 
-#define TAPER_DECLARE_ARGUMENT(T) \
-  template <>                     \
+#define TAPER_DECLARE_ARGUMENT(T)   \
+  template <>                       \
   ArgumentKind Argument<T>::kind(); \
-  template <>                     \
+  template <>                       \
   T Argument<T>::get(PyObject* const* slot)
 TAPER_DECLARE_ARGUMENT(bool);
 TAPER_DECLARE_ARGUMENT(int64_t);
@@ -102,8 +102,8 @@ inline PyObject* to_python(Owned object) { return object.release(); }
 
 /// A pair, or a struct of nothing but tensors.
 template <class T>
-  requires(std::is_aggregate_v<T> || std::is_same_v<T, std::pair<Tensor, Tensor>>)
-PyObject* to_python(const T& result) {
+requires(std::is_aggregate_v<T> ||
+         std::is_same_v<T, std::pair<Tensor, Tensor>>) PyObject* to_python(const T& result) {
   constexpr std::size_t kCount = sizeof(T) / sizeof(Tensor);
   if constexpr (kCount == 2) {
     const auto& [a, b] = result;

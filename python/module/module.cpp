@@ -30,7 +30,8 @@ bool holds_gil() { return Py_IsInitialized() && PyGILState_Check(); }
 void install_host_hooks() {
   detail::host_hooks = {
       .before_long_work = []() -> void* { return holds_gil() ? PyEval_SaveThread() : nullptr; },
-      .after_long_work = [](void* token) { PyEval_RestoreThread(static_cast<PyThreadState*>(token)); },
+      .after_long_work =
+          [](void* token) { PyEval_RestoreThread(static_cast<PyThreadState*>(token)); },
       .poll_interrupt =
           [] {
             if (holds_gil() && PyErr_CheckSignals() < 0) throw_python_error();

@@ -68,10 +68,10 @@ struct Caster {
 
 }  // namespace taper::python
 
-#define TAPER_CASTER(T, annotation)                                            \
-  template <>                                                                  \
-  struct nanobind::detail::type_caster<T> : taper::python::Caster<T> {         \
-    static constexpr auto Name = const_name(annotation);                       \
+#define TAPER_CASTER(T, annotation)                                    \
+  template <>                                                          \
+  struct nanobind::detail::type_caster<T> : taper::python::Caster<T> { \
+    static constexpr auto Name = const_name(annotation);               \
   }
 TAPER_CASTER(taper::Tensor, "Tensor");
 TAPER_CASTER(taper::Tensors, "Sequence[Any]");

@@ -50,14 +50,16 @@ Signature::Signature(const Overload& overload) : result_(overload.result) {
     if (kinds[i].width == 1) {
       widened.push_back(kinds[i]);
     } else {
-      widened.insert(widened.end(), {Argument<DType>::kind(), Argument<Device>::kind(), Argument<bool>::kind(),
-                                     Argument<std::string>::kind(), Argument<bool>::kind()});
+      widened.insert(widened.end(),
+                     {Argument<DType>::kind(), Argument<Device>::kind(), Argument<bool>::kind(),
+                      Argument<std::string>::kind(), Argument<bool>::kind()});
     }
   }
   has_inplace_ = parameters_.size() == widened.size() + 1 && list.ends_with("inplace=False");
   if (has_inplace_) widened.push_back(Argument<bool>::kind());
   if (widened.size() != parameters_.size() || widened.size() > kMostParameters) {
-    detail::fail("def", "the signature '", list, "' does not match its function's ", count, " parameters");
+    detail::fail("def", "the signature '", list, "' does not match its function's ", count,
+                 " parameters");
   }
   for (std::size_t i = 0; i < widened.size(); ++i) {
     widened[i].optional |= parameters_[i].kind.optional || parameters_[i].fallback == Py_None;
@@ -69,7 +71,9 @@ void Signature::add(std::string item) {
   if (item == "*" || item == "options") positional_ = std::min(positional_, parameters_.size());
   if (item == "*") return;
   if (item == "options") {
-    for (const char* option : {"dtype=None", "device=None", "requires_grad=False", "layout=None", "pin_memory=None"}) add(option);
+    for (const char* option :
+         {"dtype=None", "device=None", "requires_grad=False", "layout=None", "pin_memory=None"})
+      add(option);
     return;
   }
   Parameter parameter;
@@ -97,7 +101,8 @@ int Signature::find(PyObject* keyword) const {
   for (const bool by_text : {false, true}) {
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       for (PyObject* name : parameters_[i].names) {
-        if (by_text ? PyUnicode_Compare(name, keyword) == 0 : name == keyword) return static_cast<int>(i);
+        if (by_text ? PyUnicode_Compare(name, keyword) == 0 : name == keyword)
+          return static_cast<int>(i);
       }
     }
   }
@@ -112,7 +117,8 @@ bool Signature::match(const Call& call, Slots& slots, std::string* reason) const
   const std::size_t count = parameters_.size();
   std::size_t given = call.positional;
   slots.out = nullptr;
-  for (std::size_t i = 0; i < count; ++i) slots.items[i] = i < given && i < positional_ ? call.arguments[i] : nullptr;
+  for (std::size_t i = 0; i < count; ++i)
+    slots.items[i] = i < given && i < positional_ ? call.arguments[i] : nullptr;
   if (positional_ > 0 && parameters_[positional_ - 1].variadic && given > positional_) {
     slots.packed = Owned(PyTuple_New(static_cast<Py_ssize_t>(given - positional_ + 1)));
     for (std::size_t i = positional_ - 1; i < given; ++i) {
@@ -121,7 +127,8 @@ bool Signature::match(const Call& call, Slots& slots, std::string* reason) const
     slots.items[positional_ - 1] = slots.packed.get();
     given = positional_;
   }
-  if (given > positional_) return refuse("takes at most ", positional_, " positional arguments, got ", given);
+  if (given > positional_)
+    return refuse("takes at most ", positional_, " positional arguments, got ", given);
   for (Py_ssize_t k = 0; call.keywords && k < PyTuple_GET_SIZE(call.keywords); ++k) {
     PyObject* keyword = PyTuple_GET_ITEM(call.keywords, k);
     PyObject* value = call.arguments[call.positional + k];
@@ -131,7 +138,8 @@ bool Signature::match(const Call& call, Slots& slots, std::string* reason) const
       continue;
     }
     if (index < 0) return refuse("got an unexpected keyword argument '", name_text(keyword), "'");
-    if (slots.items[index]) return refuse("got several values for the argument '", name_text(keyword), "'");
+    if (slots.items[index])
+      return refuse("got several values for the argument '", name_text(keyword), "'");
     slots.items[index] = value;
   }
   for (std::size_t i = 0; i < count; ++i) {
@@ -141,8 +149,8 @@ bool Signature::match(const Call& call, Slots& slots, std::string* reason) const
       item = parameter.fallback;
       if (!item) return refuse("needs the argument '", name_text(parameter.names[0]), "'");
     } else if (!(item == Py_None && parameter.kind.optional) && !parameter.kind.accepts(item)) {
-      return refuse("the argument '", name_text(parameter.names[0]), "' must be ", parameter.kind.name, ", got ",
-                    Py_TYPE(item)->tp_name);
+      return refuse("the argument '", name_text(parameter.names[0]), "' must be ",
+                    parameter.kind.name, ", got ", Py_TYPE(item)->tp_name);
     }
   }
   return true;
@@ -157,8 +165,9 @@ std::string Signature::annotated() const {
     if (i == positional_ && !std::exchange(starred, true)) append("*");
     starred = starred || parameter.variadic;
     const bool has_default = parameter.fallback && !parameter.variadic;
-    append(text(parameter.variadic ? "*" : "", name_text(parameter.names[0]), ": ", parameter.kind.name,
-                parameter.kind.optional ? " | None" : "", has_default ? " = " + parameter.fallback_text : ""));
+    append(text(parameter.variadic ? "*" : "", name_text(parameter.names[0]), ": ",
+                parameter.kind.name, parameter.kind.optional ? " | None" : "",
+                has_default ? " = " + parameter.fallback_text : ""));
   }
   if (returns_tensors_) append(text(starred ? "" : "*, ", "out: Any = None"));
   return text("(", list, ") -> ", fields.empty() ? result_ : "Any");

@@ -30,7 +30,9 @@ class Signature {
   /// As a stub file would have it, from "(" to the result's annotation.
   std::string annotated() const;
   /// Whether these arguments ask for `inplace=True`.
-  bool asks_in_place(const Slots& slots) const { return has_inplace_ && slots.items[parameters_.size() - 1] == Py_True; }
+  bool asks_in_place(const Slots& slots) const {
+    return has_inplace_ && slots.items[parameters_.size() - 1] == Py_True;
+  }
 
   /// The names of a named tuple's fields, separated by commas, or empty.
   std::string fields;

@@ -19,7 +19,8 @@ Index index_from(PyObject* item) {
   if (PyLong_CheckExact(item)) return *bound_from(item);
   if (PySlice_Check(item)) {
     const auto* slice = reinterpret_cast<PySliceObject*>(item);
-    return Slice{bound_from(slice->start), bound_from(slice->stop), bound_from(slice->step).value_or(1).concrete()};
+    return Slice{bound_from(slice->start), bound_from(slice->stop),
+                 bound_from(slice->step).value_or(1).concrete()};
   }
   if (item == Py_None) return None;
   if (item == Py_Ellipsis) return Ellipsis;
@@ -27,8 +28,10 @@ Index index_from(PyObject* item) {
   if (accepts<bool>(item)) return Argument<bool>::get(&item);
   if (accepts<Size>(item)) return Argument<Size>::get(&item);
   if (PyUnicode_Check(item) || !PySequence_Check(item)) {
-    detail::fail<IndexError>("index", "needs integers, slices, None, ..., or tensors or lists of integers or bools, got ",
-                             Py_TYPE(item)->tp_name);
+    detail::fail<IndexError>(
+        "index",
+        "needs integers, slices, None, ..., or tensors or lists of integers or bools, got ",
+        Py_TYPE(item)->tp_name);
   }
   const Tensor listed = tensor_from_data(item, {});
   return listed.numel() == 0 && listed.dtype() != bool_ ? listed.to(int64) : listed;
@@ -49,7 +52,8 @@ std::vector<Index> indices_from(PyObject* key) {
   const Owned items(PySequence_Tuple(key));
   std::vector<Index> indices;
   indices.reserve(PyTuple_GET_SIZE(items.get()));
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items.get()); ++i) indices.push_back(index_from(PyTuple_GET_ITEM(items.get(), i)));
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items.get()); ++i)
+    indices.push_back(index_from(PyTuple_GET_ITEM(items.get(), i)));
   return indices;
 }
 

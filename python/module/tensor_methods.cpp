@@ -92,6 +92,12 @@ void define_conversions() {
     x._impl()->reset(prim::stop_gradient(value_of(x)));
     return x;
   });
+  def("empty", "*size, options, memory_format=None",
+      [](const Shape& shape, const Options& options, const std::string& format) {
+        return finish(value_of(converted(empty(shape, {options.dtype, options.device}), {}, {},
+                                         false, false, format)),
+                      options);
+      });
   const char* const copying = "input, options, memory_format=None";
   def("empty_like", copying, like<empty_like>, kNoMethod);
   def("zeros_like", copying, like<zeros_like>, kNoMethod);

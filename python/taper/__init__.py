@@ -59,6 +59,10 @@ channels_last_3d = memory_format("channels_last_3d")
 # Public names that are imported at first use, and the modules that hold them.
 _LAZY_NAMES: dict[str, str] = {
     "compile": "._compile",
+    "are_deterministic_algorithms_enabled": "._settings",
+    "get_float32_matmul_precision": "._settings",
+    "set_float32_matmul_precision": "._settings",
+    "use_deterministic_algorithms": "._settings",
     "CrossRefFakeMode": "._modes",
     "DispatchMode": "._modes",
     "FakeTensorMode": "._modes",
@@ -70,6 +74,9 @@ _LAZY_NAMES: dict[str, str] = {
     "load": ".serialization",
     "save": ".serialization",
 }
+
+
+is_nonzero = Tensor.is_nonzero
 
 
 def is_tensor(obj: object) -> _builtins.bool:

@@ -139,6 +139,34 @@ def is_signed(self: Tensor) -> bool:
 
 
 @method
+def is_nonzero(self: Tensor) -> bool:
+    """Whether its only element is not zero."""
+    return bool(self)
+
+
+@method
+def fill_diagonal_(self: Tensor, fill_value: complex, wrap: bool = False) -> Tensor:
+    """Sets the main diagonal. With `wrap`, a tall matrix gets another after each skipped row."""
+    if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
+        raise RuntimeError(f"fill_diagonal_: needs a matrix or a cube, got {list(self.shape)}")
+    for first in range(0, len(self) if wrap else 1, self.shape[1] + 1):
+        diagonal = self[first:]
+        while diagonal.ndim > 1:
+            diagonal = diagonal.diagonal()
+        diagonal.fill_(fill_value)
+    return self
+
+
+@method
+def set_(self: Tensor, source: Tensor) -> Tensor:
+    """Makes it a tensor on the elements of `source`."""
+    if source.dtype is not self.dtype:
+        raise RuntimeError(f"set_: needs a source of {self.dtype}, got {source.dtype}")
+    self.data = source
+    return self
+
+
+@method
 def new_tensor(self: Tensor, data: Any, **options: Any) -> Tensor:
     """A tensor of `data`, by default with this tensor's dtype and device."""
     given = {name: value for name, value in options.items() if value is not None}
@@ -185,6 +213,8 @@ for _name, _value in {
     "__dlpack__": _exchange.dlpack,
     "__dlpack_device__": _exchange.dlpack_device,
     "grad_fn": property(_nodes.grad_fn),
+    "real": property(lambda self: _functions.real(self), lambda self, to: self.real.copy_(to)),
+    "imag": property(lambda self: _functions.imag(self), lambda self, to: self.imag.copy_(to)),
     "layout": strided,
     "is_sparse": False,
     "is_cuda": False,

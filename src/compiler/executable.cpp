@@ -34,8 +34,11 @@ bool keeps_kernel(const GraphNode& node) {
   for (const int id : body.inputs) {
     if (body.values[id].device != first.device || numel(body.values[id].shape) == 0) return false;
   }
-  if ((first.dtype != float32 && first.dtype != float64) || !backend_for(first.device).fused_kernel(fused->tag)) return false;
-  const bool multiplies = any_node(body, [](const GraphNode& inner) { return inner.primitive == &prim::kContract; });
+  if ((first.dtype != float32 && first.dtype != float64) ||
+      !backend_for(first.device).fused_kernel(fused->tag))
+    return false;
+  const bool multiplies =
+      any_node(body, [](const GraphNode& inner) { return inner.primitive == &prim::kContract; });
   return multiplies || (numel(first.shape) >= 4096 && first.shape.back() >= 32);
 }
 
@@ -108,10 +111,12 @@ class Planner {
         released[std::max(homes_[id].last_step, step)].push_back(id);
       }
       is_kernel ? add_kernel(unit.arrays[0]) : add_regions(unit);
-      for (const int id : released[step]) arenas_[homes_[id].source].release(homes_[id].offset, program_.arrays[id].bytes());
+      for (const int id : released[step])
+        arenas_[homes_[id].source].release(homes_[id].offset, program_.arrays[id].bytes());
     }
     for (const auto& [source, arena] : arenas_) plan_.sources[source].bytes = arena.size();
-    for (const Program::Output& output : program_.outputs) plan_.outputs.push_back({home_of(output.array).source, output.layout});
+    for (const Program::Output& output : program_.outputs)
+      plan_.outputs.push_back({home_of(output.array).source, output.layout});
     return std::move(plan_);
   }
 
@@ -126,7 +131,8 @@ class Planner {
 
   std::vector<int> results_of(int kernel) const {
     std::vector<int> results;
-    for (std::size_t i = 0; i < program_.arrays[kernel].node->outputs.size(); ++i) results.push_back(kernel + 1 + static_cast<int>(i));
+    for (std::size_t i = 0; i < program_.arrays[kernel].node->outputs.size(); ++i)
+      results.push_back(kernel + 1 + static_cast<int>(i));
     return results;
   }
 
@@ -176,13 +182,16 @@ class Planner {
   Located locate(const View& view) {
     const Array& array = program_.arrays[view.buffer];
     const Home& home = home_of(view.buffer);
-    return {home.source, {{to_shape(view.shape), array.dtype, array.device}, to_shape(view.strides(array.strides)),
-                          home.offset + view.offset(array.strides) * itemsize(array.dtype)}};
+    return {home.source,
+            {{to_shape(view.shape), array.dtype, array.device},
+             to_shape(view.strides(array.strides)),
+             home.offset + view.offset(array.strides) * itemsize(array.dtype)}};
   }
 
   void add_kernel(int id) {
     const GraphNode& node = *program_.arrays[id].node;
-    Step step{.description = node.primitive->name(), .primitive = node.primitive, .attrs = node.attrs};
+    Step step{
+        .description = node.primitive->name(), .primitive = node.primitive, .attrs = node.attrs};
     for (const View& view : program_.arrays[id].arguments) step.inputs.push_back(locate(view));
     bool has_work = node.outputs.empty();
     for (const int result : results_of(id)) {
@@ -192,22 +201,24 @@ class Planner {
       has_work = has_work || array.count() > 0;
     }
     for (const auto* values : {&step.inputs, &step.outputs}) {
-      for (const Located& located : *values) step.device = located.layout.device.is_cpu() ? step.device : located.layout.device;
+      for (const Located& located : *values)
+        step.device = located.layout.device.is_cpu() ? step.device : located.layout.device;
     }
     if (const Callable* callable = callable_of(*node.primitive, node.attrs)) {
       step.description = callable->kernel()->tag;
       step.attrs = callable->kernel()->attrs;
       step.fused = backend_for(step.device).fused_kernel(callable->kernel()->tag);
     }
-    for (const Located& output : step.outputs) step.description += text(" ", static_cast<const Type&>(output.layout));
+    for (const Located& output : step.outputs)
+      step.description += text(" ", static_cast<const Type&>(output.layout));
     if (has_work) plan_.steps.push_back(std::move(step));
   }
 
   void add_regions(const passes::Unit& unit) {
     Array& first = program_.arrays[unit.arrays[0]];
     // The pieces of a large array that share no axis are each tiled along their own.
-    if (unit.arrays.size() == 1 && unit.axes.empty() && first.statements.size() > 1 && first.count() >= kLongRunElements &&
-        home_of(unit.arrays[0]).source >= 0) {
+    if (unit.arrays.size() == 1 && unit.axes.empty() && first.statements.size() > 1 &&
+        first.count() >= kLongRunElements && home_of(unit.arrays[0]).source >= 0) {
       for (Statement& statement : first.statements) {
         statement.region_axes = range(0, statement.out.shape.ssize());
         add_region(statement.out.shape, {statement}, first.device);
@@ -226,10 +237,13 @@ class Planner {
     FusedRegion region{axes, {}, std::move(statements)};
     std::unordered_map<int, int> numbers;
     const auto renumber = [&](View& view) {
-      const auto [entry, is_new] = numbers.try_emplace(view.buffer, static_cast<int>(numbers.size()));
+      const auto [entry, is_new] =
+          numbers.try_emplace(view.buffer, static_cast<int>(numbers.size()));
       const Array& array = program_.arrays[view.buffer];
       const Home& home = home_of(view.buffer);
-      if (is_new) region.buffers.push_back({array.dtype, array.shape, array.strides, home.source, home.offset, array.constant, array.device});
+      if (is_new)
+        region.buffers.push_back({array.dtype, array.shape, array.strides, home.source, home.offset,
+                                  array.constant, array.device});
       view.buffer = entry->second;
     };
     for (Statement& statement : region.statements) {
@@ -260,16 +274,22 @@ class Fused final : public Executable {
     for (int round = 0; inputs && round < 2; ++round) run(*inputs, microseconds.data());
     int64_t bytes[2] = {};
     for (const Source& source : plan_.sources) bytes[source.is_arena ? 1 : 0] += source.bytes;
-    std::string result = text(plan_.steps.size(), " kernels; ", bytes[1], " bytes of working memory and ", bytes[0], " of outputs\n");
+    std::string result = text(plan_.steps.size(), " kernels; ", bytes[1],
+                              " bytes of working memory and ", bytes[0], " of outputs\n");
     for (std::size_t i = 0; i < plan_.steps.size(); ++i) {
-      const std::string time = inputs ? text(static_cast<double>(static_cast<int64_t>(microseconds[i] * 10)) / 10, " us  ") : "";
+      const std::string time =
+          inputs
+              ? text(static_cast<double>(static_cast<int64_t>(microseconds[i] * 10)) / 10, " us  ")
+              : "";
       result += text("  ", i, ": ", time, plan_.steps[i].description, "\n");
     }
     return result;
   }
 
  private:
-  static bool is_kept(const Source& source) { return source.is_arena && source.device.is_cpu() && source.bytes <= kLargestKeptArena; }
+  static bool is_kept(const Source& source) {
+    return source.is_arena && source.device.is_cpu() && source.bytes <= kLargestKeptArena;
+  }
 
   Values run(Inputs inputs, double* microseconds) const {
     const ScopedValue no_mode(thread_state().mode, nullptr);
@@ -279,11 +299,14 @@ class Fused final : public Executable {
     places.reserve(plan_.sources.size());
     for (const Source& source : plan_.sources) {
       if (const Value& given = source.input >= 0 ? inputs[source.input] : source.constant) {
-        places.push_back({given.storage().get(), given.layout().offset.concrete() * itemsize(given.dtype())});
+        places.push_back(
+            {given.storage().get(), given.layout().offset.concrete() * itemsize(given.dtype())});
         continue;
       }
-      Ref<Storage> storage = Ref<Storage>::adopt(is_kept(source) ? kept_arena_.exchange(nullptr) : nullptr);
-      owned.push_back(storage ? std::move(storage) : backend_for(source.device).allocate(source.bytes, source.device));
+      Ref<Storage> storage =
+          Ref<Storage>::adopt(is_kept(source) ? kept_arena_.exchange(nullptr) : nullptr);
+      owned.push_back(storage ? std::move(storage)
+                              : backend_for(source.device).allocate(source.bytes, source.device));
       places.push_back({owned.back().get(), 0});
       if (is_kept(source)) arena = owned.back().get();
     }
@@ -307,10 +330,12 @@ class Fused final : public Executable {
     for (std::size_t next = 0; next < plan_.steps.size(); poll_interrupt()) {
       const LongWork long_work;
       const Clock::time_point start = Clock::now();
-      for (Clock::time_point now = start; next < plan_.steps.size() && now - start < std::chrono::milliseconds(50); ++next) {
+      for (Clock::time_point now = start;
+           next < plan_.steps.size() && now - start < std::chrono::milliseconds(50); ++next) {
         plan_.steps[next].run(places);
         const Clock::time_point before = std::exchange(now, Clock::now());
-        if (microseconds) microseconds[next] = std::chrono::duration<double, std::micro>(now - before).count();
+        if (microseconds)
+          microseconds[next] = std::chrono::duration<double, std::micro>(now - before).count();
       }
     }
   }
@@ -344,8 +369,9 @@ class Unfused final : public Executable {
 
 Ref<Executable> build_executable(const Graph& graph) {
   const ScopedValue no_mode(thread_state().mode, nullptr);
-  const bool fuses = std::all_of(graph.values.begin(), graph.values.end(),
-                                 [](const Layout& layout) { return region_compiler(layout.device.type).compile; });
+  const bool fuses =
+      std::all_of(graph.values.begin(), graph.values.end(),
+                  [](const Layout& layout) { return region_compiler(layout.device.type).compile; });
   Graph flat = inline_calls(graph, fuses ? keeps_kernel : nullptr);
   remove_dead_nodes(flat);
   if (!fuses) return make_ref<Unfused>(std::move(flat));

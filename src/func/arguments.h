@@ -19,7 +19,8 @@ class Arguments {
   void collect_writes(const Unwrap& unwrap) {
     for (std::size_t i = 0; i < inners_.size(); ++i) {
       const TensorImpl& inner = *inners_[i]._impl();
-      const bool written = !inners_[i].is_same(outers_[i]) && inner.epoch > 0 && inner.generation == 0;
+      const bool written =
+          !inners_[i].is_same(outers_[i]) && inner.epoch > 0 && inner.generation == 0;
       writes_.push_back(written ? unwrap(inner.value, i) : Value());
     }
   }
@@ -27,7 +28,8 @@ class Arguments {
   void commit_writes(const char* transform) const {
     for (std::size_t i = 0; i < writes_.size(); ++i) {
       // requires_grad_() also gives a tensor a new value, with the same elements.
-      if (!writes_[i] || writes_[i].innermost().is_same_view(value_of(outers_[i]).innermost())) continue;
+      if (!writes_[i] || writes_[i].innermost().is_same_view(value_of(outers_[i]).innermost()))
+        continue;
       assign(outers_[i], writes_[i], transform);
     }
   }

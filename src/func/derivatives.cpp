@@ -1,3 +1,5 @@
+#include <unordered_set>
+
 #include "func/arguments.h"
 #include "ops/common.h"
 #include "primitives/window.h"
@@ -17,12 +19,15 @@ Types types_of(Inputs values) {
   return types;
 }
 
-void check_differentiable(Inputs values, const char* op, const char* role, bool allow_complex = true) {
-  if (values.empty()) fail<ValueError>(op, "needs at least one tensor among the ", role, ", got none");
+void check_differentiable(Inputs values, const char* op, const char* role,
+                          bool allow_complex = true) {
+  if (values.empty())
+    fail<ValueError>(op, "needs at least one tensor among the ", role, ", got none");
   for (std::size_t i = 0; i < values.size(); ++i) {
     const DType dtype = values[i].dtype();
     if (is_floating_point(dtype) || (allow_complex && is_complex(dtype))) continue;
-    fail(op, "needs ", allow_complex ? "floating-point or complex " : "real floating-point ", role, ", and number ", i, " is ", dtype);
+    fail(op, "needs ", allow_complex ? "floating-point or complex " : "real floating-point ", role,
+         ", and number ", i, " is ", dtype);
   }
 }
 
@@ -32,13 +37,22 @@ Tensor presentable(const Value& derivative, const Type& type) {
   const Value& plain = derivative.innermost();
   bool forwards = true;
   for (const Size& stride : derivative.strides()) forwards = forwards && stride.estimate() >= 0;
-  const bool is_own = forwards && !(derivative.is_plain() && is_expanded(plain.shape(), plain.strides()));
+  const bool is_own =
+      forwards && !(derivative.is_plain() && is_expanded(plain.shape(), plain.strides()));
   return wrap(is_own ? derivative : prim::copy(derivative));
 }
 
-Tensors presentable(Inputs derivatives, const Types& types) {
+Tensors presentable(Inputs derivatives, const Types& types, Inputs given = {}) {
+  // A sum hands one derivative to both of its terms.
+  std::unordered_set<const Storage*> taken;
+  for (const Value& value : given) taken.insert(value.innermost().storage().get());
   Tensors tensors;
-  for (std::size_t i = 0; i < types.size(); ++i) tensors.push_back(presentable(derivatives[i], types[i]));
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    const Value& derivative = derivatives[i];
+    const bool is_shared =
+        derivative && !taken.insert(derivative.innermost().storage().get()).second;
+    tensors.push_back(presentable(is_shared ? prim::copy(derivative) : derivative, types[i]));
+  }
   return tensors;
 }
 
@@ -56,7 +70,8 @@ Recording record(const Function& f, const Tensors& primals, const char* op) {
     ReverseScope scope;
     for (const Tensor& primal : primals) arguments.add(primal, wrap(scope.input(value_of(primal))));
     const Results results = f(arguments.tensors());
-    for (const Tensor& output : results.outputs) recording.outputs.push_back(scope.output(value_of(output)));
+    for (const Tensor& output : results.outputs)
+      recording.outputs.push_back(scope.output(value_of(output)));
     for (const Tensor& aux : results.aux) recording.aux.push_back(scope.unwrap(value_of(aux)));
     arguments.collect_writes([&](const Value& value, std::size_t) { return scope.unwrap(value); });
     recording.pullback = scope.take_pullback();
@@ -68,10 +83,12 @@ Recording record(const Function& f, const Tensors& primals, const char* op) {
 
 LinearMap linear_map(Pullback pullback, Types from, Types to, const char* op) {
   return [=, pullback = std::move(pullback)](const Tensors& vectors) {
-    if (vectors.size() != from.size()) fail(op, "needs ", from.size(), " tensors, got ", vectors.size());
+    if (vectors.size() != from.size())
+      fail(op, "needs ", from.size(), " tensors, got ", vectors.size());
     Values checked;
-    for (std::size_t i = 0; i < from.size(); ++i) checked.push_back(check_tangent(value_of(vectors[i]), from[i], op));
-    return presentable(pullback(checked), to);
+    for (std::size_t i = 0; i < from.size(); ++i)
+      checked.push_back(check_tangent(value_of(vectors[i]), from[i], op));
+    return presentable(pullback(checked), to, checked);
   };
 }
 
@@ -112,7 +129,8 @@ Values basis(const Types& types, Size first, const Size& count) {
     const Size length = numel(type.shape);
     Value position = prim::iota_along(count, 0, 2, type.device);
     if (!first.is(0)) position = position + prim::size_value(first, int64, type.device);
-    const Value one_hot = prim::convert(prim::eq(position, prim::iota(length, type.device)), type.dtype);
+    const Value one_hot =
+        prim::convert(prim::eq(position, prim::iota(length, type.device)), type.dtype);
     rows.push_back(prim::reshape(one_hot, prepend(count, type.shape)));
     first -= length;
   }
@@ -144,22 +162,26 @@ Derived grad(const Function& f, const Tensors& primals) {
   const Value& output = recording.outputs[0];
   if (recording.outputs.size() != 1 || output.rank() != 0 || is_complex(output.dtype())) {
     fail("grad", "needs a function that returns one real scalar, got ",
-         recording.outputs.size() == 1 ? to_string(output.type()) : text(recording.outputs.size(), " tensors"),
+         recording.outputs.size() == 1 ? to_string(output.type())
+                                       : text(recording.outputs.size(), " tensors"),
          ". Use vjp or jacrev for others");
   }
   const Value one = prim::full(output.type(), 1);
-  return {recording.results(), presentable(recording.pullback({&one, 1}, true), types_of(values_of(primals)))};
+  return {recording.results(),
+          presentable(recording.pullback({&one, 1}, true), types_of(values_of(primals)))};
 }
 
 Linearized vjp(const Function& f, const Tensors& primals) {
   Recording recording = record(f, primals, "vjp");
   return {recording.results(),
-          linear_map(std::move(recording.pullback), types_of(recording.outputs), types_of(values_of(primals)), "vjp")};
+          linear_map(std::move(recording.pullback), types_of(recording.outputs),
+                     types_of(values_of(primals)), "vjp")};
 }
 
 Derived jvp(const Function& f, const Tensors& primals, const Tensors& tangents, bool strict) {
   if (primals.empty() || primals.size() != tangents.size()) {
-    fail("jvp", "needs at least one primal and as many tangents, got ", primals.size(), " and ", tangents.size());
+    fail("jvp", "needs at least one primal and as many tangents, got ", primals.size(), " and ",
+         tangents.size());
   }
   Values checked;
   for (std::size_t i = 0; i < primals.size(); ++i) {
@@ -167,9 +189,11 @@ Derived jvp(const Function& f, const Tensors& primals, const Tensors& tangents, 
   }
   const Pushed pushed = push(f, primals, checked, "jvp");
   for (std::size_t i = 0; strict && i < pushed.tangents.size(); ++i) {
-    if (!pushed.tangents[i]) fail("jvp", "output ", i, " does not depend on the inputs, which strict=True forbids");
+    if (!pushed.tangents[i])
+      fail("jvp", "output ", i, " does not depend on the inputs, which strict=True forbids");
   }
-  return {{wrap_all(pushed.outputs), wrap_all(pushed.aux)}, presentable(pushed.tangents, types_of(pushed.outputs))};
+  return {{wrap_all(pushed.outputs), wrap_all(pushed.aux)},
+          presentable(pushed.tangents, types_of(pushed.outputs), checked)};
 }
 
 Linearized linearize(const Function& f, const Tensors& primals) {
@@ -183,14 +207,16 @@ Linearized linearize(const Function& f, const Tensors& primals) {
     Values cotangents;
     for (const Type& type : outputs) cotangents.push_back(scope.input(prim::zeros(type)));
     const Values pulled = recording.pullback(cotangents, true);
-    for (std::size_t i = 0; i < inputs.size(); ++i) scope.output(pulled[i] ? pulled[i] : prim::zeros(inputs[i]));
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      scope.output(pulled[i] ? pulled[i] : prim::zeros(inputs[i]));
     pushforward = scope.take_pullback();
   }
   return {recording.results(), linear_map(std::move(pushforward), inputs, outputs, "linearize")};
 }
 
 Derived jacrev(const Function& f, const Tensors& primals, std::optional<int64_t> chunk_size) {
-  if (chunk_size && *chunk_size <= 0) fail<ValueError>("jacrev", "needs a positive chunk_size, got ", *chunk_size);
+  if (chunk_size && *chunk_size <= 0)
+    fail<ValueError>("jacrev", "needs a positive chunk_size, got ", *chunk_size);
   check_differentiable(values_of(primals), "jacrev", "inputs", false);
   const Recording recording = record(f, primals, "jacrev");
   check_differentiable(recording.outputs, "jacrev", "outputs", false);
@@ -212,13 +238,16 @@ Derived jacrev(const Function& f, const Tensors& primals, std::optional<int64_t>
     const BatchScope scope(count, Randomness::kError);
     for (Value& cotangent : cotangents) cotangent = scope.input(cotangent);
     const Values pulled = recording.pullback(cotangents, last);
-    for (std::size_t i = 0; i < inputs.size(); ++i) rows[i].push_back(leave(scope, pulled[i], inputs[i]));
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      rows[i].push_back(leave(scope, pulled[i], inputs[i]));
     first += count;
   }
   derived.derivatives.resize(outputs.size() * inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const Values parts = blocks(rows[i].size() == 1 ? rows[i][0] : prim::concat(rows[i], 0), outputs);
-    for (std::size_t o = 0; o < outputs.size(); ++o) derived.derivatives[o * inputs.size() + i] = presentable(parts[o], {});
+    const Values parts =
+        blocks(rows[i].size() == 1 ? rows[i][0] : prim::concat(rows[i], 0), outputs);
+    for (std::size_t o = 0; o < outputs.size(); ++o)
+      derived.derivatives[o * inputs.size() + i] = presentable(parts[o], {});
   }
   return derived;
 }
@@ -239,7 +268,8 @@ Derived jacfwd(const Function& f, const Tensors& primals, Randomness randomness)
     }
     for (Values* values : {&pushed.outputs, &pushed.aux}) {
       for (Value& value : *values) {
-        value = scope.is_mapped(value) ? prim::select(scope.output(value), 0, 0) : scope.unmapped(value);
+        value = scope.is_mapped(value) ? prim::select(scope.output(value), 0, 0)
+                                       : scope.unmapped(value);
       }
     }
   }

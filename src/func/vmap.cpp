@@ -13,21 +13,24 @@ Size batch_size(const Tensors& inputs, MappedDims& in_dims) {
     const int64_t dim = *in_dims[i];
     const int64_t rank = inputs[i].dim();
     if (dim < -rank || dim >= rank) {
-      fail<ValueError>("vmap", "got in_dim=", dim, " for an input of shape ", inputs[i].shape(), ", which has no such dimension");
+      fail<ValueError>("vmap", "got in_dim=", dim, " for an input of shape ", inputs[i].shape(),
+                       ", which has no such dimension");
     }
     in_dims[i] = dim < 0 ? dim + rank : dim;
     const Size own = inputs[i].size(dim);
     if (size && !require_equal(*size, own, "vmap")) {
-      fail<ValueError>("vmap", "needs all mapped dimensions to have one size, got ", *size, " and ", own);
+      fail<ValueError>("vmap", "needs all mapped dimensions to have one size, got ", *size, " and ",
+                       own);
     }
     size = size.value_or(own);
   }
-  if (!size) fail<ValueError>("vmap", "needs at least one tensor with a mapped dimension, got none");
+  if (!size)
+    fail<ValueError>("vmap", "needs at least one tensor with a mapped dimension, got none");
   return *size;
 }
 
-Tensors map_once(const MappedFunction& f, const Tensors& inputs, const MappedDims& in_dims, const Size& size,
-                 Randomness randomness, MappedDims& out_dims) {
+Tensors map_once(const MappedFunction& f, const Tensors& inputs, const MappedDims& in_dims,
+                 const Size& size, Randomness randomness, MappedDims& out_dims) {
   Values fronted;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     fronted.push_back(prim::move_axis(value_of(inputs[i]), in_dims[i].value_or(0), 0));
@@ -45,10 +48,13 @@ Tensors map_once(const MappedFunction& f, const Tensors& inputs, const MappedDim
     for (std::size_t i = 0; i < results.size(); ++i) {
       const Value& result = value_of(results[i]);
       if (!out_dims[i] && scope.is_mapped(result)) {
-        fail<ValueError>("vmap", "output ", i, " differs from example to example, so its out_dim cannot be None");
+        fail<ValueError>("vmap", "output ", i,
+                         " differs from example to example, so its out_dim cannot be None");
       }
-      outputs.push_back(out_dims[i] ? prim::move_axis(scope.output(result), 0, wrap_dim(*out_dims[i], result.rank() + 1, "vmap"))
-                                    : scope.unmapped(result));
+      outputs.push_back(out_dims[i]
+                            ? prim::move_axis(scope.output(result), 0,
+                                              wrap_dim(*out_dims[i], result.rank() + 1, "vmap"))
+                            : scope.unmapped(result));
     }
     arguments.collect_writes([&](const Value& value, std::size_t i) {
       return prim::move_axis(scope.output(value), 0, in_dims[i].value_or(0));
@@ -60,16 +66,19 @@ Tensors map_once(const MappedFunction& f, const Tensors& inputs, const MappedDim
 
 }  // namespace
 
-Tensors vmap(const MappedFunction& f, const Tensors& inputs, const MappedDims& in_dims, Randomness randomness,
-             std::optional<int64_t> chunk_size) {
+Tensors vmap(const MappedFunction& f, const Tensors& inputs, const MappedDims& in_dims,
+             Randomness randomness, std::optional<int64_t> chunk_size) {
   if (in_dims.size() != inputs.size()) {
-    fail<ValueError>("vmap", "needs one in_dim for each of ", inputs.size(), " tensors, got ", in_dims.size());
+    fail<ValueError>("vmap", "needs one in_dim for each of ", inputs.size(), " tensors, got ",
+                     in_dims.size());
   }
-  if (chunk_size && *chunk_size <= 0) fail<ValueError>("vmap", "needs a positive chunk_size, got ", *chunk_size);
+  if (chunk_size && *chunk_size <= 0)
+    fail<ValueError>("vmap", "needs a positive chunk_size, got ", *chunk_size);
   MappedDims dims = in_dims;
   const Size size = batch_size(inputs, dims);
   MappedDims out_dims;
-  if (!chunk_size || size <= *chunk_size) return map_once(f, inputs, dims, size, randomness, out_dims);
+  if (!chunk_size || size <= *chunk_size)
+    return map_once(f, inputs, dims, size, randomness, out_dims);
 
   std::vector<Tensors> pieces;
   const uint64_t first_draw = default_generator().get_offset();
@@ -82,13 +91,15 @@ Tensors vmap(const MappedFunction& f, const Tensors& inputs, const MappedDims& i
     }
     const Tensors results = map_once(f, chunk, dims, length, randomness, out_dims);
     if (start > 0 && results.size() != pieces.size()) {
-      fail<ValueError>("vmap", "the function returned ", pieces.size(), " tensors for one chunk and ", results.size(), " for another");
+      fail<ValueError>("vmap", "the function returned ", pieces.size(),
+                       " tensors for one chunk and ", results.size(), " for another");
     }
     pieces.resize(results.size());
     for (std::size_t i = 0; i < results.size(); ++i) pieces[i].push_back(results[i]);
   }
   Tensors outputs;
-  for (std::size_t i = 0; i < pieces.size(); ++i) outputs.push_back(out_dims[i] ? cat(pieces[i], *out_dims[i]) : pieces[i][0]);
+  for (std::size_t i = 0; i < pieces.size(); ++i)
+    outputs.push_back(out_dims[i] ? cat(pieces[i], *out_dims[i]) : pieces[i][0]);
   return outputs;
 }
 

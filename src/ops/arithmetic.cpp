@@ -18,11 +18,13 @@ Operand scaled(const Operand& a, const Operand& b, const Scalar& alpha, const ch
 
 void check_not_bool(const Operand& a, const Operand& b) {
   if (a.dtype() == bool_ && b.dtype() == bool_) {
-    fail("sub", "is not defined for two bool operands. Use ^ for their difference, or ~ to invert a mask");
+    fail("sub",
+         "is not defined for two bool operands. Use ^ for their difference, or ~ to invert a mask");
   }
 }
 
-// Where the truncated remainder and the divisor differ in sign, rounding down goes one step further.
+// Where the truncated remainder and the divisor differ in sign, rounding down goes one step
+// further.
 Tensor overshoots(const Tensor& rest, const Operand& divisor) {
   return ne(rest, 0) & ne(lt(rest, 0), lt(divisor, 0));
 }
@@ -47,13 +49,16 @@ Tensor div(const Operand& a, const Operand& b, const std::optional<std::string>&
     fail("div", "needs rounding_mode to be None, 'trunc' or 'floor', got '", *rounding_mode, "'");
   }
   const Tensor quotient = binary(Op::kDiv, a, b);
-  return is_inexact(quotient.dtype()) ? wrap(prim::apply(Op::kTrunc, value_of(quotient))) : quotient;
+  return is_inexact(quotient.dtype()) ? wrap(prim::apply(Op::kTrunc, value_of(quotient)))
+                                      : quotient;
 }
 
 Tensor floor_divide(const Operand& a, const Operand& b) {
   const DType dtype = result_type(a, b);
   if (is_half(dtype)) {
-    const auto wide = [](const Operand& x) { return x.is_tensor() ? Operand(x.tensor().to(float32)) : x; };
+    const auto wide = [](const Operand& x) {
+      return x.is_tensor() ? Operand(x.tensor().to(float32)) : x;
+    };
     return floor_divide(wide(a), wide(b)).to(dtype);
   }
   const Tensor rest = fmod(a, b);
@@ -76,7 +81,8 @@ Tensor pow(const Operand& base, const Operand& exponent) {
   if (dtype == bool_) return ge(base, exponent);
   if (exponent.is_scalar() && base.is_tensor()) {
     if (!is_inexact(dtype) && exponent.scalar().to_int() < 0) {
-      fail("pow", "integers cannot be raised to the negative power ", exponent.scalar(), ". Convert to a floating-point dtype first");
+      fail("pow", "integers cannot be raised to the negative power ", exponent.scalar(),
+           ". Convert to a floating-point dtype first");
     }
     if (exponent.scalar().equals(0.5)) return sqrt(base.tensor().to(dtype));
   }
@@ -96,8 +102,9 @@ Tensor minimum(const Operand& a, const Operand& b) { return binary(Op::kMinimum,
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
   const DType dtype = result_type(a, b);
-  const Value chosen = prim::where(value_of(condition.dtype() == uint8 ? condition.to(bool_) : condition),
-                                   operand_value(a, dtype), operand_value(b, dtype));
+  const Value chosen =
+      prim::where(value_of(condition.dtype() == uint8 ? condition.to(bool_) : condition),
+                  operand_value(a, dtype), operand_value(b, dtype));
   return wrap(prim::convert(chosen, dtype));
 }
 
@@ -112,19 +119,27 @@ Tensor bitwise_and(const Operand& a, const Operand& b) { return binary(Op::kAnd,
 Tensor bitwise_or(const Operand& a, const Operand& b) { return binary(Op::kOr, a, b); }
 Tensor bitwise_xor(const Operand& a, const Operand& b) { return binary(Op::kXor, a, b); }
 Tensor bitwise_not(const Tensor& x) { return wrap(~value_of(x)); }
-Tensor bitwise_left_shift(const Operand& a, const Operand& b) { return binary(Op::kShiftLeft, a, b); }
-Tensor bitwise_right_shift(const Operand& a, const Operand& b) { return binary(Op::kShiftRight, a, b); }
+Tensor bitwise_left_shift(const Operand& a, const Operand& b) {
+  return binary(Op::kShiftLeft, a, b);
+}
+Tensor bitwise_right_shift(const Operand& a, const Operand& b) {
+  return binary(Op::kShiftRight, a, b);
+}
 
 const Tensor& Tensor::add_(const Operand& other, const Scalar& alpha) const {
-  return binary_in_place(Op::kAdd, *this, alpha.equals(1) ? other : scaled(*this, other, alpha, "add_"), "add_");
+  return binary_in_place(Op::kAdd, *this,
+                         alpha.equals(1) ? other : scaled(*this, other, alpha, "add_"), "add_");
 }
 
 const Tensor& Tensor::sub_(const Operand& other, const Scalar& alpha) const {
   check_not_bool(*this, other);
-  return binary_in_place(Op::kSub, *this, alpha.equals(1) ? other : scaled(*this, other, alpha, "sub_"), "sub_");
+  return binary_in_place(Op::kSub, *this,
+                         alpha.equals(1) ? other : scaled(*this, other, alpha, "sub_"), "sub_");
 }
 
-const Tensor& Tensor::mul_(const Operand& other) const { return binary_in_place(Op::kMul, *this, other, "mul_"); }
+const Tensor& Tensor::mul_(const Operand& other) const {
+  return binary_in_place(Op::kMul, *this, other, "mul_");
+}
 
 const Tensor& Tensor::div_(const Operand& other) const {
   return binary_in_place(Op::kDiv, *this, other, "div_", true);

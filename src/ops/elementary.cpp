@@ -9,7 +9,7 @@ using namespace detail;
 
 namespace {
 Tensor elementary(Op op, const Tensor& x) { return wrap(prim::apply(op, inexact_value(x))); }
-}
+}  // namespace
 
 Tensor sqrt(const Tensor& x) { return elementary(Op::kSqrt, x); }
 Tensor exp(const Tensor& x) { return elementary(Op::kExp, x); }

@@ -11,7 +11,8 @@ Type detail::type_from(const Shape& shape, const Options& options, DType fallbac
 }
 
 Options detail::options_like(const Tensor& like, Options options) {
-  return {options.dtype.value_or(like.dtype()), options.device.value_or(like.device()), options.requires_grad};
+  return {options.dtype.value_or(like.dtype()), options.device.value_or(like.device()),
+          options.requires_grad};
 }
 
 namespace {
@@ -19,7 +20,9 @@ namespace {
 // Makes the tensor with its axes in the order that `like` has them in memory.
 template <class Make>
 Tensor in_layout_of(const Tensor& like, const Options& options, const Make& make) {
-  const Ints order = is_dense(like.shape(), like.strides()) ? stride_order(like.shape(), like.strides()) : range(0, like.dim());
+  const Ints order = is_dense(like.shape(), like.strides())
+                         ? stride_order(like.shape(), like.strides())
+                         : range(0, like.dim());
   Shape shape;
   for (const int64_t axis : order) shape.push_back(like.shape()[axis]);
   Options plain = options_like(like, options);
@@ -28,7 +31,9 @@ Tensor in_layout_of(const Tensor& like, const Options& options, const Make& make
 }
 
 Size arange_length(const Operand& start, const Operand& end, const Operand& step) {
-  const auto whole = [](const Operand& x) { return x.is_scalar() ? Size(x.scalar().to_int()) : x.size(); };
+  const auto whole = [](const Operand& x) {
+    return x.is_scalar() ? Size(x.scalar().to_int()) : x.size();
+  };
   if (!is_inexact(result_type({start, end, step}))) {
     const Size stride = whole(step);
     const Size span = stride < 0 ? whole(start) - whole(end) : whole(end) - whole(start);
@@ -43,13 +48,15 @@ Size arange_length(const Operand& start, const Operand& end, const Operand& step
       return static_cast<int64_t>(length);
     }
   }
-  fail("arange", "needs finite bounds and a nonzero step that leads from start to end, got ", start.scalar(),
-       ", ", end.scalar(), " and ", step.scalar());
+  fail("arange", "needs finite bounds and a nonzero step that leads from start to end, got ",
+       start.scalar(), ", ", end.scalar(), " and ", step.scalar());
 }
 
 }  // namespace
 
-Tensor empty(const Shape& shape, const Options& options) { return finish(prim::empty(type_from(shape, options)), options); }
+Tensor empty(const Shape& shape, const Options& options) {
+  return finish(prim::empty(type_from(shape, options)), options);
+}
 Tensor zeros(const Shape& shape, const Options& options) { return full(shape, 0.0, options); }
 Tensor ones(const Shape& shape, const Options& options) { return full(shape, 1.0, options); }
 
@@ -57,29 +64,40 @@ Tensor full(const Shape& shape, const Operand& value, const Options& options) {
   const Type type = type_from(shape, options, result_type({value}));
   if (!value.is_scalar()) {
     const Tensor element = as_tensor(value, type.dtype, type.device);
-    if (element.numel() != 1) fail("full", "needs a single value, got a tensor of shape ", element.shape());
+    if (element.numel() != 1)
+      fail("full", "needs a single value, got a tensor of shape ", element.shape());
     const Value repeated = prim::broadcast(prim::reshape(value_of(element), {}), shape);
     return finish(prim::copy(repeated, range(0, shape.ssize())), options);
   }
   if (!value.scalar().fits(type.dtype)) {
-    fail("full", "the value ", value.scalar(), " cannot be converted to ", type.dtype, " without overflow");
+    fail("full", "the value ", value.scalar(), " cannot be converted to ", type.dtype,
+         " without overflow");
   }
   return finish(prim::full(type, value.scalar()), options);
 }
 
-Tensor empty_like(const Tensor& like, const Options& options) { return in_layout_of(like, options, empty); }
-Tensor zeros_like(const Tensor& like, const Options& options) { return full_like(like, 0, options); }
+Tensor empty_like(const Tensor& like, const Options& options) {
+  return in_layout_of(like, options, empty);
+}
+Tensor zeros_like(const Tensor& like, const Options& options) {
+  return full_like(like, 0, options);
+}
 Tensor ones_like(const Tensor& like, const Options& options) { return full_like(like, 1, options); }
 
 Tensor full_like(const Tensor& like, const Operand& value, const Options& options) {
-  return in_layout_of(like, options, [&](const Shape& shape, const Options& plain) { return full(shape, value, plain); });
+  return in_layout_of(like, options, [&](const Shape& shape, const Options& plain) {
+    return full(shape, value, plain);
+  });
 }
 
 Tensor arange(const Operand& end, const Options& options) { return arange(0, end, 1, options); }
 
-Tensor arange(const Operand& start, const Operand& end, const Operand& step, const Options& options) {
+Tensor arange(const Operand& start, const Operand& end, const Operand& step,
+              const Options& options) {
   if (start.is_tensor() || end.is_tensor() || step.is_tensor()) {
-    const auto number = [](const Operand& x) { return x.is_tensor() ? Operand(x.tensor().item()) : x; };
+    const auto number = [](const Operand& x) {
+      return x.is_tensor() ? Operand(x.tensor().item()) : x;
+    };
     return arange(number(start), number(end), number(step), options);
   }
   const DType natural = result_type({start, end, step, 0});
@@ -95,14 +113,16 @@ Tensor arange(const Operand& start, const Operand& end, const Operand& step, con
 Tensor eye(const Size& rows, const std::optional<Size>& columns, const Options& options) {
   const Type type = type_from({rows, columns.value_or(rows)}, options);
   check_shape(type.shape, "eye");
-  const Value same = prim::eq(prim::iota_along(rows, 0, 2, type.device), prim::iota(type.shape[1], type.device));
+  const Value same =
+      prim::eq(prim::iota_along(rows, 0, 2, type.device), prim::iota(type.shape[1], type.device));
   return finish(prim::convert(same, type.dtype), options);
 }
 
 NestedNumbers::NestedNumbers(std::initializer_list<NestedNumbers> rows) {
   for (const NestedNumbers& row : rows) {
     if (row.shape_ != rows.begin()->shape_) {
-      fail<ValueError>("tensor", "needs rows of one shape, got ", rows.begin()->shape_, " and ", row.shape_);
+      fail<ValueError>("tensor", "needs rows of one shape, got ", rows.begin()->shape_, " and ",
+                       row.shape_);
     }
     numbers_.insert(numbers_.end(), row.numbers_.begin(), row.numbers_.end());
   }
@@ -111,7 +131,8 @@ NestedNumbers::NestedNumbers(std::initializer_list<NestedNumbers> rows) {
 
 Tensor tensor(const NestedNumbers& numbers, const Options& options) {
   DType natural = numbers.numbers_.empty() ? get_default_dtype() : bool_;
-  for (const Scalar& number : numbers.numbers_) natural = promote_types(natural, result_type({number}));
+  for (const Scalar& number : numbers.numbers_)
+    natural = promote_types(natural, result_type({number}));
   const DType dtype = options.dtype.value_or(natural);
   const Value host = host_value(contiguous_layout({numbers.shape_, dtype, Device()}));
   char* next = host.bytes();
@@ -124,7 +145,8 @@ Tensor tensor(const NestedNumbers& numbers, const Options& options) {
   return from_host(host, options);
 }
 
-Tensor from_blob(void* data, const Shape& shape, DType dtype, const Shape& strides, std::function<void()> release) {
+Tensor from_blob(void* data, const Shape& shape, DType dtype, const Shape& strides,
+                 std::function<void()> release) {
   struct Releaser final : Object {
     explicit Releaser(std::function<void()> release) : release(std::move(release)) {}
     ~Releaser() override {
@@ -133,7 +155,8 @@ Tensor from_blob(void* data, const Shape& shape, DType dtype, const Shape& strid
     std::function<void()> release;
   };
   if (!strides.empty() && strides.size() != shape.size()) {
-    fail<ValueError>("from_blob", "needs one stride for each dimension of ", shape, ", got ", strides);
+    fail<ValueError>("from_blob", "needs one stride for each dimension of ", shape, ", got ",
+                     strides);
   }
   Layout layout{{shape, dtype, Device()}, strides.empty() ? contiguous_strides(shape) : strides, 0};
   return from_memory(data, std::move(layout), make_ref<Releaser>(std::move(release)));

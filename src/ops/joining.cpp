@@ -40,7 +40,8 @@ Tensor stack(const Tensors& tensors, int64_t dim) {
   Values parts;
   for (const Tensor& tensor : tensors) {
     if (!require_equal(tensor.shape(), tensors[0].shape(), "stack")) {
-      fail("stack", "needs tensors of one shape, got ", tensors[0].shape(), " and, at position ", parts.size(), ", ", tensor.shape());
+      fail("stack", "needs tensors of one shape, got ", tensors[0].shape(), " and, at position ",
+           parts.size(), ", ", tensor.shape());
     }
     parts.push_back(prim::unsqueeze(prim::convert(value_of(tensor), dtype), dim));
   }
@@ -49,7 +50,8 @@ Tensor stack(const Tensors& tensors, int64_t dim) {
 
 Tensors unbind(const Tensor& x, int64_t dim) {
   Tensors parts;
-  for (int64_t i = 0, count = x.size(dim).concrete(); i < count; ++i) parts.push_back(select(x, dim, i));
+  for (int64_t i = 0, count = x.size(dim).concrete(); i < count; ++i)
+    parts.push_back(select(x, dim, i));
   return parts;
 }
 
@@ -58,7 +60,8 @@ Tensors split(const Tensor& x, const Size& size, int64_t dim) {
   if (size < 0 || (size == 0 && whole != 0)) fail("split", "needs a positive size, got ", size);
   const int64_t count = whole == 0 ? 1 : ((whole + size - 1) / size).concrete();
   Tensors parts;
-  for (int64_t i = 0; i < count; ++i) parts.push_back(narrow(x, dim, size * i, i + 1 < count ? size : whole - size * i));
+  for (int64_t i = 0; i < count; ++i)
+    parts.push_back(narrow(x, dim, size * i, i + 1 < count ? size : whole - size * i));
   return parts;
 }
 
@@ -67,11 +70,13 @@ Tensors split_with_sizes(const Tensor& x, const Shape& sizes, int64_t dim) {
   Size total = 0;
   for (const Size& size : sizes) total += size;
   if (!require_equal(total, whole, "split")) {
-    fail("split", "needs sizes that add up to ", whole, ", the size of dimension ", dim, ", got ", sizes);
+    fail("split", "needs sizes that add up to ", whole, ", the size of dimension ", dim, ", got ",
+         sizes);
   }
   Tensors parts;
   Size start = 0;
-  for (const Size& size : sizes) parts.push_back(narrow(x, dim, std::exchange(start, start + size), size));
+  for (const Size& size : sizes)
+    parts.push_back(narrow(x, dim, std::exchange(start, start + size), size));
   return parts;
 }
 

@@ -23,19 +23,23 @@ Size detail::reduced_count(const Tensor& x, const Ints& axes) {
 namespace {
 
 Tensor reduce(const Primitive& reduction, const Tensor& x, DType dtype, Ints axes, bool keepdim) {
-  return wrap_apart(prim::reduce(reduction, prim::convert(value_of(x), dtype), std::move(axes), keepdim), x);
+  return wrap_apart(
+      prim::reduce(reduction, prim::convert(value_of(x), dtype), std::move(axes), keepdim), x);
 }
 
-Tensor position_of(const Primitive& reduction, const Tensor& x, std::optional<int64_t> dim, bool keepdim) {
+Tensor position_of(const Primitive& reduction, const Tensor& x, std::optional<int64_t> dim,
+                   bool keepdim) {
   if (dim && x.dim() > 0) {
-    return wrap(prim::reduce(reduction, value_of(x), {wrap_dim(*dim, x.dim(), reduction.name())}, keepdim));
+    return wrap(
+        prim::reduce(reduction, value_of(x), {wrap_dim(*dim, x.dim(), reduction.name())}, keepdim));
   }
   wrap_dim(dim.value_or(0), x.dim(), reduction.name());
   const Value position = prim::reduce(reduction, prim::reshape(value_of(x), {x.numel()}), {0});
   return wrap(prim::reshape(position, Shape(keepdim ? x.dim() : 0, 1)));
 }
 
-Tensor quantify(const Primitive& reduction, const Tensor& x, const std::optional<Dims>& dims, bool keepdim, const char* op) {
+Tensor quantify(const Primitive& reduction, const Tensor& x, const std::optional<Dims>& dims,
+                bool keepdim, const char* op) {
   const Ints axes = dims && dims->empty() ? Ints() : reduced_axes(x, dims.value_or(Dims()), op);
   return reduce(reduction, x, bool_, axes, keepdim).to(x.dtype() == uint8 ? uint8 : bool_);
 }
@@ -52,7 +56,8 @@ Tensor mean(const Tensor& x, const Dims& dims, bool keepdim, std::optional<DType
   const DType result = dtype.value_or(x.dtype());
   if (!is_inexact(result)) fail("mean", "needs a floating-point or complex dtype, got ", result);
   const Ints axes = reduced_axes(x, dims, "mean");
-  return (reduce(prim::kSum, x, compute_dtype(result), axes, keepdim) / reduced_count(x, axes)).to(result);
+  return (reduce(prim::kSum, x, compute_dtype(result), axes, keepdim) / reduced_count(x, axes))
+      .to(result);
 }
 
 Tensor amax(const Tensor& x, const Dims& dims, bool keepdim) {
@@ -63,10 +68,18 @@ Tensor amin(const Tensor& x, const Dims& dims, bool keepdim) {
   return reduce(prim::kMin, x, x.dtype(), reduced_axes(x, dims, "amin"), keepdim);
 }
 
-Tensor argmax(const Tensor& x, std::optional<int64_t> dim, bool keepdim) { return position_of(prim::kArgMax, x, dim, keepdim); }
-Tensor argmin(const Tensor& x, std::optional<int64_t> dim, bool keepdim) { return position_of(prim::kArgMin, x, dim, keepdim); }
+Tensor argmax(const Tensor& x, std::optional<int64_t> dim, bool keepdim) {
+  return position_of(prim::kArgMax, x, dim, keepdim);
+}
+Tensor argmin(const Tensor& x, std::optional<int64_t> dim, bool keepdim) {
+  return position_of(prim::kArgMin, x, dim, keepdim);
+}
 
-Tensor all(const Tensor& x, const std::optional<Dims>& dims, bool keepdim) { return quantify(prim::kMin, x, dims, keepdim, "all"); }
-Tensor any(const Tensor& x, const std::optional<Dims>& dims, bool keepdim) { return quantify(prim::kMax, x, dims, keepdim, "any"); }
+Tensor all(const Tensor& x, const std::optional<Dims>& dims, bool keepdim) {
+  return quantify(prim::kMin, x, dims, keepdim, "all");
+}
+Tensor any(const Tensor& x, const std::optional<Dims>& dims, bool keepdim) {
+  return quantify(prim::kMax, x, dims, keepdim, "any");
+}
 
 }  // namespace taper

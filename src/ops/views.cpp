@@ -26,24 +26,31 @@ Shape resolved(Shape shape, const Size& count, const char* op) {
   return shape;
 }
 
-Tensor reshaped(const Tensor& x, Shape shape) { return make_view(x, prim::kReshape, {.sizes = std::move(shape)}); }
+Tensor reshaped(const Tensor& x, Shape shape) {
+  return make_view(x, prim::kReshape, {.sizes = std::move(shape)});
+}
 
-Tensor through(const Tensor& x, const prim::Window& window) { return make_view(x, prim::kSlice, window.to_attrs()); }
+Tensor through(const Tensor& x, const prim::Window& window) {
+  return make_view(x, prim::kSlice, window.to_attrs());
+}
 
 int64_t existing_dim(const Tensor& x, int64_t dim, const char* op) {
-  if (x.dim() == 0) fail<IndexError>(op, "needs a tensor with at least one dimension, got a 0-d one");
+  if (x.dim() == 0)
+    fail<IndexError>(op, "needs a tensor with at least one dimension, got a 0-d one");
   return wrap_dim(dim, x.dim(), op);
 }
 
 }  // namespace
 
-Tensor reshape(const Tensor& x, const Shape& shape) { return reshaped(x, resolved(shape, x.numel(), "reshape")); }
+Tensor reshape(const Tensor& x, const Shape& shape) {
+  return reshaped(x, resolved(shape, x.numel(), "reshape"));
+}
 
 Tensor view(const Tensor& x, const Shape& shape) {
   Tensor result = reshaped(x, resolved(shape, x.numel(), "view"));
   if (!share_base(x, result)) {
-    fail("view", "the shape ", result.shape(), " is not compatible with an input of shape ", x.shape(),
-         " and strides ", x.strides(), ". Use reshape()");
+    fail("view", "the shape ", result.shape(), " is not compatible with an input of shape ",
+         x.shape(), " and strides ", x.strides(), ". Use reshape()");
   }
   return result;
 }
@@ -51,7 +58,8 @@ Tensor view(const Tensor& x, const Shape& shape) {
 Tensor view_dtype(const Tensor& x, DType dtype) {
   if (dtype == x.dtype()) return reshaped(x, x.shape());
   if (is_complex(x.dtype()) && x.dim() > 0) return view_dtype(flatten(view_as_real(x), -2), dtype);
-  if (is_complex(dtype)) return view_as_complex(unflatten(view_dtype(x, to_real(dtype)), -1, {-1, 2}));
+  if (is_complex(dtype))
+    return view_as_complex(unflatten(view_dtype(x, to_real(dtype)), -1, {-1, 2}));
   return make_view(x, prim::kBitcast, {.dtype = dtype});
 }
 
@@ -131,7 +139,8 @@ Tensor unflatten(const Tensor& x, int64_t dim, const Shape& sizes) {
   dim = existing_dim(x, dim, "unflatten");
   const Shape parts = resolved(sizes, x.shape()[dim], "unflatten");
   if (parts.empty() || !require_equal(numel(parts), x.shape()[dim], "unflatten")) {
-    fail("unflatten", "the sizes ", sizes, " do not multiply to dimension ", dim, " of ", x.shape());
+    fail("unflatten", "the sizes ", sizes, " do not multiply to dimension ", dim, " of ",
+         x.shape());
   }
   Shape shape = x.shape().sub(0, dim);
   shape.append(parts);
@@ -154,7 +163,8 @@ Tensor narrow(const Tensor& x, int64_t dim, const Size& start, const Size& lengt
     fail<IndexError>("narrow", "start ", start, " is out of range for a dimension of size ", size);
   }
   if (!require_at_most(0, length, "narrow") || !require_at_most(first + length, size, "narrow")) {
-    fail("narrow", "start ", start, " and length ", length, " do not fit a dimension of size ", size);
+    fail("narrow", "start ", start, " and length ", length, " do not fit a dimension of size ",
+         size);
   }
   prim::Window window = prim::Window::all_of(x.shape());
   window.start[dim] = first;
@@ -172,7 +182,8 @@ Tensor diagonal(const Tensor& x, int64_t offset, int64_t dim1, int64_t dim2) {
   }
   window.start[dim1] = Size::min(Size::max(-Size(offset), 0), x.shape()[dim1]);
   window.start[dim2] = Size::min(Size::max(offset, 0), x.shape()[dim2]);
-  window.add_axis(Size::min(x.shape()[dim1] - window.start[dim1], x.shape()[dim2] - window.start[dim2]), dim1);
+  window.add_axis(
+      Size::min(x.shape()[dim1] - window.start[dim1], x.shape()[dim2] - window.start[dim2]), dim1);
   window.walks.push_back({x.dim() - 2, dim2, 1});
   return through(x, window);
 }
@@ -181,7 +192,8 @@ Tensor unfold(const Tensor& x, int64_t dim, const Size& size, int64_t step) {
   dim = wrap_dim(dim, x.dim(), "unfold");
   const Size whole = x.dim() == 0 ? Size(1) : x.shape()[dim];
   if (step <= 0 || size < 0 || !require_at_most(size, whole, "unfold")) {
-    fail("unfold", "needs a positive step and a size from 0 to ", whole, ", got step ", step, " and size ", size);
+    fail("unfold", "needs a positive step and a size from 0 to ", whole, ", got step ", step,
+         " and size ", size);
   }
   if (x.dim() == 0) return narrow(unsqueeze(x, 0), 0, 0, size);
   prim::Window window = prim::Window::all_of(x.shape());

@@ -8,7 +8,8 @@ namespace {
 
 // Scales the terms of a half spectrum that also stand for their conjugates.
 Value scale_paired(const Value& spectrum, const Fourier& fourier, double scale) {
-  const Value k = iota_along(spectrum.size(fourier.axis), fourier.axis, spectrum.rank(), spectrum.device());
+  const Value k =
+      iota_along(spectrum.size(fourier.axis), fourier.axis, spectrum.rank(), spectrum.device());
   const Value alone = eq(k, 0) | eq(k + k, size_value(fourier.length, int64, spectrum.device()));
   return spectrum * where(alone, constant(1, spectrum), constant(scale, spectrum));
 }
@@ -18,15 +19,21 @@ const struct Fft final : Linear {
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
     const Fourier fourier = Fourier::from_attrs(attrs);
     const Value& x = inputs[0];
-    if (!is_inexact(x.dtype()) || is_half(x.dtype()) || is_complex(x.dtype()) == (fourier.kind == Fourier::kFromReal)) {
-      fail(name(), "needs a ", fourier.kind == Fourier::kFromReal ? "float32 or float64" : "complex", " input, got ", x.dtype());
+    if (!is_inexact(x.dtype()) || is_half(x.dtype()) ||
+        is_complex(x.dtype()) == (fourier.kind == Fourier::kFromReal)) {
+      fail(name(), "needs a ",
+           fourier.kind == Fourier::kFromReal ? "float32 or float64" : "complex", " input, got ",
+           x.dtype());
     }
     if (!require_equal(x.size(fourier.axis), fourier.input_size(), name())) {
-      fail(name(), "needs ", fourier.input_size(), " terms along axis ", fourier.axis, ", got the shape ", x.shape());
+      fail(name(), "needs ", fourier.input_size(), " terms along axis ", fourier.axis,
+           ", got the shape ", x.shape());
     }
     Shape shape = x.shape();
     shape[fourier.axis] = fourier.output_size();
-    outputs.add(std::move(shape), fourier.kind == Fourier::kToReal ? to_real(x.dtype()) : to_complex(x.dtype()), x.device());
+    outputs.add(std::move(shape),
+                fourier.kind == Fourier::kToReal ? to_real(x.dtype()) : to_complex(x.dtype()),
+                x.device());
   }
   Values transpose(const Site& site, const Value& cotangent) const override {
     Fourier back = Fourier::from_attrs(site.attrs());
@@ -36,12 +43,15 @@ const struct Fft final : Linear {
     if (back.kind == Fourier::kToReal) return {fft(scale_paired(cotangent, back, 0.5), back)};
     return {scale_paired(fft(cotangent, back), back, 2)};
   }
-  Values batch(Inputs inputs, const Batch&, const Attrs& attrs) const override { return bind(*this, inputs, with_shifted_axes(attrs)); }
+  Values batch(Inputs inputs, const Batch&, const Attrs& attrs) const override {
+    return bind(*this, inputs, with_shifted_axes(attrs));
+  }
   std::string describe(const Attrs& attrs) const override {
     constexpr const char* kKinds[] = {"", ", from real", ", to real"};
     constexpr const char* kScales[] = {"", ", over sqrt(n)", ", over n"};
     const Fourier fourier = Fourier::from_attrs(attrs);
-    return text("axis=", fourier.axis, ", n=", fourier.length, kKinds[fourier.kind], fourier.inverse ? ", inverse" : "", kScales[fourier.roots]);
+    return text("axis=", fourier.axis, ", n=", fourier.length, kKinds[fourier.kind],
+                fourier.inverse ? ", inverse" : "", kScales[fourier.roots]);
   }
 } fft_primitive("fft");
 
@@ -49,6 +59,8 @@ const struct Fft final : Linear {
 
 const Primitive& kFft = fft_primitive;
 
-Value fft(const Value& x, const Fourier& fourier) { return bind_one(kFft, {x}, fourier.to_attrs()); }
+Value fft(const Value& x, const Fourier& fourier) {
+  return bind_one(kFft, {x}, fourier.to_attrs());
+}
 
 }  // namespace taper::detail::prim

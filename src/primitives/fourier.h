@@ -19,9 +19,12 @@ struct Fourier {
 
   Size input_size() const { return kind == kToReal ? length / 2 + 1 : length; }
   Size output_size() const { return kind == kFromReal ? length / 2 + 1 : length; }
-  Attrs to_attrs() const { return {.ints = {axis}, .sizes = {length}, .option = kind | inverse << 2 | roots << 3}; }
+  Attrs to_attrs() const {
+    return {.ints = {axis}, .sizes = {length}, .option = kind | inverse << 2 | roots << 3};
+  }
   static Fourier from_attrs(const Attrs& attrs) {
-    return {static_cast<Kind>(attrs.option & 3), (attrs.option & 4) != 0, attrs.option >> 3, attrs.ints[0], attrs.sizes[0]};
+    return {static_cast<Kind>(attrs.option & 3), (attrs.option & 4) != 0, attrs.option >> 3,
+            attrs.ints[0], attrs.sizes[0]};
   }
 };
 

@@ -16,10 +16,13 @@ int64_t ArenaPlan::allocate(int64_t bytes) {
   bytes = rounded(bytes);
   auto best = gaps_.end();
   int searched = 0;
-  for (auto gap = gaps_.begin(); gap != gaps_.end() && searched < kGapsSearched; ++gap, ++searched) {
+  for (auto gap = gaps_.begin(); gap != gaps_.end() && searched < kGapsSearched;
+       ++gap, ++searched) {
     if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
   }
-  if (best == gaps_.end() && !gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_) best = std::prev(gaps_.end());
+  if (best == gaps_.end() && !gaps_.empty() &&
+      gaps_.rbegin()->first + gaps_.rbegin()->second == size_)
+    best = std::prev(gaps_.end());
   int64_t offset = size_;
   if (best != gaps_.end()) {
     offset = best->first;
@@ -33,7 +36,8 @@ int64_t ArenaPlan::allocate(int64_t bytes) {
 void ArenaPlan::release(int64_t offset, int64_t bytes) {
   auto gap = gaps_.emplace(offset, rounded(bytes)).first;
   if (gap != gaps_.begin() && std::prev(gap)->first + std::prev(gap)->second == offset) --gap;
-  for (auto next = std::next(gap); next != gaps_.end() && gap->first + gap->second == next->first; next = gaps_.erase(next)) {
+  for (auto next = std::next(gap); next != gaps_.end() && gap->first + gap->second == next->first;
+       next = gaps_.erase(next)) {
     gap->second += next->second;
   }
 }

@@ -34,16 +34,19 @@ bool share_base(const Tensor& a, const Tensor& b);
 
 /// Overwrites the tensor with a value of exactly its type.
 void assign(const Tensor& tensor, Value replacement, Piece op);
-/// Overwrites the tensor with `update(its value)`, at the cost of the change alone. `update` may only
-/// take views of its argument and pass it as the base of one prim::scatter or prim::update_slice.
-/// `source` is what is being put there.
-void modify(const Tensor& tensor, const Value& source, const std::function<Value(const Value&)>& update, Piece op);
+/// Overwrites the tensor with `update(its value)`, at the cost of the change alone. `update` may
+/// only take views of its argument and pass it as the base of one prim::scatter or
+/// prim::update_slice. `source` is what is being put there.
+void modify(const Tensor& tensor, const Value& source,
+            const std::function<Value(const Value&)>& update, Piece op);
 /// Stores an operator's result in the tensor, as `tensor.op_()` and `out=` do.
 void store_result(const Tensor& tensor, Tensor result, Piece op);
 /// The in-place form of an operator: `function` gets the tensor, or a copy if backward needs one.
-const Tensor& in_place(const Tensor& tensor, Piece op, const std::function<Tensor(const Tensor&)>& function);
+const Tensor& in_place(const Tensor& tensor, Piece op,
+                       const std::function<Tensor(const Tensor&)>& function);
 /// The in-place form of binary(), which makes no temporary where it can avoid one.
-const Tensor& binary_in_place(Op op, const Tensor& tensor, const Operand& other, const char* name, bool to_float = false);
+const Tensor& binary_in_place(Op op, const Tensor& tensor, const Operand& other, const char* name,
+                              bool to_float = false);
 
 // Promotion.
 

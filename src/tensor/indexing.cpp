@@ -17,7 +17,8 @@ namespace {
 using Kind = Index::Kind;
 
 bool is_mask(const Index& index) {
-  return index.kind == Kind::kTensor && (index.tensor.dtype() == bool_ || index.tensor.dtype() == uint8);
+  return index.kind == Kind::kTensor &&
+         (index.tensor.dtype() == bool_ || index.tensor.dtype() == uint8);
 }
 
 int64_t axes_used(const Index& index) {
@@ -29,14 +30,15 @@ int64_t axes_used(const Index& index) {
 bool acts_as_position(const Index& index) {
   if (index.kind != Kind::kTensor || index.tensor.dim() > 0 || is_mask(index)) return false;
   const Value& value = value_of(index.tensor);
-  return is_integral(value.dtype()) && value.is_plain() && value.device().is_cpu() && value.has_data() &&
-         !thread_state().mode;
+  return is_integral(value.dtype()) && value.is_plain() && value.device().is_cpu() &&
+         value.has_data() && !thread_state().mode;
 }
 
 Size checked_position(const Size& position, const Size& size, int64_t dim) {
   const Size wrapped = position < 0 ? position + size : position;
   if (!require_at_most(0, wrapped, "index") || !require_at_most(wrapped + 1, size, "index")) {
-    fail<IndexError>("index", "index ", position, " is out of bounds for dimension ", dim, " with size ", size);
+    fail<IndexError>("index", "index ", position, " is out of bounds for dimension ", dim,
+                     " with size ", size);
   }
   return wrapped;
 }
@@ -67,7 +69,8 @@ class Selection {
     int64_t used = 0;
     for (const Index& index : indices) used += axes_used(index);
     if (used > tensor.dim()) {
-      fail<IndexError>("index", "too many indices: got ", used, " for a tensor of shape ", tensor.shape());
+      fail<IndexError>("index", "too many indices: got ", used, " for a tensor of shape ",
+                       tensor.shape());
     }
     window_.start.resize(tensor.dim(), 0);
     int64_t spare = tensor.dim() - used;
@@ -86,31 +89,36 @@ class Selection {
     const Tensor viewed = view();
     if (picks_.empty()) return reverses_ ? viewed.clone() : viewed;
     const Loop loop = plan();
-    const Value gathered = prim::gather(loop.arrange(value_of(viewed)), loop.indices, loop.axes, loop.flags);
+    const Value gathered =
+        prim::gather(loop.arrange(value_of(viewed)), loop.indices, loop.axes, loop.flags);
     return wrap(prim::reshape(gathered, loop.result));
   }
 
   void write(const Operand& source, bool accumulate) const {
     const Tensor viewed = view();
     if (source.is_scalar() && !source.scalar().fits(viewed.dtype())) {
-      fail("index_put_", "the value ", source.scalar(), " cannot be converted to ", viewed.dtype(), " without overflow");
+      fail("index_put_", "the value ", source.scalar(), " cannot be converted to ", viewed.dtype(),
+           " without overflow");
     }
     const Value value = value_of(as_tensor(source, viewed.dtype(), viewed.device()));
     if (picks_.empty()) {
       const Value whole = fit(value, viewed.shape());
       if (accumulate) binary_in_place(Op::kAdd, viewed, wrap(whole), "index_put_");
       if (!accumulate) assign(viewed, whole, "index_put_");
-    } else if (picks_.size() == 1 && picks_[0].is_mask && !accumulate && is_same_for_each_pick(value)) {
+    } else if (picks_.size() == 1 && picks_[0].is_mask && !accumulate &&
+               is_same_for_each_pick(value)) {
       write_through_mask(viewed, value);
     } else {
       const Loop loop = plan();
       const Value placed = prim::reshape(fit(value, loop.result), loop.shape);
       const Combine combine = accumulate ? Combine::kSum : Combine::kAssign;
       const auto update = [&](const Value& whole) {
-        return loop.restore(prim::scatter(loop.arrange(whole), placed, loop.indices, loop.axes, combine, loop.flags));
+        return loop.restore(prim::scatter(loop.arrange(whole), placed, loop.indices, loop.axes,
+                                          combine, loop.flags));
       };
       const Value* newest = &placed;
-      for (const Value& index : loop.indices) newest = index.level() > newest->level() ? &index : newest;
+      for (const Value& index : loop.indices)
+        newest = index.level() > newest->level() ? &index : newest;
       modify(viewed, *newest, update, "index_put_");
     }
   }
@@ -125,7 +133,9 @@ class Selection {
 
   // How the view, the indices and the result line up with the loop of a gather or a scatter.
   struct Loop {
-    Value arrange(const Value& view) const { return prim::reshape(prim::permute(view, order), padded); }
+    Value arrange(const Value& view) const {
+      return prim::reshape(prim::permute(view, order), padded);
+    }
     Value restore(const Value& arranged) const {
       return prim::permute(prim::reshape(arranged, permuted), inverse_permutation(order));
     }
@@ -143,7 +153,8 @@ class Selection {
   void add(const Index& index) {
     const int64_t next = window_.shape.ssize();
     if (index.kind == Kind::kPosition || acts_as_position(index)) {
-      const Size position = index.kind == Kind::kPosition ? index.position : index.tensor.item<int64_t>();
+      const Size position =
+          index.kind == Kind::kPosition ? index.position : index.tensor.item<int64_t>();
       window_.start[axis_] = checked_position(position, tensor_.shape()[axis_], axis_);
       ++axis_;
     } else if (index.kind == Kind::kSlice) {
@@ -161,7 +172,8 @@ class Selection {
       add_mask(prim::convert(value_of(index.tensor.to(tensor_.device())), bool_));
     } else {
       if (!is_integral(index.tensor.dtype())) {
-        fail<IndexError>("index", "tensors used as indices must hold integers or bools, got ", index.tensor.dtype());
+        fail<IndexError>("index", "tensors used as indices must hold integers or bools, got ",
+                         index.tensor.dtype());
       }
       picks_.push_back({next, value_of(index.tensor.to(int64).to(tensor_.device())), false});
       keep_axes(1);
@@ -169,11 +181,12 @@ class Selection {
   }
 
   void add_mask(const Value& mask) {
-    picks_.push_back({window_.shape.ssize(), mask.rank() == 0 ? prim::unsqueeze(mask, 0) : mask, true});
+    picks_.push_back(
+        {window_.shape.ssize(), mask.rank() == 0 ? prim::unsqueeze(mask, 0) : mask, true});
     if (mask.rank() == 0) window_.shape.push_back(1);
     if (!require_equal(mask.shape(), tensor_.shape().sub(axis_, axis_ + mask.rank()), "index")) {
-      fail<IndexError>("index", "a mask of shape ", mask.shape(), " does not match the shape ", tensor_.shape(),
-                       " from dimension ", axis_, " on");
+      fail<IndexError>("index", "a mask of shape ", mask.shape(), " does not match the shape ",
+                       tensor_.shape(), " from dimension ", axis_, " on");
     }
     keep_axes(mask.rank());
   }
@@ -240,12 +253,15 @@ class Selection {
     Shape trimmed = value.shape();
     while (trimmed.size() > shape.size() && trimmed[0].is(1)) trimmed.erase_at(0);
     if (!is_expandable_to(trimmed, shape, "index_put_")) {
-      fail("index_put_", "a value of shape ", value.shape(), " cannot be broadcast to the indexed shape ", shape);
+      fail("index_put_", "a value of shape ", value.shape(),
+           " cannot be broadcast to the indexed shape ", shape);
     }
     return prim::broadcast(prim::reshape(value, std::move(trimmed)), shape);
   }
 
-  int64_t axes_after_mask() const { return window_.shape.ssize() - picks_[0].axis - picks_[0].value.rank(); }
+  int64_t axes_after_mask() const {
+    return window_.shape.ssize() - picks_[0].axis - picks_[0].value.rank();
+  }
 
   bool is_same_for_each_pick(const Value& value) const {
     return value.rank() <= axes_after_mask() || value.numel().is(1);
@@ -268,13 +284,16 @@ class Selection {
 
 }  // namespace
 
-Tensor Tensor::index(const std::vector<Index>& indices) const { return Selection(*this, indices).read(); }
+Tensor Tensor::index(const std::vector<Index>& indices) const {
+  return Selection(*this, indices).read();
+}
 
 Tensor Tensor::operator[](const Index& index) const { return Selection(*this, {&index, 1}).read(); }
 
 Tensor Tensor::operator[](int64_t position) const { return (*this)[Index(position)]; }
 
-const Tensor& Tensor::index_put_(const std::vector<Index>& indices, const Operand& source, bool accumulate) const {
+const Tensor& Tensor::index_put_(const std::vector<Index>& indices, const Operand& source,
+                                 bool accumulate) const {
   Selection(*this, indices).write(source, accumulate);
   return *this;
 }

@@ -9,11 +9,13 @@ using detail::thread_state;
 
 namespace {
 
-detail::AutocastState& autocast_state(DeviceType device) { return thread_state().autocast[static_cast<int>(device)]; }
+detail::AutocastState& autocast_state(DeviceType device) {
+  return thread_state().autocast[static_cast<int>(device)];
+}
 
 bool is_cast(const Tensor& tensor) {
-  return tensor.defined() && is_autocast_enabled(tensor.device()) && is_floating_point(tensor.dtype()) &&
-         tensor.dtype() != float64;
+  return tensor.defined() && is_autocast_enabled(tensor.device()) &&
+         is_floating_point(tensor.dtype()) && tensor.dtype() != float64;
 }
 
 }  // namespace
@@ -26,12 +28,16 @@ InferenceMode::InferenceMode(bool enabled)
     : grad_mode_(!enabled), previous_(std::exchange(thread_state().inference, enabled)) {}
 InferenceMode::~InferenceMode() { thread_state().inference = previous_; }
 
-DetectAnomaly::DetectAnomaly(bool enabled) : previous_(std::exchange(thread_state().detect_anomaly, enabled)) {}
+DetectAnomaly::DetectAnomaly(bool enabled)
+    : previous_(std::exchange(thread_state().detect_anomaly, enabled)) {}
 DetectAnomaly::~DetectAnomaly() { thread_state().detect_anomaly = previous_; }
 
 Autocast::Autocast(Device device, DType dtype, bool enabled)
-    : device_(device.type), previous_dtype_(get_autocast_dtype(device)), previous_enabled_(is_autocast_enabled(device)) {
-  if (enabled && !is_half(dtype)) detail::fail<ValueError>("autocast", "needs bfloat16 or float16, got ", dtype);
+    : device_(device.type),
+      previous_dtype_(get_autocast_dtype(device)),
+      previous_enabled_(is_autocast_enabled(device)) {
+  if (enabled && !is_half(dtype))
+    detail::fail<ValueError>("autocast", "needs bfloat16 or float16, got ", dtype);
   autocast_state(device_) = {enabled, enabled ? dtype : previous_dtype_};
 }
 Autocast::~Autocast() { autocast_state(device_) = {previous_enabled_, previous_dtype_}; }
@@ -46,6 +52,8 @@ Tensor detail::autocast_lower(const Tensor& tensor) {
   return is_cast(tensor) ? tensor.to(get_autocast_dtype(tensor.device())) : tensor;
 }
 
-Tensor detail::autocast_float32(const Tensor& tensor) { return is_cast(tensor) ? tensor.to(float32) : tensor; }
+Tensor detail::autocast_float32(const Tensor& tensor) {
+  return is_cast(tensor) ? tensor.to(float32) : tensor;
+}
 
 }  // namespace taper

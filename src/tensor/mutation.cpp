@@ -5,6 +5,7 @@
 // same memory, with the history of a pure update.
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
+#include "primitives/window.h"
 #include "tensor/impl.h"
 #include "transforms/forward.h"
 #include "transforms/wrappers.h"
@@ -61,6 +62,10 @@ Value updated_base(TensorImpl& target, const Value& whole, const Update* update)
   const Value& base = target.root().value;
   Value next = update ? update_view(target.view.get(), base, *update)
                       : replace_view(target.view.get(), base, whole);
+  // What was overwritten whole stays in the graph, with a gradient of zero.
+  if (next.level() < without_closed_wrappers(base).level() && is_recording(find_recorded(base))) {
+    next = prim::update_slice(base, prim::Window::all_of(base.shape()), next);
+  }
   return with_silent_history(base, std::move(next));
 }
 

@@ -42,7 +42,9 @@ def partner(rng, pool, x):
 def some_slice(rng, x):
     def part(size):
         start = rng.randrange(size)
-        return rng.choice([slice(None), slice(None), start, slice(start, None), slice(None, None, 2)])
+        return rng.choice(
+            [slice(None), slice(None), start, slice(start, None), slice(None, None, 2)]
+        )
 
     return tuple(map(part, x.shape))
 
@@ -98,10 +100,15 @@ def test_random_programs_and_their_gradients_equal_eager(seed):
     rng = random.Random(-seed)
     shape = random_shape(rng)
     shapes = [shape, [rng.choice([1, size]) for size in shape], random_shape(rng)]
-    inputs = [normal(*s[::-1], seed=i).T if i == seed % 5 else normal(*s, seed=i) for i, s in enumerate(shapes)]
+    inputs = [
+        normal(*s[::-1], seed=i).T if i == seed % 5 else normal(*s, seed=i)
+        for i, s in enumerate(shapes)
+    ]
     function = program(seed)
     if seed % 2:
-        function = taper.func.grad(lambda *x: sum(y.sin().sum() for y in program(seed)(*x)), (0, 1, 2))
+        function = taper.func.grad(
+            lambda *x: sum(y.sin().sum() for y in program(seed)(*x)), (0, 1, 2)
+        )
     got, want = taper.compile(function, fullgraph=True)(*inputs), function(*inputs)
     for a, b in zip(got, want, strict=True):
         np.testing.assert_allclose(a.numpy(), b.numpy(), rtol=1e-8, atol=1e-8, strict=True)

@@ -21,8 +21,8 @@ struct GradOptions {
 
 /// Adds the gradient of `outputs` to grad() of `inputs`, or of all leaves if there are none. A
 /// missing or undefined entry of `grad_outputs` is 1, which suits only a scalar.
-void backward(const Tensors& outputs, const Tensors& grad_outputs = {}, const GradOptions& options = {},
-              const Tensors& inputs = {});
+void backward(const Tensors& outputs, const Tensors& grad_outputs = {},
+              const GradOptions& options = {}, const Tensors& inputs = {});
 
 /// The gradient of `outputs` with respect to each of `inputs`.
 Tensors grad(const Tensors& outputs, const Tensors& inputs, const Tensors& grad_outputs = {},

@@ -28,10 +28,12 @@ struct Linearized {
 Derived grad(const Function& f, const Tensors& primals);
 Linearized vjp(const Function& f, const Tensors& primals);
 /// With `strict`, raises if an output does not depend on the inputs.
-Derived jvp(const Function& f, const Tensors& primals, const Tensors& tangents, bool strict = false);
+Derived jvp(const Function& f, const Tensors& primals, const Tensors& tangents,
+            bool strict = false);
 Linearized linearize(const Function& f, const Tensors& primals);
 Derived jacrev(const Function& f, const Tensors& primals, std::optional<int64_t> chunk_size = {});
-Derived jacfwd(const Function& f, const Tensors& primals, Randomness randomness = Randomness::kError);
+Derived jacfwd(const Function& f, const Tensors& primals,
+               Randomness randomness = Randomness::kError);
 
 /// For each tensor, the dimension that is mapped, if any.
 using MappedDims = std::vector<std::optional<int64_t>>;

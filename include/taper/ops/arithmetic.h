@@ -12,7 +12,8 @@ Tensor sub(const Operand& a, const Operand& b, const Scalar& alpha = 1);
 /// a * b.
 Tensor mul(const Operand& a, const Operand& b);
 /// a / b, in floating point unless `rounding_mode` is "trunc" or "floor".
-Tensor div(const Operand& a, const Operand& b, const std::optional<std::string>& rounding_mode = {});
+Tensor div(const Operand& a, const Operand& b,
+           const std::optional<std::string>& rounding_mode = {});
 /// The quotient, rounded down.
 Tensor floor_divide(const Operand& a, const Operand& b);
 /// The remainder with the sign of `a`.
@@ -76,7 +77,7 @@ inline const Tensor& operator*=(const Tensor& a, const Operand& b) { return a.mu
 inline const Tensor& operator/=(const Tensor& a, const Operand& b) { return a.div_(b); }
 
 // One side is a Tensor proper, so that comparing two sizes stays a comparison of sizes.
-#define TAPER_COMPARISON(symbol, function)                                                \
+#define TAPER_COMPARISON(symbol, function)                                                    \
   inline Tensor operator symbol(const Tensor& a, const Tensor& b) { return function(a, b); }  \
   inline Tensor operator symbol(const Tensor& a, const Operand& b) { return function(a, b); } \
   inline Tensor operator symbol(const Operand& a, const Tensor& b) { return function(a, b); }

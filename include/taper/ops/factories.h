@@ -26,7 +26,8 @@ Tensor full_like(const Tensor& like, const Operand& value, const Options& option
 /// 0, 1, ..., up to but without `end`.
 Tensor arange(const Operand& end, const Options& options = {});
 /// start, start + step, ..., up to but without `end`.
-Tensor arange(const Operand& start, const Operand& end, const Operand& step = 1, const Options& options = {});
+Tensor arange(const Operand& start, const Operand& end, const Operand& step = 1,
+              const Options& options = {});
 /// Ones on the diagonal and zeros elsewhere.
 Tensor eye(const Size& rows, const std::optional<Size>& columns = {}, const Options& options = {});
 
@@ -34,11 +35,11 @@ Tensor eye(const Size& rows, const std::optional<Size>& columns = {}, const Opti
 class NestedNumbers {
  public:
   template <class T>
-    requires std::is_constructible_v<Scalar, T>
-  NestedNumbers(const T& number) : numbers_{number} {}
+  requires std::is_constructible_v<Scalar, T> NestedNumbers(const T& number) : numbers_{number} {}
   NestedNumbers(std::initializer_list<NestedNumbers> rows);
   template <class T>
-  NestedNumbers(const std::vector<T>& numbers) : shape_{numbers.size()}, numbers_(numbers.begin(), numbers.end()) {}
+  NestedNumbers(const std::vector<T>& numbers)
+      : shape_{numbers.size()}, numbers_(numbers.begin(), numbers.end()) {}
 
  private:
   friend Tensor tensor(const NestedNumbers& numbers, const Options& options);

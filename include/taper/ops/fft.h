@@ -11,46 +11,64 @@ namespace taper::fft {
 using Norm = std::optional<std::string>;
 
 /// The transform of a complex signal.
-Tensor fft(const Tensor& x, const std::optional<Size>& n = {}, int64_t dim = -1, const Norm& norm = {});
+Tensor fft(const Tensor& x, const std::optional<Size>& n = {}, int64_t dim = -1,
+           const Norm& norm = {});
 /// As fft, over the last two dimensions by default.
-Tensor fft2(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = Dims{-2, -1}, const Norm& norm = {});
+Tensor fft2(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = Dims{-2, -1},
+            const Norm& norm = {});
 /// As fft, over the last s.size() dimensions, or all, by default.
-Tensor fftn(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = {}, const Norm& norm = {});
+Tensor fftn(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = {},
+            const Norm& norm = {});
 
 /// The inverse of fft.
-Tensor ifft(const Tensor& x, const std::optional<Size>& n = {}, int64_t dim = -1, const Norm& norm = {});
+Tensor ifft(const Tensor& x, const std::optional<Size>& n = {}, int64_t dim = -1,
+            const Norm& norm = {});
 /// As ifft, over the last two dimensions by default.
-Tensor ifft2(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = Dims{-2, -1}, const Norm& norm = {});
+Tensor ifft2(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = Dims{-2, -1},
+             const Norm& norm = {});
 /// As ifft, over the last s.size() dimensions, or all, by default.
-Tensor ifftn(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = {}, const Norm& norm = {});
+Tensor ifftn(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = {},
+             const Norm& norm = {});
 
 /// The first half of the spectrum of a real signal.
-Tensor rfft(const Tensor& x, const std::optional<Size>& n = {}, int64_t dim = -1, const Norm& norm = {});
+Tensor rfft(const Tensor& x, const std::optional<Size>& n = {}, int64_t dim = -1,
+            const Norm& norm = {});
 /// As rfft, over the last two dimensions by default.
-Tensor rfft2(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = Dims{-2, -1}, const Norm& norm = {});
+Tensor rfft2(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = Dims{-2, -1},
+             const Norm& norm = {});
 /// As rfft, over the last s.size() dimensions, or all, by default.
-Tensor rfftn(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = {}, const Norm& norm = {});
+Tensor rfftn(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = {},
+             const Norm& norm = {});
 
 /// The inverse of rfft. The output length is even unless given.
-Tensor irfft(const Tensor& x, const std::optional<Size>& n = {}, int64_t dim = -1, const Norm& norm = {});
+Tensor irfft(const Tensor& x, const std::optional<Size>& n = {}, int64_t dim = -1,
+             const Norm& norm = {});
 /// As irfft, over the last two dimensions by default.
-Tensor irfft2(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = Dims{-2, -1}, const Norm& norm = {});
+Tensor irfft2(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = Dims{-2, -1},
+              const Norm& norm = {});
 /// As irfft, over the last s.size() dimensions, or all, by default.
-Tensor irfftn(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = {}, const Norm& norm = {});
+Tensor irfftn(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = {},
+              const Norm& norm = {});
 
 /// The real spectrum of a Hermitian signal, given by its first half.
-Tensor hfft(const Tensor& x, const std::optional<Size>& n = {}, int64_t dim = -1, const Norm& norm = {});
+Tensor hfft(const Tensor& x, const std::optional<Size>& n = {}, int64_t dim = -1,
+            const Norm& norm = {});
 /// As hfft, over the last two dimensions by default.
-Tensor hfft2(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = Dims{-2, -1}, const Norm& norm = {});
+Tensor hfft2(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = Dims{-2, -1},
+             const Norm& norm = {});
 /// As hfft, over the last s.size() dimensions, or all, by default.
-Tensor hfftn(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = {}, const Norm& norm = {});
+Tensor hfftn(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = {},
+             const Norm& norm = {});
 
 /// The inverse of hfft.
-Tensor ihfft(const Tensor& x, const std::optional<Size>& n = {}, int64_t dim = -1, const Norm& norm = {});
+Tensor ihfft(const Tensor& x, const std::optional<Size>& n = {}, int64_t dim = -1,
+             const Norm& norm = {});
 /// As ihfft, over the last two dimensions by default.
-Tensor ihfft2(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = Dims{-2, -1}, const Norm& norm = {});
+Tensor ihfft2(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = Dims{-2, -1},
+              const Norm& norm = {});
 /// As ihfft, over the last s.size() dimensions, or all, by default.
-Tensor ihfftn(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = {}, const Norm& norm = {});
+Tensor ihfftn(const Tensor& x, const Shape& s = {}, const std::optional<Dims>& dims = {},
+              const Norm& norm = {});
 
 /// The frequencies of fft's terms, for n samples that are d apart.
 Tensor fftfreq(const Size& n, double d = 1, const Options& options = {});

@@ -77,11 +77,15 @@ Svd svd(const Tensor& a, bool full_matrices = true);
 /// The values of svd.
 Tensor svdvals(const Tensor& a);
 /// How many singular values exceed max(atol, rtol * the largest).
-Tensor matrix_rank(const Tensor& a, const std::optional<Operand>& atol = {}, const std::optional<Operand>& rtol = {}, bool hermitian = false);
+Tensor matrix_rank(const Tensor& a, const std::optional<Operand>& atol = {},
+                   const std::optional<Operand>& rtol = {}, bool hermitian = false);
 /// The pseudoinverse, from the singular values that matrix_rank counts.
-Tensor pinv(const Tensor& a, const std::optional<Operand>& atol = {}, const std::optional<Operand>& rtol = {}, bool hermitian = false);
-/// The shortest X that minimises |A X - B|. "gels" assumes full rank; "gelsy", "gelsd" and "gelss" do not.
-LeastSquares lstsq(const Tensor& a, const Tensor& b, std::optional<double> rcond = {}, const std::optional<std::string>& driver = {});
+Tensor pinv(const Tensor& a, const std::optional<Operand>& atol = {},
+            const std::optional<Operand>& rtol = {}, bool hermitian = false);
+/// The shortest X that minimises |A X - B|. "gels" assumes full rank; "gelsy", "gelsd" and "gelss"
+/// do not.
+LeastSquares lstsq(const Tensor& a, const Tensor& b, std::optional<double> rcond = {},
+                   const std::optional<std::string>& driver = {});
 /// The condition number in a matrix norm.
 Tensor cond(const Tensor& a, const NormOrder& p = 2);
 
@@ -90,9 +94,11 @@ Tensor solve(const Tensor& a, const Tensor& b, bool left = true);
 /// As solve. The status is the position of the first zero pivot.
 WithInfo solve_ex(const Tensor& a, const Tensor& b, bool left = true, bool check_errors = false);
 /// As solve, reading one triangle of A.
-Tensor solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool left = true, bool unitriangular = false);
+Tensor solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool left = true,
+                        bool unitriangular = false);
 /// As solve, from the result of lu_factor. With `adjoint`, A^H takes the place of A.
-Tensor lu_solve(const Tensor& lu, const Tensor& pivots, const Tensor& b, bool left = true, bool adjoint = false);
+Tensor lu_solve(const Tensor& lu, const Tensor& pivots, const Tensor& b, bool left = true,
+                bool adjoint = false);
 /// As solve, from the result of ldl_factor. It has a derivative in B.
 Tensor ldl_solve(const Tensor& ld, const Tensor& pivots, const Tensor& b, bool hermitian = false);
 /// The inverse.
@@ -126,10 +132,12 @@ Tensor cholesky_inverse(const Tensor& factor, bool upper = false);
 /// The logarithm of the determinant. It is NaN if a real determinant is negative.
 Tensor logdet(const Tensor& a);
 /// P, L and U from the result of linalg::lu_factor. Those not asked for are empty.
-linalg::Lu lu_unpack(const Tensor& lu, const Tensor& pivots, bool unpack_data = true, bool unpack_pivots = true);
+linalg::Lu lu_unpack(const Tensor& lu, const Tensor& pivots, bool unpack_data = true,
+                     bool unpack_pivots = true);
 /// R with the Householder vectors of Q below its diagonal, and their scales tau.
 std::pair<Tensor, Tensor> geqrf(const Tensor& a);
 /// The product with the Q that geqrf's result stands for, or with Q^H.
-Tensor ormqr(const Tensor& a, const Tensor& tau, const Tensor& other, bool left = true, bool transpose = false);
+Tensor ormqr(const Tensor& a, const Tensor& tau, const Tensor& other, bool left = true,
+             bool transpose = false);
 
 }  // namespace taper

@@ -6,9 +6,11 @@
 namespace taper {
 
 /// The sum. Integers and bools are summed as int64.
-Tensor sum(const Tensor& x, const Dims& dims = {}, bool keepdim = false, std::optional<DType> dtype = {});
+Tensor sum(const Tensor& x, const Dims& dims = {}, bool keepdim = false,
+           std::optional<DType> dtype = {});
 /// The mean of a floating-point or complex tensor.
-Tensor mean(const Tensor& x, const Dims& dims = {}, bool keepdim = false, std::optional<DType> dtype = {});
+Tensor mean(const Tensor& x, const Dims& dims = {}, bool keepdim = false,
+            std::optional<DType> dtype = {});
 /// The largest element. Ties share the gradient.
 Tensor amax(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
 /// The smallest element. Ties share the gradient.

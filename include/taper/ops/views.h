@@ -37,7 +37,8 @@ Tensor select(const Tensor& x, int64_t dim, const Size& index);
 Tensor narrow(const Tensor& x, int64_t dim, const Size& start, const Size& length);
 /// A diagonal of two dimensions, as the last dimension. A positive offset is above the main one.
 Tensor diagonal(const Tensor& x, int64_t offset = 0, int64_t dim1 = 0, int64_t dim2 = 1);
-/// Windows of `size` elements, `step` apart along a dimension. The last dimension runs over a window.
+/// Windows of `size` elements, `step` apart along a dimension. The last dimension runs over a
+/// window.
 Tensor unfold(const Tensor& x, int64_t dim, const Size& size, int64_t step);
 /// A complex tensor as pairs of real numbers.
 Tensor view_as_real(const Tensor& x);

@@ -19,8 +19,8 @@ class Index {
   enum class Kind : uint8_t { kPosition, kSlice, kNewAxis, kEllipsis, kBool, kTensor };
 
   template <class T>
-    requires std::is_integral_v<T>
-  Index(T position) : kind(std::is_same_v<T, bool> ? Kind::kBool : Kind::kPosition), position(position) {}
+  requires std::is_integral_v<T> Index(T position)
+      : kind(std::is_same_v<T, bool> ? Kind::kBool : Kind::kPosition), position(position) {}
   Index(Size position) : kind(Kind::kPosition), position(std::move(position)) {}
   Index(Slice slice) : kind(Kind::kSlice), slice(std::move(slice)) {}
   Index(Tensor tensor) : kind(Kind::kTensor), tensor(std::move(tensor)) {}

@@ -190,8 +190,9 @@ class Operand {
   Operand(Tensor tensor) : tensor_(std::move(tensor)), is_tensor_(true) {}
   Operand(const Scalar& scalar) : scalar_(scalar) {}
   template <class T>
-    requires(!std::is_same_v<T, Scalar> && std::is_constructible_v<Scalar, T>)
-  Operand(const T& number) : scalar_(number) {}
+  requires(!std::is_same_v<T, Scalar> && std::is_constructible_v<Scalar, T>)
+      Operand(const T& number)
+      : scalar_(number) {}
   /// A size counts as an integer, and stays symbolic if it is.
   Operand(const Size& size) : scalar_(size.is_symbolic() ? 0 : size.concrete()), size_(size) {}
 

@@ -34,16 +34,23 @@ const Bindings bindings([] {
   const char* const rounded = "input, other, *, rounding_mode=None";
   def("add", scaled, taper::add);
   def("sub subtract", scaled, taper::sub);
-  def("rsub", scaled, [](Y a, Y b, const Scalar& alpha) { return taper::sub(b, a, alpha); }, kNoMethod);
+  def(
+      "rsub", scaled, [](Y a, Y b, const Scalar& alpha) { return taper::sub(b, a, alpha); },
+      kNoMethod);
   def("mul multiply", pair, taper::mul);
   def("div divide", rounded, taper::div);
-  def("true_divide", pair, [](Y a, Y b) { return a / b; }, kInPlace);
-  def("Tensor.add_ Tensor.__iadd__", scaled, [](X a, Y b, const Scalar& alpha) { return a.add_(b, alpha); });
-  def("Tensor.sub_ Tensor.subtract_ Tensor.__isub__", scaled, [](X a, Y b, const Scalar& alpha) { return a.sub_(b, alpha); });
+  def(
+      "true_divide", pair, [](Y a, Y b) { return a / b; }, kInPlace);
+  def("Tensor.add_ Tensor.__iadd__", scaled,
+      [](X a, Y b, const Scalar& alpha) { return a.add_(b, alpha); });
+  def("Tensor.sub_ Tensor.subtract_ Tensor.__isub__", scaled,
+      [](X a, Y b, const Scalar& alpha) { return a.sub_(b, alpha); });
   def("Tensor.mul_ Tensor.multiply_ Tensor.__imul__", pair, [](X a, Y b) { return a.mul_(b); });
-  def("Tensor.div_ Tensor.divide_ Tensor.__itruediv__", rounded, [](X a, Y b, const std::optional<std::string>& mode) {
-    return mode ? detail::in_place(a, "div_", [&](X x) { return taper::div(x, b, mode); }) : a.div_(b);
-  });
+  def("Tensor.div_ Tensor.divide_ Tensor.__itruediv__", rounded,
+      [](X a, Y b, const std::optional<std::string>& mode) {
+        return mode ? detail::in_place(a, "div_", [&](X x) { return taper::div(x, b, mode); })
+                    : a.div_(b);
+      });
   def("Tensor.__rdiv__", pair, [](Y a, Y b) { return b / a; });
   def("floor_divide", pair, taper::floor_divide, kInPlace);
   def("fmod", pair, taper::fmod, kInPlace);
@@ -55,7 +62,8 @@ const Bindings bindings([] {
   def("maximum", pair, taper::maximum);
   def("minimum", pair, taper::minimum);
   def("where", "condition, input, other", taper::where);
-  def("Tensor.where", "input, condition, other", [](Y a, X condition, Y b) { return taper::where(condition, a, b); });
+  def("Tensor.where", "input, condition, other",
+      [](Y a, X condition, Y b) { return taper::where(condition, a, b); });
   def("eq Tensor.__eq__", pair, taper::eq, kInPlace);
   def("ne not_equal Tensor.__ne__", pair, taper::ne, kInPlace);
   def("lt less Tensor.__lt__", pair, taper::lt, kInPlace);

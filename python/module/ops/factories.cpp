@@ -14,18 +14,21 @@ Tensor new_like(X like, const Shape& shape, const Options& options) {
 }
 
 const Bindings bindings([] {
-  def("empty", "*size, options", taper::empty);
   def("zeros", "*size, options", taper::zeros);
   def("ones", "*size, options", taper::ones);
   def("full", "size, fill_value, options", taper::full);
   def("Tensor.new_empty", "input, *size, options", new_like<taper::empty>);
   def("Tensor.new_zeros", "input, *size, options", new_like<taper::zeros>);
   def("Tensor.new_ones", "input, *size, options", new_like<taper::ones>);
-  def("Tensor.new_full", "input, size, fill_value, options", [](X like, const Shape& shape, Y value, const Options& options) {
-    return full(shape, value, options_like(like, options));
+  def("Tensor.new_full", "input, size, fill_value, options",
+      [](X like, const Shape& shape, Y value, const Options& options) {
+        return full(shape, value, options_like(like, options));
+      });
+  def("arange", "start, end, step=1, options", [](Y start, Y end, Y step, const Options& options) {
+    return arange(start, end, step, options);
   });
-  def("arange", "start, end, step=1, options", [](Y start, Y end, Y step, const Options& options) { return arange(start, end, step, options); });
-  def("arange", "end, *, step=1, options", [](Y end, Y step, const Options& options) { return arange(0, end, step, options); });
+  def("arange", "end, *, step=1, options",
+      [](Y end, Y step, const Options& options) { return arange(0, end, step, options); });
   def("eye", "n, m=None, options", taper::eye);
 });
 

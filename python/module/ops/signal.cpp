@@ -11,11 +11,15 @@ using X = const Tensor&;
 using Length = std::optional<int64_t>;
 using Flag = std::optional<bool>;
 
-Tensor short_time(X x, int64_t n_fft, Length hop, Length width, X window, bool center, const std::string& pad_mode, bool normalized, Flag onesided, Flag return_complex, Flag align_to_window) {
-  if (!return_complex && !is_complex(x.dtype()) && !(window.defined() && is_complex(window.dtype()))) {
+Tensor short_time(X x, int64_t n_fft, Length hop, Length width, X window, bool center,
+                  const std::string& pad_mode, bool normalized, Flag onesided, Flag return_complex,
+                  Flag align_to_window) {
+  if (!return_complex && !is_complex(x.dtype()) &&
+      !(window.defined() && is_complex(window.dtype()))) {
     detail::fail("stft", "needs return_complex to be given for a real input");
   }
-  const Tensor spectra = stft(x, n_fft, {hop, width, window, center, normalized, onesided}, pad_mode, align_to_window.value_or(false));
+  const Tensor spectra = stft(x, n_fft, {hop, width, window, center, normalized, onesided},
+                              pad_mode, align_to_window.value_or(false));
   return return_complex.value_or(true) ? spectra : view_as_real(spectra);
 }
 
@@ -26,13 +30,17 @@ Tensor with_periodic(int64_t length, bool periodic, const Options& options) {
 
 const Bindings bindings([] {
   def("stft",
-      "input, n_fft, hop_length=None, win_length=None, window=None, center=True, pad_mode='reflect', "
-      "normalized=False, onesided=None, return_complex=None, align_to_window=None", short_time);
+      "input, n_fft, hop_length=None, win_length=None, window=None, center=True, "
+      "pad_mode='reflect', "
+      "normalized=False, onesided=None, return_complex=None, align_to_window=None",
+      short_time);
   def("istft",
       "input, n_fft, hop_length=None, win_length=None, window=None, center=True, normalized=False, "
       "onesided=None, length=None, return_complex=False",
-      [](X x, int64_t n_fft, Length hop, Length width, X window, bool center, bool normalized, Flag onesided, const std::optional<Size>& length, bool return_complex) {
-        return istft(x, n_fft, {hop, width, window, center, normalized, onesided}, length, return_complex);
+      [](X x, int64_t n_fft, Length hop, Length width, X window, bool center, bool normalized,
+         Flag onesided, const std::optional<Size>& length, bool return_complex) {
+        return istft(x, n_fft, {hop, width, window, center, normalized, onesided}, length,
+                     return_complex);
       });
 
   const char* plain = "M, *, sym=True, options";
@@ -43,8 +51,10 @@ const Bindings bindings([] {
   def("signal.windows.bartlett", plain, windows::bartlett);
   def("signal.windows.cosine", plain, windows::cosine);
   def("signal.windows.general_cosine", "M, *, a, sym=True, options", windows::general_cosine);
-  def("signal.windows.general_hamming", "M, *, alpha=0.54, sym=True, options", windows::general_hamming);
-  def("signal.windows.exponential", "M, *, center=None, tau=1.0, sym=True, options", windows::exponential);
+  def("signal.windows.general_hamming", "M, *, alpha=0.54, sym=True, options",
+      windows::general_hamming);
+  def("signal.windows.exponential", "M, *, center=None, tau=1.0, sym=True, options",
+      windows::exponential);
   def("signal.windows.gaussian", "M, *, std=1.0, sym=True, options", windows::gaussian);
   def("signal.windows.kaiser", "M, *, beta=12.0, sym=True, options", windows::kaiser);
 
@@ -57,7 +67,9 @@ const Bindings bindings([] {
         return windows::general_cosine(length, {alpha, beta}, !is_periodic, options);
       });
   def("kaiser_window", "window_length, periodic=True, beta=12.0, *, options",
-      [](int64_t length, bool is_periodic, double beta, const Options& options) { return windows::kaiser(length, beta, !is_periodic, options); });
+      [](int64_t length, bool is_periodic, double beta, const Options& options) {
+        return windows::kaiser(length, beta, !is_periodic, options);
+      });
 });
 
 }  // namespace

@@ -47,18 +47,22 @@ const Bindings bindings([] {
   def("Tensor.unfold", "input, dimension, size, step", taper::unfold);
   def("view_as_real", "input", taper::view_as_real, kNoMethod);
   def("view_as_complex", "input", taper::view_as_complex, kNoMethod);
-  def("real property.real", "input", taper::real, kNoMethod);
-  def("imag property.imag", "input", taper::imag, kNoMethod);
+  def("real", "input", taper::real, kNoMethod);
+  def("imag", "input", taper::imag, kNoMethod);
   def("Tensor.t_", "input", in_place_view<taper::t>);
-  def("Tensor.transpose_ Tensor.swapdims_ Tensor.swapaxes_", "input, dim0, dim1", in_place_view<taper::transpose, int64_t, int64_t>);
-  def("Tensor.squeeze_", "input, *dim=None", in_place_view<taper::squeeze, const std::optional<Dims>&>);
+  def("Tensor.transpose_ Tensor.swapdims_ Tensor.swapaxes_", "input, dim0, dim1",
+      in_place_view<taper::transpose, int64_t, int64_t>);
+  def("Tensor.squeeze_", "input, *dim=None",
+      in_place_view<taper::squeeze, const std::optional<Dims>&>);
   def("Tensor.unsqueeze_", "input, dim", in_place_view<taper::unsqueeze, int64_t>);
 
   def("cat concat concatenate", "tensors, dim=0", taper::cat);
   def("stack", "tensors, dim=0", taper::stack);
   def("unbind", "input, dim=0", taper::unbind);
   def("split", "input|tensor, split_size|split_size_or_sections, dim=0", taper::split);
-  def("split split_with_sizes", "input|tensor, split_sizes|split_size|split_size_or_sections, dim=0", taper::split_with_sizes);
+  def("split split_with_sizes",
+      "input|tensor, split_sizes|split_size|split_size_or_sections, dim=0",
+      taper::split_with_sizes);
   def("chunk", "input, chunks, dim=0", taper::chunk);
 });
 

@@ -18,9 +18,12 @@ using Complex = std::complex<double>;
 using prim::Fourier;
 
 // exp(-i pi k / n).
-Complex half_turns(int64_t k, int64_t n) { return std::polar(1.0, -std::numbers::pi * static_cast<double>(k) / static_cast<double>(n)); }
+Complex half_turns(int64_t k, int64_t n) {
+  return std::polar(1.0, -std::numbers::pi * static_cast<double>(k) / static_cast<double>(n));
+}
 
-// A butterfly costs its radix for each element. Beyond this one, three longer transforms are cheaper.
+// A butterfly costs its radix for each element. Beyond this one, three longer transforms are
+// cheaper.
 bool has_large_factor(int64_t n) {
   for (int64_t radix = 2; radix <= 31; ++radix) {
     while (n % radix == 0) n /= radix;
@@ -32,12 +35,17 @@ bool has_large_factor(int64_t n) {
 class Plan {
  public:
   explicit Plan(int64_t length)
-      : length(length), in(length), out(length + 1), padded_(has_large_factor(length) ? std::bit_ceil<uint64_t>(2 * length - 1) : 0), kiss_(padded_ ? padded_ : length, false) {
+      : length(length),
+        in(length),
+        out(length + 1),
+        padded_(has_large_factor(length) ? std::bit_ceil<uint64_t>(2 * length - 1) : 0),
+        kiss_(padded_ ? padded_ : length, false) {
     if (padded_ == 0) return;
     for (auto* buffer : {&filter_, &signal_, &spectrum_}) buffer->resize(padded_);
     for (int64_t k = 0, square = 0; k < length; square = (square + 2 * k++ + 1) % (2 * length)) {
       chirp_.push_back(half_turns(square, length));
-      signal_[k] = signal_[(padded_ - k) % padded_] = std::conj(chirp_[k]) / static_cast<double>(padded_);
+      signal_[k] = signal_[(padded_ - k) % padded_] =
+          std::conj(chirp_[k]) / static_cast<double>(padded_);
     }
     kiss_.transform(signal_.data(), filter_.data());
   }
@@ -57,7 +65,8 @@ class Plan {
   }
   /// -i exp(-i pi k / length), which joins the spectra of the even and the odd samples.
   const std::vector<Complex>& joints() {
-    for (int64_t k = std::ssize(joints_); k <= length; ++k) joints_.push_back(half_turns(k, length) * Complex(0, -1));
+    for (int64_t k = std::ssize(joints_); k <= length; ++k)
+      joints_.push_back(half_turns(k, length) * Complex(0, -1));
     return joints_;
   }
 
@@ -73,11 +82,14 @@ class Plan {
 // Each thread keeps its most recent plans, as long as they are few and short.
 Plan& plan_for(int64_t length) {
   thread_local std::list<Plan> plans;
-  const auto found = std::find_if(plans.begin(), plans.end(), [&](const Plan& plan) { return plan.length == length; });
+  const auto found = std::find_if(plans.begin(), plans.end(),
+                                  [&](const Plan& plan) { return plan.length == length; });
   if (found != plans.end()) {
     plans.splice(plans.begin(), plans, found);
   } else {
-    plans.remove_if([total = length](const Plan& plan) mutable { return (total += plan.length + 50'000) > 1 << 20; });
+    plans.remove_if([total = length](const Plan& plan) mutable {
+      return (total += plan.length + 50'000) > 1 << 20;
+    });
     plans.emplace_front(length);
   }
   return plans.front();
@@ -97,8 +109,11 @@ class LineTransform {
   using Term = std::complex<Real>;
 
   LineTransform(const Fourier& fourier, int64_t n)
-      : n_(n), halved_(fourier.kind != Fourier::kComplex && n % 2 == 0), plan_(plan_for(halved_ ? n / 2 : n)),
-        sign_(fourier.inverse ? -1 : 1), scale_(std::pow(n, -0.5 * fourier.roots)) {}
+      : n_(n),
+        halved_(fourier.kind != Fourier::kComplex && n % 2 == 0),
+        plan_(plan_for(halved_ ? n / 2 : n)),
+        sign_(fourier.inverse ? -1 : 1),
+        scale_(std::pow(n, -0.5 * fourier.roots)) {}
 
   void complex(Line<Term> from, Line<Term> to) {
     for (int64_t k = 0; k < n_; ++k) plan_.in[k] = load(from[k]);
@@ -107,7 +122,8 @@ class LineTransform {
   }
   void from_real(Line<Real> from, Line<Term> to) {
     const int64_t half = n_ / 2;
-    for (int64_t k = 0; k < plan_.length; ++k) plan_.in[k] = halved_ ? Complex(from[2 * k], from[2 * k + 1]) : from[k];
+    for (int64_t k = 0; k < plan_.length; ++k)
+      plan_.in[k] = halved_ ? Complex(from[2 * k], from[2 * k + 1]) : from[k];
     plan_.run();
     if (halved_) {
       const Complex* joints = plan_.joints().data();
@@ -123,7 +139,9 @@ class LineTransform {
     to[0].imag(0);
   }
   void to_real(Line<Term> from, Line<Real> to) {
-    const auto term = [&](int64_t k) { return k == 0 || 2 * k == n_ ? from[k].real() : load(from[k]); };
+    const auto term = [&](int64_t k) {
+      return k == 0 || 2 * k == n_ ? from[k].real() : load(from[k]);
+    };
     if (!halved_) {
       for (int64_t k = 0; k < n_; ++k) plan_.in[k] = 2 * k < n_ ? term(k) : std::conj(term(n_ - k));
       plan_.run();
@@ -161,7 +179,9 @@ void transform_lines(const KernelCall& call) {
   Axes others;
   Axis along;
   for (int64_t axis = x.rank() - 1; axis >= 0; --axis) {
-    const Axis walk{x.size(axis).concrete(), {x.strides()[axis].concrete() * itemsize(x.dtype()), y.strides()[axis].concrete() * itemsize(y.dtype())}};
+    const Axis walk{x.size(axis).concrete(),
+                    {x.strides()[axis].concrete() * itemsize(x.dtype()),
+                     y.strides()[axis].concrete() * itemsize(y.dtype())}};
     if (axis == fourier.axis) {
       along = walk;
     } else {
@@ -175,16 +195,20 @@ void transform_lines(const KernelCall& call) {
       char* from = x.bytes() + at.offset(0);
       char* to = y.bytes() + at.offset(1);
       switch (fourier.kind) {
-        case Fourier::kComplex: return transform.complex({from, along.stride[0]}, {to, along.stride[1]});
-        case Fourier::kFromReal: return transform.from_real({from, along.stride[0]}, {to, along.stride[1]});
-        case Fourier::kToReal: return transform.to_real({from, along.stride[0]}, {to, along.stride[1]});
+        case Fourier::kComplex:
+          return transform.complex({from, along.stride[0]}, {to, along.stride[1]});
+        case Fourier::kFromReal:
+          return transform.from_real({from, along.stride[0]}, {to, along.stride[1]});
+        case Fourier::kToReal:
+          return transform.to_real({from, along.stride[0]}, {to, along.stride[1]});
       }
     });
   });
 }
 
 void transform(const KernelCall& call) {
-  (to_real(call.inputs[0].dtype()) == float32 ? transform_lines<float> : transform_lines<double>)(call);
+  (to_real(call.inputs[0].dtype()) == float32 ? transform_lines<float>
+                                              : transform_lines<double>)(call);
 }
 
 const KernelRegistration kernels({{"fft", transform}});

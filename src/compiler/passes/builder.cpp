@@ -23,8 +23,10 @@ void append_bytes(std::string& key, const T* items, std::size_t count) {
 }
 
 std::string key_of(const Statement& statement, DType dtype, Device device) {
-  std::string key{static_cast<char>(statement.kind), static_cast<char>(statement.op), static_cast<char>(statement.combine),
-                  static_cast<char>(dtype), static_cast<char>(device.type), static_cast<char>(statement.out.shape.size())};
+  std::string key{
+      static_cast<char>(statement.kind),    static_cast<char>(statement.op),
+      static_cast<char>(statement.combine), static_cast<char>(dtype),
+      static_cast<char>(device.type),       static_cast<char>(statement.out.shape.size())};
   append_bytes(key, statement.out.shape.data(), statement.out.shape.size());
   const auto append_view = [&](const View& view) {
     const int header[] = {view.buffer, static_cast<int>(view.walks.size())};
@@ -65,7 +67,8 @@ std::optional<View> inverse_of(const View& box, const Ints& buffer_shape) {
   Ints parts;
   Ints wholes;
   for (const View::Walk& walk : box.walks) {
-    if (walk.step != 1 || parts.contains(walk.part) || wholes.contains(walk.whole)) return std::nullopt;
+    if (walk.step != 1 || parts.contains(walk.part) || wholes.contains(walk.whole))
+      return std::nullopt;
     parts.push_back(walk.part);
     wholes.push_back(walk.whole);
     inverse.start[walk.part] = -box.start[walk.whole];
@@ -96,8 +99,14 @@ int Builder::add(Array array) {
 
 View Builder::add_fixed(Kind kind, const Layout& layout, int source) {
   const Ints shape = concrete(layout.shape);
-  return whole_view(add({.kind = kind, .dtype = layout.dtype, .device = layout.device, .shape = shape,
-                         .strides = concrete(layout.strides), .has_layout = true, .source = source}), shape);
+  return whole_view(add({.kind = kind,
+                         .dtype = layout.dtype,
+                         .device = layout.device,
+                         .shape = shape,
+                         .strides = concrete(layout.strides),
+                         .has_layout = true,
+                         .source = source}),
+                    shape);
 }
 
 View Builder::constant(const Value& value) {
@@ -122,7 +131,9 @@ View Builder::number(const Scalar& scalar, DType dtype, const Ints& shape) {
 
 Layout Builder::layout_of(const View& view) {
   const Array& array = array_of(view);
-  return {{to_shape(view.shape), array.dtype, array.device}, to_shape(view.strides(array.strides)), view.offset(array.strides)};
+  return {{to_shape(view.shape), array.dtype, array.device},
+          to_shape(view.strides(array.strides)),
+          view.offset(array.strides)};
 }
 
 bool Builder::is_number(const View& view, double number) {
@@ -133,7 +144,9 @@ bool Builder::is_number(const View& view, double number) {
 
 std::vector<View> Builder::arguments_of(const View& view, Op op) {
   const std::vector<Statement>& statements = array_of(view).statements;
-  if (statements.size() != 1 || statements[0].kind != Statement::Kind::kMap || statements[0].op != op) return {};
+  if (statements.size() != 1 || statements[0].kind != Statement::Kind::kMap ||
+      statements[0].op != op)
+    return {};
   std::vector<View> arguments;
   for (const View& argument : statements[0].arguments) arguments.push_back(compose(argument, view));
   return arguments;
@@ -162,10 +175,12 @@ std::optional<View> Builder::simplified(Op op, const std::vector<View>& argument
       if (const auto inner = negated(b); !inner.empty()) return map(Op::kAdd, a, inner[0]);
       break;
     case Op::kMul:
-      if (is_number(a, 1) || is_number(a, -1)) return is_number(a, 1) ? b : map(Op::kNeg, {b}, result);
+      if (is_number(a, 1) || is_number(a, -1))
+        return is_number(a, 1) ? b : map(Op::kNeg, {b}, result);
       [[fallthrough]];
     case Op::kDiv:
-      if (is_number(b, 1) || is_number(b, -1)) return is_number(b, 1) ? a : map(Op::kNeg, {a}, result);
+      if (is_number(b, 1) || is_number(b, -1))
+        return is_number(b, 1) ? a : map(Op::kNeg, {a}, result);
       break;
     case Op::kPow:
       if (is_number(b, 1) || is_number(b, 2)) return is_number(b, 1) ? a : map(Op::kMul, a, a);
@@ -176,12 +191,15 @@ std::optional<View> Builder::simplified(Op op, const std::vector<View>& argument
 }
 
 View Builder::map(Op op, std::vector<View> arguments, DType result) {
-  if (op != Op::kConvert && (is_half(dtype_of(arguments.front())) || is_half(dtype_of(arguments.back())) || is_half(result))) {
-    for (View& argument : arguments) argument = convert(argument, compute_dtype(dtype_of(argument)));
+  if (op != Op::kConvert && (is_half(dtype_of(arguments.front())) ||
+                             is_half(dtype_of(arguments.back())) || is_half(result))) {
+    for (View& argument : arguments)
+      argument = convert(argument, compute_dtype(dtype_of(argument)));
     return convert(map(op, std::move(arguments), compute_dtype(result)), result);
   }
   if (std::optional<View> simpler = simplified(op, arguments, result)) return *simpler;
-  if ((op == Op::kAdd || op == Op::kMul) && arguments[0].buffer < arguments[1].buffer) std::swap(arguments[0], arguments[1]);
+  if ((op == Op::kAdd || op == Op::kMul) && arguments[0].buffer < arguments[1].buffer)
+    std::swap(arguments[0], arguments[1]);
   return compute({.op = op, .arguments = std::move(arguments)}, {}, result);
 }
 
@@ -195,7 +213,11 @@ View Builder::reduce(Combine combine, const View& view, const Ints& axes) {
     repeats *= view.varies_along(axis) ? 1 : view.shape[axis];
   }
   const Ints shape = collapsed(view.shape, axes);
-  View result = varying.empty() ? view : compute({.kind = Statement::Kind::kReduce, .combine = combine, .arguments = {view}}, varying, dtype);
+  View result =
+      varying.empty()
+          ? view
+          : compute({.kind = Statement::Kind::kReduce, .combine = combine, .arguments = {view}},
+                    varying, dtype);
   result = rearranged(result, range(0, shape.ssize()), shape);
   return combine == Combine::kSum ? map(Op::kMul, result, number(repeats, dtype, shape)) : result;
 }
@@ -214,7 +236,8 @@ View Builder::compute(Statement statement, const Ints& reduced, DType dtype) {
     is_constant = is_constant && array_of(argument).kind == Kind::kConstant;
   }
   const Ints shape = statement.arguments[0].shape.sub(0, kept.size());
-  statement.out = spread(whole_view(-1, shape), range(0, shape.ssize()), statement.arguments[0].shape);
+  statement.out =
+      spread(whole_view(-1, shape), range(0, shape.ssize()), statement.arguments[0].shape);
   const std::string key = key_of(statement, dtype, device);
   View result;
   if (const auto known = known_.find(key); known != known_.end()) {
@@ -223,7 +246,12 @@ View Builder::compute(Statement statement, const Ints& reduced, DType dtype) {
     result = constant(evaluate(statement, dtype));
   } else {
     statement.out.buffer = static_cast<int>(program_.arrays.size());
-    result = whole_view(add({.kind = Kind::kComputed, .dtype = dtype, .device = device, .shape = shape, .statements = {std::move(statement)}}), shape);
+    result = whole_view(add({.kind = Kind::kComputed,
+                             .dtype = dtype,
+                             .device = device,
+                             .shape = shape,
+                             .statements = {std::move(statement)}}),
+                        shape);
   }
   known_.try_emplace(key, result.buffer);
   return spread(result, kept, collapsed(full, reduced));
@@ -237,8 +265,11 @@ Value Builder::evaluate(const Statement& statement, DType dtype) {
     layout.offset += whole.layout().offset;
     values.push_back(Value(std::move(layout), whole.storage()));
   }
-  if (statement.kind == Statement::Kind::kMap) return bind(prim::primitive_of(statement.op), values, {.dtype = dtype})[0];
-  const Primitive& reduction = statement.combine == Combine::kSum ? prim::kSum : (statement.combine == Combine::kMax ? prim::kMax : prim::kMin);
+  if (statement.kind == Statement::Kind::kMap)
+    return bind(prim::primitive_of(statement.op), values, {.dtype = dtype})[0];
+  const Primitive& reduction = statement.combine == Combine::kSum
+                                   ? prim::kSum
+                                   : (statement.combine == Combine::kMax ? prim::kMax : prim::kMin);
   return prim::reduce(reduction, values[0], range(statement.out.start.ssize(), values[0].rank()));
 }
 
@@ -246,13 +277,17 @@ View Builder::assemble(const Ints& shape, DType dtype, const std::vector<Piece>&
   const View all = whole_view(-1, shape);
   const Ints kept = varying_axes({&all, 1});
   const int id = static_cast<int>(program_.arrays.size());
-  Array array{.kind = Kind::kComputed, .dtype = dtype, .device = device, .shape = restricted(all, kept).shape};
+  Array array{.kind = Kind::kComputed,
+              .dtype = dtype,
+              .device = device,
+              .shape = restricted(all, kept).shape};
   const View result = spread(whole_view(id, array.shape), kept, shape);
   for (const Piece& piece : pieces) {
     if (product(piece.window.shape) == 0) continue;
     const View window = compose(result, piece.window);
     const Ints loop = varying_axes({&window, 1});
-    Statement statement{.op = piece.adds ? Op::kAdd : Op::kConvert, .out = restricted(window, loop)};
+    Statement statement{.op = piece.adds ? Op::kAdd : Op::kConvert,
+                        .out = restricted(window, loop)};
     if (piece.adds) statement.arguments.push_back(statement.out);
     statement.arguments.push_back(restricted(piece.source, loop));
     if (!piece.adds && statement.out == whole_view(id, array.shape)) array.statements.clear();
@@ -268,9 +303,12 @@ View Builder::forwarded(View view) {
   for (int hops = 0; hops < kFurthestForwarding && array_of(view).statements.size() > 1; ++hops) {
     const Array& array = array_of(view);
     const Box wanted(view);
-    const auto last = std::find_if(array.statements.rbegin(), array.statements.rend(),
-                                   [&](const Statement& statement) { return !Box(statement.out).misses(wanted); });
-    if (last == array.statements.rend() || last->op != Op::kConvert || !Box(last->out).holds(wanted)) break;
+    const auto last = std::find_if(
+        array.statements.rbegin(), array.statements.rend(),
+        [&](const Statement& statement) { return !Box(statement.out).misses(wanted); });
+    if (last == array.statements.rend() || last->op != Op::kConvert ||
+        !Box(last->out).holds(wanted))
+      break;
     const std::optional<View> inverse = inverse_of(last->out, array.shape);
     if (!inverse) break;
     view = compose(compose(last->arguments[0], *inverse), view);
@@ -284,15 +322,16 @@ View Builder::materialized(const View& view, const Ints& strides) {
     return varying_axes({&all, 1});
   }();
   Array& array = array_of(view);
-  if ((array.kind == Kind::kComputed || array.kind == Kind::kResult) && !array.is_returned && array.device == device &&
-      is_permutation(view, array.shape)) {
+  if ((array.kind == Kind::kComputed || array.kind == Kind::kResult) && !array.is_returned &&
+      array.device == device && is_permutation(view, array.shape)) {
     Ints wanted = array.has_layout ? array.strides : Ints(array.shape.size(), 0);
     int64_t inner = array.count();
     for (const View::Walk& walk : view.walks) {
       wanted[walk.whole] = strides[walk.part];
       if (strides[walk.part] == 1) inner = view.shape[walk.part];
     }
-    if (!array.has_layout && (inner >= kShortestPinnedAxis || array.count() < 16 * kShortestPinnedAxis)) {
+    if (!array.has_layout &&
+        (inner >= kShortestPinnedAxis || array.count() < 16 * kShortestPinnedAxis)) {
       array.strides = wanted;
       array.has_layout = true;
     }
@@ -311,22 +350,29 @@ View Builder::materialized(const View& view, const Ints& strides) {
 View Builder::reshape(const View& view, const Ints& shape) {
   if (std::optional<View> direct = reshaped(view, shape)) return *direct;
   View source = view;
-  const auto strides_for = [&](const Layout& layout) { return view_strides(layout.shape, layout.strides, to_shape(shape)); };
+  const auto strides_for = [&](const Layout& layout) {
+    return view_strides(layout.shape, layout.strides, to_shape(shape));
+  };
   if (!array_of(view).has_layout || !strides_for(layout_of(view))) {
     source = materialized(view, concrete(contiguous_strides(to_shape(view.shape))));
   }
   const Layout layout = layout_of(source);
-  const View alias = add_fixed(Kind::kAlias, {{to_shape(shape), layout.dtype, layout.device}, *strides_for(layout), 0}, source.buffer);
+  const View alias = add_fixed(
+      Kind::kAlias, {{to_shape(shape), layout.dtype, layout.device}, *strides_for(layout), 0},
+      source.buffer);
   array_of(alias).offset = layout.offset.concrete() * itemsize(layout.dtype);
   return alias;
 }
 
 View Builder::bitcast(const View& view, DType dtype, const Ints& shape) {
-  const bool is_packed = array_of(view).has_layout && is_contiguous(to_shape(view.shape), layout_of(view).strides) &&
+  const bool is_packed = array_of(view).has_layout &&
+                         is_contiguous(to_shape(view.shape), layout_of(view).strides) &&
                          itemsize(dtype) <= itemsize(dtype_of(view));
-  const View source = is_packed ? view : materialized(view, concrete(contiguous_strides(to_shape(view.shape))));
+  const View source =
+      is_packed ? view : materialized(view, concrete(contiguous_strides(to_shape(view.shape))));
   const Layout layout = layout_of(source);
-  const View alias = add_fixed(Kind::kAlias, contiguous_layout({to_shape(shape), dtype, layout.device}), source.buffer);
+  const View alias = add_fixed(
+      Kind::kAlias, contiguous_layout({to_shape(shape), dtype, layout.device}), source.buffer);
   array_of(alias).offset = layout.offset.concrete() * itemsize(layout.dtype);
   return alias;
 }

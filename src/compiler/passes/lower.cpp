@@ -17,12 +17,15 @@ constexpr int64_t kLongestFoldedIota = 1 << 16;
 
 class Lowering {
  public:
-  explicit Lowering(const Graph& graph) : graph_(graph), views_(graph.values.size()), roots_(graph.values.size()) {
+  explicit Lowering(const Graph& graph)
+      : graph_(graph), views_(graph.values.size()), roots_(graph.values.size()) {
     for (std::size_t id = 0; id < roots_.size(); ++id) roots_[id] = static_cast<int>(id);
     for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
-      views_[graph.inputs[i]] = build_.add_fixed(Kind::kInput, graph.values[graph.inputs[i]], static_cast<int>(i));
+      views_[graph.inputs[i]] =
+          build_.add_fixed(Kind::kInput, graph.values[graph.inputs[i]], static_cast<int>(i));
     }
-    for (const Graph::Constant& constant : graph.constants) views_[constant.id] = build_.constant(constant.value);
+    for (const Graph::Constant& constant : graph.constants)
+      views_[constant.id] = build_.constant(constant.value);
     for (const GraphNode& node : graph.nodes) lower(node);
     std::unordered_map<int, int> returned;
     for (const int id : graph.outputs) add_output(id, returned);
@@ -40,8 +43,9 @@ class Lowering {
       const Layout& whole = graph_.values[node.inputs[0]];
       return view_strides(whole.shape, whole.strides, node.attrs.sizes).has_value();
     }
-    return primitive == &prim::kPermute || primitive == &prim::kBroadcast || primitive == &prim::kSlice ||
-           primitive == &prim::kBitcast || primitive == &prim::kStopGradient;
+    return primitive == &prim::kPermute || primitive == &prim::kBroadcast ||
+           primitive == &prim::kSlice || primitive == &prim::kBitcast ||
+           primitive == &prim::kStopGradient;
   }
 
   void lower(const GraphNode& node) {
@@ -51,7 +55,8 @@ class Lowering {
       const Layout& type = graph_.values[id];
       build_.device = type.device;
       std::optional<View> view;
-      if (is_empty(id) && !node.primitive->has_effect() && type.device.is_cpu()) view = build_.number(0, type.dtype, shape_of(id));
+      if (is_empty(id) && !node.primitive->has_effect() && type.device.is_cpu())
+        view = build_.number(0, type.dtype, shape_of(id));
       if (!view) view = lower_view(node, shape_of(id), type.dtype);
       if (!view) view = lower_elementwise(node, shape_of(id), type.dtype);
       if (!view && type.device.is_cpu()) view = lower_on_cpu(node, shape_of(id), type.dtype);
@@ -63,7 +68,8 @@ class Lowering {
     Array kernel{.kind = Kind::kKernel, .node = &node};
     for (const int id : node.inputs) kernel.arguments.push_back(views_[id]);
     const int source = build_.add(std::move(kernel));
-    for (const int id : node.outputs) views_[id] = build_.add_fixed(Kind::kResult, graph_.values[id], source);
+    for (const int id : node.outputs)
+      views_[id] = build_.add_fixed(Kind::kResult, graph_.values[id], source);
   }
 
   std::optional<View> lower_view(const GraphNode& node, const Ints& shape, DType dtype) {
@@ -73,7 +79,8 @@ class Lowering {
     if (primitive == &prim::kCopy || primitive == &prim::kStopGradient) return input;
     if (primitive == &prim::kPermute) return restricted(input, node.attrs.ints);
     if (primitive == &prim::kBroadcast) return broadcast_view(input, shape);
-    if (product(shape) == 0 && is_view(node)) return build_.add_fixed(Kind::kAlias, graph_.values[node.outputs[0]], input.buffer);
+    if (product(shape) == 0 && is_view(node))
+      return build_.add_fixed(Kind::kAlias, graph_.values[node.outputs[0]], input.buffer);
     if (primitive == &prim::kReshape) return build_.reshape(input, shape);
     if (primitive == &prim::kBitcast) return build_.bitcast(input, dtype, shape);
     if (primitive != &prim::kSlice) return std::nullopt;
@@ -82,7 +89,8 @@ class Lowering {
 
   std::optional<View> lower_elementwise(const GraphNode& node, const Ints& shape, DType dtype) {
     const std::optional<Op> op = prim::op_of(*node.primitive);
-    if (!op || (*op == Op::kNextafter && is_half(dtype)) || product(shape) == 0) return std::nullopt;
+    if (!op || (*op == Op::kNextafter && is_half(dtype)) || product(shape) == 0)
+      return std::nullopt;
     std::vector<View> arguments;
     for (const int id : node.inputs) arguments.push_back(broadcast_view(views_[id], shape));
     const View result = build_.map(*op, std::move(arguments), dtype);
@@ -93,19 +101,25 @@ class Lowering {
   std::optional<View> lower_on_cpu(const GraphNode& node, const Ints& shape, DType dtype) {
     const Primitive* primitive = node.primitive;
     const Attrs& attrs = node.attrs;
-    if (primitive == &prim::kFull || primitive == &prim::kEmpty) return build_.number(attrs.scalar, dtype, shape);
-    if (primitive == &prim::kSizeValue) return build_.number(attrs.sizes[0].concrete(), dtype, shape);
-    if (primitive == &prim::kIota && shape[0] <= kLongestFoldedIota) return build_.constant(prim::iota(shape[0], Device()));
+    if (primitive == &prim::kFull || primitive == &prim::kEmpty)
+      return build_.number(attrs.scalar, dtype, shape);
+    if (primitive == &prim::kSizeValue)
+      return build_.number(attrs.sizes[0].concrete(), dtype, shape);
+    if (primitive == &prim::kIota && shape[0] <= kLongestFoldedIota)
+      return build_.constant(prim::iota(shape[0], Device()));
     if (primitive == &prim::kConcat) return concat(node, shape, dtype);
     if (primitive == &prim::kUpdateSlice) {
       const prim::Window window = prim::Window::from_attrs(attrs);
       if (window.may_repeat() || (attrs.option == 1 && is_half(dtype))) return std::nullopt;
-      return build_.assemble(shape, dtype, {{whole_view(-1, shape), views_[node.inputs[0]]},
-                                            {view_of(window), views_[node.inputs[1]], attrs.option == 1}});
+      return build_.assemble(shape, dtype,
+                             {{whole_view(-1, shape), views_[node.inputs[0]]},
+                              {view_of(window), views_[node.inputs[1]], attrs.option == 1}});
     }
-    if (std::any_of(node.inputs.begin(), node.inputs.end(), [&](int id) { return is_empty(id); })) return std::nullopt;
+    if (std::any_of(node.inputs.begin(), node.inputs.end(), [&](int id) { return is_empty(id); }))
+      return std::nullopt;
     if (primitive == &prim::kContract) return contract(node);
-    if (primitive == &prim::kSum) return build_.reshape(build_.sum(views_[node.inputs[0]], attrs.ints), shape);
+    if (primitive == &prim::kSum)
+      return build_.reshape(build_.sum(views_[node.inputs[0]], attrs.ints), shape);
     if (primitive != &prim::kMax && primitive != &prim::kMin) return std::nullopt;
     const Combine combine = primitive == &prim::kMax ? Combine::kMax : Combine::kMin;
     return build_.reshape(build_.reduce(combine, views_[node.inputs[0]], attrs.ints), shape);
@@ -138,7 +152,8 @@ class Lowering {
       in_b.push_back(right.index_of(label));
       shape.push_back(in_a.back() >= 0 ? a.shape[in_a.back()] : b.shape[in_b.back()]);
     }
-    const View result = build_.contract(rearranged(a, in_a, shape), rearranged(b, in_b, shape), range(out.ssize(), labels.ssize()));
+    const View result = build_.contract(rearranged(a, in_a, shape), rearranged(b, in_b, shape),
+                                        range(out.ssize(), labels.ssize()));
     return restricted(result, range(0, out.ssize()));
   }
 
@@ -155,7 +170,8 @@ class Lowering {
       program_.arrays[entry->second].is_returned = true;
     }
     Layout layout = graph_.values[id];
-    layout.offset = (layout.offset * itemsize(layout.dtype) - (is_input ? whole.offset * itemsize(whole.dtype) : 0));
+    layout.offset = (layout.offset * itemsize(layout.dtype) -
+                     (is_input ? whole.offset * itemsize(whole.dtype) : 0));
     program_.outputs.push_back({entry->second, std::move(layout)});
   }
 

@@ -19,7 +19,8 @@ struct Factor {
 };
 
 bool covers(const View& wide, const View& narrow) {
-  return std::all_of(narrow.walks.begin(), narrow.walks.end(), [&](const View::Walk& walk) { return wide.varies_along(walk.part); });
+  return std::all_of(narrow.walks.begin(), narrow.walks.end(),
+                     [&](const View::Walk& walk) { return wide.varies_along(walk.part); });
 }
 
 View at_position(const View& view, const Ints& axes, int64_t position) {
@@ -46,7 +47,8 @@ View Builder::contract(const View& a, const View& b, const Ints& axes) {
   }
   View total;
   for (int64_t position = 0; position < terms; ++position) {
-    const View term = map(Op::kMul, at_position(a, summed, position), at_position(b, summed, position));
+    const View term =
+        map(Op::kMul, at_position(a, summed, position), at_position(b, summed, position));
     total = position == 0 ? term : map(Op::kAdd, total, term);
   }
   return total;
@@ -61,7 +63,8 @@ View Builder::sum(const View& view, const Ints& axes) {
 // need not form them.
 std::optional<View> Builder::factored_sum(const View& view, const Ints& axes) {
   const int64_t terms = varying_count(view);
-  if (terms < kFewestFactoredTerms || !is_inexact(dtype_of(view)) || is_half(dtype_of(view))) return std::nullopt;
+  if (terms < kFewestFactoredTerms || !is_inexact(dtype_of(view)) || is_half(dtype_of(view)))
+    return std::nullopt;
   std::vector<Factor> factors{{view}};
   for (std::size_t i = 0; i < factors.size();) {
     if (varying_count(factors[i].view) * kLeastSaving <= terms) {
@@ -82,7 +85,8 @@ std::optional<View> Builder::factored_sum(const View& view, const Ints& axes) {
   });
   std::vector<View> merged;
   for (const Factor& factor : factors) {
-    const auto host = std::find_if(merged.rbegin(), merged.rend(), [&](const View& wide) { return covers(wide, factor.view); });
+    const auto host = std::find_if(merged.rbegin(), merged.rend(),
+                                   [&](const View& wide) { return covers(wide, factor.view); });
     if (host != merged.rend()) {
       *host = map(factor.divides ? Op::kDiv : Op::kMul, *host, factor.view);
     } else if (factor.divides || merged.size() == 2) {
@@ -101,7 +105,8 @@ std::optional<View> Builder::factored_sum(const View& view, const Ints& axes) {
   }
   const Ints shape = collapsed(collapsed(view.shape, own[0]), own[1]);
   const auto summed_alone = [&](int which) {
-    return rearranged(reduce(Combine::kSum, merged[which], own[which]), range(0, shape.ssize()), shape);
+    return rearranged(reduce(Combine::kSum, merged[which], own[which]), range(0, shape.ssize()),
+                      shape);
   };
   return contract(summed_alone(0), summed_alone(1), shared);
 }

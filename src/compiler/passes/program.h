@@ -65,7 +65,8 @@ struct Program {
   std::vector<Output> outputs;
 };
 
-/// Calls `visit(id)` for each array that this one reads. An update does not count as reading itself.
+/// Calls `visit(id)` for each array that this one reads. An update does not count as reading
+/// itself.
 template <class Visit>
 void for_each_read(const Program& program, int id, const Visit& visit) {
   const Array& array = program.arrays[id];

@@ -33,7 +33,8 @@ Ints guide_strides(const Program& program, int id) {
       largest = varying_count(argument);
       const Ints strides = argument.strides(program.arrays[argument.buffer].strides);
       guide = Ints(array.shape.size(), 0);
-      for (const View::Walk& walk : statement.out.walks) guide[walk.whole] = std::abs(strides[walk.part]);
+      for (const View::Walk& walk : statement.out.walks)
+        guide[walk.whole] = std::abs(strides[walk.part]);
     }
   }
   return guide;
@@ -41,7 +42,8 @@ Ints guide_strides(const Program& program, int id) {
 
 // Whether one loop over all elements would do, whatever the inner axis.
 bool is_flat(const Program& program, const Array& array, const Ints& strides) {
-  if (array.statements.size() != 1 || array.statements[0].kind != Statement::Kind::kMap) return false;
+  if (array.statements.size() != 1 || array.statements[0].kind != Statement::Kind::kMap)
+    return false;
   const std::vector<View>& arguments = array.statements[0].arguments;
   return std::all_of(arguments.begin(), arguments.end(), [&](const View& view) {
     return view.walks.empty() || view.strides(program.arrays[view.buffer].strides) == strides;
@@ -65,11 +67,15 @@ void join_updates(Program& program) {
   std::vector<int> joined;
   for (int id = 0; id < static_cast<int>(uses.size()); ++id) {
     Array& array = program.arrays[id];
-    if (array.statements.size() < 2 || array.statements[0].out != whole_view(id, array.shape)) continue;
+    if (array.statements.size() < 2 || array.statements[0].out != whole_view(id, array.shape))
+      continue;
     const int base_id = array.statements[0].arguments[0].buffer;
     Array& base = program.arrays[base_id];
-    if (uses[base_id] != 1 || base.statements.size() < 2 || array.statements[0].arguments[0] != whole_view(base_id, base.shape)) continue;
-    std::move(array.statements.begin() + 1, array.statements.end(), std::back_inserter(base.statements));
+    if (uses[base_id] != 1 || base.statements.size() < 2 ||
+        array.statements[0].arguments[0] != whole_view(base_id, base.shape))
+      continue;
+    std::move(array.statements.begin() + 1, array.statements.end(),
+              std::back_inserter(base.statements));
     array.statements = std::move(base.statements);
     base = Array();
     joined.push_back(id);
@@ -94,10 +100,12 @@ void choose_layouts(Program& program) {
     const Ints guide = guide_strides(program, id);
     Ints order = stride_order(shape, to_shape(guide));
     int64_t inner = order.back();
-    if (array.statements[0].kind == Statement::Kind::kContract && guide.contains(1)) inner = guide.index_of(1);
+    if (array.statements[0].kind == Statement::Kind::kContract && guide.contains(1))
+      inner = guide.index_of(1);
     if (array.shape[inner] < kShortRow) {
       int64_t longest = inner;
-      for (const int64_t axis : order) longest = array.shape[axis] >= array.shape[longest] ? axis : longest;
+      for (const int64_t axis : order)
+        longest = array.shape[axis] >= array.shape[longest] ? axis : longest;
       const bool flat = is_flat(program, array, concrete(dense_strides(shape, order)));
       inner = !flat && array.shape[longest] >= 2 * array.shape[inner] ? longest : order.back();
     }

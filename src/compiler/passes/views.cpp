@@ -11,7 +11,9 @@ void add_walk(View& view, int64_t part, int64_t whole, int64_t step) {
   if (view.shape[part] <= 1 || step == 0) return;
   std::size_t at = 0;
   const auto key = [](int64_t first, int64_t second) { return first << 8 | second; };
-  while (at < view.walks.size() && key(view.walks[at].part, view.walks[at].whole) < key(part, whole)) ++at;
+  while (at < view.walks.size() &&
+         key(view.walks[at].part, view.walks[at].whole) < key(part, whole))
+    ++at;
   if (at == view.walks.size() || view.walks[at].part != part || view.walks[at].whole != whole) {
     view.walks.insert_at(at, {static_cast<int32_t>(part), static_cast<int32_t>(whole), step});
   } else if ((view.walks[at].step += step) == 0) {
@@ -48,7 +50,8 @@ View compose(const View& inner, const View& outer) {
 
 View view_of(const prim::Window& window) {
   View view{-1, concrete(window.shape), concrete(window.start), {}};
-  for (const prim::Window::Walk& walk : window.walks) add_walk(view, walk.part, walk.whole, walk.step);
+  for (const prim::Window::Walk& walk : window.walks)
+    add_walk(view, walk.part, walk.whole, walk.step);
   return view;
 }
 
@@ -89,10 +92,12 @@ std::optional<View> reshaped(const View& view, const Ints& shape) {
     int64_t old_count = view.shape[axis];
     for (int64_t new_count = 1; new_count != old_count;) {
       if (new_count < old_count) {
-        for (const View::Walk& walk : scaled_walks(view, innermost, new_count)) add_walk(result, next, walk.whole, walk.step);
+        for (const View::Walk& walk : scaled_walks(view, innermost, new_count))
+          add_walk(result, next, walk.whole, walk.step);
         new_count *= shape[next--];
       } else if (view.shape[--axis] > 1) {
-        if (scaled_walks(view, axis, 1) != scaled_walks(view, innermost, old_count)) return std::nullopt;
+        if (scaled_walks(view, axis, 1) != scaled_walks(view, innermost, old_count))
+          return std::nullopt;
         old_count *= view.shape[axis];
       }
     }
@@ -126,7 +131,9 @@ bool is_permutation(const View& view, const Ints& buffer_shape) {
 Ints varying_axes(std::span<const View> views) {
   Ints axes;
   for (int64_t axis = 0; axis < views[0].shape.ssize(); ++axis) {
-    if (std::any_of(views.begin(), views.end(), [&](const View& view) { return view.varies_along(axis); })) axes.push_back(axis);
+    if (std::any_of(views.begin(), views.end(),
+                    [&](const View& view) { return view.varies_along(axis); }))
+      axes.push_back(axis);
   }
   return axes;
 }

@@ -21,7 +21,9 @@ inline Value square_matrices(const Tensor& a, const char* op) {
 }
 
 /// Stands for a result that was not asked for.
-inline Tensor nothing(DType dtype, Device device) { return wrap(prim::empty({{0}, dtype, device})); }
+inline Tensor nothing(DType dtype, Device device) {
+  return wrap(prim::empty({{0}, dtype, device}));
+}
 
 /// Checks the pivots that go with packed factors.
 const Value& pivots_of(const Value& factors, const Tensor& pivots, const char* op);

@@ -16,13 +16,17 @@ namespace {
 // The cheapest way to bracket a product of matrices, by dynamic programming over its spans.
 class Chain {
  public:
-  explicit Chain(const Tensors& factors) : factors_(factors), plans_(factors.size() * factors.size()) {
-    const auto side = [&](std::size_t i, int64_t dim) { return static_cast<double>(factors[i].size(dim).estimate()); };
+  explicit Chain(const Tensors& factors)
+      : factors_(factors), plans_(factors.size() * factors.size()) {
+    const auto side = [&](std::size_t i, int64_t dim) {
+      return static_cast<double>(factors[i].size(dim).estimate());
+    };
     for (std::size_t last = 1; last < factors.size(); ++last) {
       for (std::size_t first = last; first-- > 0;) {
         Plan& best = plan(first, last) = {HUGE_VAL, first};
         for (std::size_t cut = first; cut < last; ++cut) {
-          const double cost = plan(first, cut).cost + plan(cut + 1, last).cost + side(first, 0) * side(cut, 1) * side(last, 1);
+          const double cost = plan(first, cut).cost + plan(cut + 1, last).cost +
+                              side(first, 0) * side(cut, 1) * side(last, 1);
           if (cost < best.cost) best = {cost, cut};
         }
       }
@@ -48,7 +52,9 @@ class Chain {
 
 }  // namespace
 
-Tensor linalg::det(const Tensor& a) { return wrap(bind_one(prim::kDet, {square_matrices(a, "det")})); }
+Tensor linalg::det(const Tensor& a) {
+  return wrap(bind_one(prim::kDet, {square_matrices(a, "det")}));
+}
 
 linalg::Slogdet linalg::slogdet(const Tensor& a) {
   const Value value = square_matrices(a, "slogdet");
@@ -62,7 +68,9 @@ Tensor logdet(const Tensor& a) {
 }
 
 Tensor linalg::matrix_exp(const Tensor& a) {
-  return wrap(bind_one(prim::kMatrixExp, {square_matrices(a.to(compute_dtype(a.dtype())), "matrix_exp")})).to(a.dtype());
+  return wrap(bind_one(prim::kMatrixExp,
+                       {square_matrices(a.to(compute_dtype(a.dtype())), "matrix_exp")}))
+      .to(a.dtype());
 }
 
 Tensor linalg::matrix_power(const Tensor& a, int64_t n) {
@@ -70,7 +78,9 @@ Tensor linalg::matrix_power(const Tensor& a, int64_t n) {
     fail("matrix_power", "needs square matrices, got the shape ", a.shape());
   }
   // Selecting keeps the result attached to `a`, with a zero gradient.
-  if (n == 0) return where(full({}, true, {bool_, a.device()}), eye(a.size(-1), {}, a.options()), a).contiguous();
+  if (n == 0)
+    return where(full({}, true, {bool_, a.device()}), eye(a.size(-1), {}, a.options()), a)
+        .contiguous();
   if (n == 1) return a.clone();
   Tensor power = n < 0 ? inv(a) : a;
   Tensor result;
@@ -87,7 +97,8 @@ Tensor linalg::multi_dot(const Tensors& tensors) {
   if (tensors.front().dim() == 1) factors.front() = tensors.front().unsqueeze(0);
   if (tensors.back().dim() == 1) factors.back() = tensors.back().unsqueeze(1);
   for (const Tensor& factor : factors) {
-    if (factor.dim() != 2) fail("multi_dot", "needs matrices, or vectors at the ends, got the shape ", factor.shape());
+    if (factor.dim() != 2)
+      fail("multi_dot", "needs matrices, or vectors at the ends, got the shape ", factor.shape());
   }
   if (tensors.front().dim() == 2) shape.push_back(factors.front().size(0));
   if (tensors.back().dim() == 2) shape.push_back(factors.back().size(1));

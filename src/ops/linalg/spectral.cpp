@@ -19,20 +19,25 @@ using prim::Vectors;
 namespace {
 
 // A derivative of the values needs the vectors, so it pays to compute both at once.
-Vectors vectors_for_values(const Tensor& a) { return a.requires_grad() && is_grad_enabled() ? Vectors::kReduced : Vectors::kNone; }
+Vectors vectors_for_values(const Tensor& a) {
+  return a.requires_grad() && is_grad_enabled() ? Vectors::kReduced : Vectors::kNone;
+}
 
 Values decompose_hermitian(const Tensor& a, const std::string& uplo, Vectors vectors) {
   const bool upper = uplo == "U" || uplo == "u";
-  if (!upper && uplo != "L" && uplo != "l") fail("eigh", "needs UPLO to be 'L' or 'U', got '", uplo, "'");
+  if (!upper && uplo != "L" && uplo != "l")
+    fail("eigh", "needs UPLO to be 'L' or 'U', got '", uplo, "'");
   const Value value = square_matrices(a, "eigh");
   return decompose(prim::kEigh, upper ? adjoint(value) : value, vectors);
 }
 
-// Which values count, for each matrix: those above both `absolute` and `relative` times the largest.
+// Which values count, for each matrix: those above both `absolute` and `relative` times the
+// largest.
 struct Cutoff {
   Value absolute, relative;
 
-  static Cutoff of(const Value& a, const std::optional<Operand>& atol, const std::optional<Operand>& rtol, const char* op) {
+  static Cutoff of(const Value& a, const std::optional<Operand>& atol,
+                   const std::optional<Operand>& rtol, const char* op) {
     const DType dtype = to_real(a.dtype());
     const auto converted = [&](const Operand& tolerance) {
       if (is_complex(tolerance.dtype())) fail(op, "needs real tolerances, got ", tolerance.dtype());
@@ -45,17 +50,22 @@ struct Cutoff {
   }
   Value keeps(const Value& values) const {
     const Value sizes = prim::magnitude(values);
-    const Value largest = prim::reduce(sizes.size(-1).is(0) ? prim::kSum : prim::kMax, sizes, {sizes.rank() - 1});
-    return prim::lt(prim::as_column(prim::apply(Op::kMaximum, absolute, relative * largest)), sizes);
+    const Value largest =
+        prim::reduce(sizes.size(-1).is(0) ? prim::kSum : prim::kMax, sizes, {sizes.rank() - 1});
+    return prim::lt(prim::as_column(prim::apply(Op::kMaximum, absolute, relative * largest)),
+                    sizes);
   }
 };
 
-Tensor count(const Value& kept) { return wrap(prim::sum(prim::convert(kept, int64), {kept.rank() - 1})); }
+Tensor count(const Value& kept) {
+  return wrap(prim::sum(prim::convert(kept, int64), {kept.rank() - 1}));
+}
 
 // The tangent of the pseudoinverse p, while the rank stays. No product is larger than `a` is.
 Value pseudoinverse_slope(const Value& a, const Value& p, const Value& t) {
   using prim::matmul;
-  if (a.size(-2) < a.size(-1)) return adjoint(pseudoinverse_slope(adjoint(a), adjoint(p), adjoint(t)));
+  if (a.size(-2) < a.size(-1))
+    return adjoint(pseudoinverse_slope(adjoint(a), adjoint(p), adjoint(t)));
   const Value turned = adjoint(t);
   const Value moved = matmul(p, t);
   const Value beyond_range = matmul(matmul(p, adjoint(p)), turned - matmul(matmul(turned, a), p));
@@ -71,8 +81,15 @@ Values pseudoinverse(const Value& a, const Cutoff& cutoff, bool hermitian) {
     const Value inverses = prim::convert(prim::as_row(prim::masked(kept, 1 / f[0])), in[0].dtype());
     return {prim::matmul((hermitian ? f[1] : adjoint(f[2])) * inverses, adjoint(f[1])), kept, f[0]};
   };
-  const auto jvp = [](const Site& site, Inputs t) -> Values { return {pseudoinverse_slope(site.input(0), site.output(), t[0])}; };
-  return call({.name = "pinv", .body = body, .jvp = jvp, .reads_inputs = 1, .reads_outputs = 1, .constant_outputs = 0b110},
+  const auto jvp = [](const Site& site, Inputs t) -> Values {
+    return {pseudoinverse_slope(site.input(0), site.output(), t[0])};
+  };
+  return call({.name = "pinv",
+               .body = body,
+               .jvp = jvp,
+               .reads_inputs = 1,
+               .reads_outputs = 1,
+               .constant_outputs = 0b110},
               Values{a, cutoff.absolute, cutoff.relative});
 }
 
@@ -92,7 +109,9 @@ linalg::Eigenpairs linalg::eigh(const Tensor& a, const std::string& uplo) {
   return {wrap(f[0]), wrap(f[1])};
 }
 
-Tensor linalg::eigvalsh(const Tensor& a, const std::string& uplo) { return wrap(decompose_hermitian(a, uplo, vectors_for_values(a))[0]); }
+Tensor linalg::eigvalsh(const Tensor& a, const std::string& uplo) {
+  return wrap(decompose_hermitian(a, uplo, vectors_for_values(a))[0]);
+}
 
 linalg::Eigenpairs linalg::eig(const Tensor& a) {
   const Values f = decompose(prim::kEig, square_matrices(a, "eig"), Vectors::kReduced);
@@ -102,25 +121,31 @@ linalg::Eigenpairs linalg::eig(const Tensor& a) {
 Tensor linalg::eigvals(const Tensor& a) { return eig(a).eigenvalues; }
 
 linalg::Svd linalg::svd(const Tensor& a, bool full_matrices) {
-  const Values f = decompose(prim::kSvd, matrices(a, "svd"), full_matrices ? Vectors::kFull : Vectors::kReduced);
+  const Values f =
+      decompose(prim::kSvd, matrices(a, "svd"), full_matrices ? Vectors::kFull : Vectors::kReduced);
   return {wrap(f[1]), wrap(f[0]), wrap(f[2])};
 }
 
-Tensor linalg::svdvals(const Tensor& a) { return wrap(decompose(prim::kSvd, matrices(a, "svdvals"), vectors_for_values(a))[0]); }
+Tensor linalg::svdvals(const Tensor& a) {
+  return wrap(decompose(prim::kSvd, matrices(a, "svdvals"), vectors_for_values(a))[0]);
+}
 
-Tensor linalg::matrix_rank(const Tensor& a, const std::optional<Operand>& atol, const std::optional<Operand>& rtol, bool hermitian) {
+Tensor linalg::matrix_rank(const Tensor& a, const std::optional<Operand>& atol,
+                           const std::optional<Operand>& rtol, bool hermitian) {
   const Value value = prim::stop_gradient(matrices(a, "matrix_rank"));
   const Values f = decompose(hermitian ? prim::kEigh : prim::kSvd, value, Vectors::kNone);
   return count(Cutoff::of(value, atol, rtol, "matrix_rank").keeps(f[0]));
 }
 
-Tensor linalg::pinv(const Tensor& a, const std::optional<Operand>& atol, const std::optional<Operand>& rtol, bool hermitian) {
+Tensor linalg::pinv(const Tensor& a, const std::optional<Operand>& atol,
+                    const std::optional<Operand>& rtol, bool hermitian) {
   const Value value = matrices(a, "pinv");
   if (prim::shorter_side(value).is(0)) return wrap(prim::copy(adjoint(value)));
   return wrap(pseudoinverse(value, Cutoff::of(value, atol, rtol, "pinv"), hermitian)[0]);
 }
 
-linalg::LeastSquares linalg::lstsq(const Tensor& a, const Tensor& b, std::optional<double> rcond, const std::optional<std::string>& driver) {
+linalg::LeastSquares linalg::lstsq(const Tensor& a, const Tensor& b, std::optional<double> rcond,
+                                   const std::optional<std::string>& driver) {
   const std::string method = driver.value_or("gelsy");
   const bool gives_values = method == "gelsd" || method == "gelss";
   if (!gives_values && method != "gels" && method != "gelsy") {
@@ -129,11 +154,14 @@ linalg::LeastSquares linalg::lstsq(const Tensor& a, const Tensor& b, std::option
   const Value matrix = matrices(a, "lstsq");
   const bool is_vector = is_vector_for(matrix, b);
   const Value target = matrices(is_vector ? b.unsqueeze(-1) : b, "lstsq");
-  if (target.dtype() != matrix.dtype() || !require_equal(target.size(-2), matrix.size(-2), "lstsq")) {
-    fail("lstsq", "needs operands of one dtype with equally many rows, got ", matrix.type(), " and ", target.type());
+  if (target.dtype() != matrix.dtype() ||
+      !require_equal(target.size(-2), matrix.size(-2), "lstsq")) {
+    fail("lstsq", "needs operands of one dtype with equally many rows, got ", matrix.type(),
+         " and ", target.type());
   }
   const auto misfit = [&](const Value& x) { return target - prim::matmul(matrix, x); };
-  LeastSquares result{{}, {}, nothing(int64, a.device()), nothing(to_real(matrix.dtype()), a.device())};
+  LeastSquares result{
+      {}, {}, nothing(int64, a.device()), nothing(to_real(matrix.dtype()), a.device())};
   Value x;
   if (method == "gels") {
     x = solve_full_rank(matrix, target);

@@ -20,7 +20,11 @@ Value half_diagonal_triangle(const Value& a, bool upper) {
 class LuSlope {
  public:
   explicit LuSlope(const Value& packed)
-      : m_(packed.size(-2)), n_(packed.size(-1)), k_(shorter_side(packed)), l_(unit_lower(packed)), u_(upper(top(packed, k_))) {}
+      : m_(packed.size(-2)),
+        n_(packed.size(-1)),
+        k_(shorter_side(packed)),
+        l_(unit_lower(packed)),
+        u_(upper(top(packed, k_))) {}
 
   Value push(const Value& t) const {
     if (m_ > n_) {
@@ -96,8 +100,12 @@ const struct Lu final : Factorisation {
   Values vjp(const Site& site, Inputs cotangents) const override {
     return {put_rows(LuSlope(site.output()).pull(cotangents[0]), order(site))};
   }
-  Size flops(Inputs inputs, const Attrs&, Inputs) const override { return elimination_flops(inputs[0]); }
-  std::string describe(const Attrs& attrs) const override { return attrs.option ? "" : "pivot=False"; }
+  Size flops(Inputs inputs, const Attrs&, Inputs) const override {
+    return elimination_flops(inputs[0]);
+  }
+  std::string describe(const Attrs& attrs) const override {
+    return attrs.option ? "" : "pivot=False";
+  }
 } lu_primitive("lu");
 
 const struct RowOrder final : OnMatrices<Constant> {
@@ -128,7 +136,9 @@ const struct Cholesky final : Factorisation {
     const Value mirrored = (triangle(x, false) + adjoint(strictly_lower(x))) * 0.5;
     return {triangular_solve_right(site.output(), triangular_solve(u, mirrored, kUpper), 0)};
   }
-  Size flops(Inputs inputs, const Attrs&, Inputs) const override { return elimination_flops(inputs[0]) / 2; }
+  Size flops(Inputs inputs, const Attrs&, Inputs) const override {
+    return elimination_flops(inputs[0]) / 2;
+  }
 } cholesky_primitive("cholesky");
 
 const struct Ldl final : Factorisation {
@@ -141,7 +151,9 @@ const struct Ldl final : Factorisation {
     fail<NotImplementedError>(name(), "has no derivative. Use linalg.lu_factor or linalg.cholesky");
   }
   Values vjp(const Site& site, Inputs cotangents) const override { return jvp(site, cotangents); }
-  Size flops(Inputs inputs, const Attrs&, Inputs) const override { return elimination_flops(inputs[0]) / 2; }
+  Size flops(Inputs inputs, const Attrs&, Inputs) const override {
+    return elimination_flops(inputs[0]) / 2;
+  }
 } ldl_primitive("ldl_factor");
 
 const struct Qr final : Factorisation {
@@ -156,9 +168,12 @@ const struct Qr final : Factorisation {
     return QrSlope{site.output(0), site.output(1)}.push(tangents[0]);
   }
   Values vjp(const Site& site, Inputs cotangents) const override {
-    return {QrSlope{site.output(0), site.output(1)}.pull(cotangent_or_zeros(site, cotangents, 0), cotangent_or_zeros(site, cotangents, 1))};
+    return {QrSlope{site.output(0), site.output(1)}.pull(cotangent_or_zeros(site, cotangents, 0),
+                                                         cotangent_or_zeros(site, cotangents, 1))};
   }
-  Size flops(Inputs inputs, const Attrs&, Inputs) const override { return elimination_flops(inputs[0]) * 4; }
+  Size flops(Inputs inputs, const Attrs&, Inputs) const override {
+    return elimination_flops(inputs[0]) * 4;
+  }
 } qr_primitive("qr");
 
 // In the unpivoted L U of I - Q, L holds the Householder vectors and U's diagonal their scales.
@@ -170,7 +185,9 @@ const struct Reflectors final : OnMatrices<> {
     add_matrices(outputs, a, a.size(-2), a.size(-1));
     outputs.add(batch_shape(a, {shorter_side(a)}), a.dtype(), a.device());
   }
-  static LuSlope slope_at(const Value& q) { return LuSlope(lu(identity(q.size(-2), q.size(-1), q) - q, false)[0]); }
+  static LuSlope slope_at(const Value& q) {
+    return LuSlope(lu(identity(q.size(-2), q.size(-1), q) - q, false)[0]);
+  }
   Values jvp(const Site& site, Inputs tangents) const override {
     const Value a = site.input(0);
     const Values factors = qr(a);
@@ -184,14 +201,19 @@ const struct Reflectors final : OnMatrices<> {
     const Value g = cotangent_or_zeros(site, cotangents, 0);
     const Size k = shorter_side(g);
     const Value vectors = strictly_lower(left(g, k));
-    const Value packed = where(on_diagonal(vectors), as_row(cotangent_or_zeros(site, cotangents, 1)), vectors);
+    const Value packed =
+        where(on_diagonal(vectors), as_row(cotangent_or_zeros(site, cotangents, 1)), vectors);
     return {QrSlope{factors[0], factors[1]}.pull(-slope_at(factors[0]).pull(packed), top(g, k))};
   }
   bool reads_output(std::size_t, const Mask&, const Attrs&) const override { return false; }
-  Size flops(Inputs inputs, const Attrs&, Inputs) const override { return elimination_flops(inputs[0]) * 2; }
+  Size flops(Inputs inputs, const Attrs&, Inputs) const override {
+    return elimination_flops(inputs[0]) * 2;
+  }
 } reflectors_primitive("geqrf");
 
-Value with_rank(const Value& x, int64_t rank) { return x.rank() < rank ? with_rank(unsqueeze(x, 0), rank) : x; }
+Value with_rank(const Value& x, int64_t rank) {
+  return x.rank() < rank ? with_rank(unsqueeze(x, 0), rank) : x;
+}
 
 }  // namespace
 
@@ -205,7 +227,9 @@ const Primitive& kReflectors = reflectors_primitive;
 Values lu(const Value& a, bool pivot) { return bind(kLu, {&a, 1}, {.option = pivot}); }
 Values qr(const Value& a) { return bind(kQr, {&a, 1}); }
 
-Value row_order(const Value& pivots, const Size& rows) { return as_column(bind_one(kRowOrder, {pivots}, {.sizes = {rows}})); }
+Value row_order(const Value& pivots, const Size& rows) {
+  return as_column(bind_one(kRowOrder, {pivots}, {.sizes = {rows}}));
+}
 
 Value take_rows(const Value& a, const Value& order) {
   const int64_t rank = std::max(a.rank(), order.rank());

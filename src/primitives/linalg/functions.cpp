@@ -41,13 +41,16 @@ const struct Slogdet final : OnMatrices<> {
   }
   static Value imaginary_part(const Value& z) { return (z - conj(z)) * 0.5; }
   Values jvp(const Site& site, Inputs tangents) const override {
-    const Value change = sum_elements(matrix_transpose(LinearSystem(site.input(0)).inverse()) * tangents[0]);
-    return {is_complex(change.dtype()) ? site.output(0) * imaginary_part(change) : Value(), real(change)};
+    const Value change =
+        sum_elements(matrix_transpose(LinearSystem(site.input(0)).inverse()) * tangents[0]);
+    return {is_complex(change.dtype()) ? site.output(0) * imaginary_part(change) : Value(),
+            real(change)};
   }
   Values vjp(const Site& site, Inputs g) const override {
     const DType dtype = site.input_type(0).dtype;
-    const Value weight = add_defined(g[1] ? convert(g[1], dtype) : Value(),
-                                     g[0] && is_complex(dtype) ? imaginary_part(conj(site.output(0)) * g[0]) : Value());
+    const Value weight = add_defined(
+        g[1] ? convert(g[1], dtype) : Value(),
+        g[0] && is_complex(dtype) ? imaginary_part(conj(site.output(0)) * g[0]) : Value());
     return {weight ? adjoint(LinearSystem(site.input(0)).inverse()) * per_matrix(weight) : Value()};
   }
 } slogdet_primitive("slogdet");
@@ -88,11 +91,16 @@ const struct MatrixExp final : OfSquare {
     const int64_t last = a.rank() - 1;
     const Value size = per_matrix(sum_elements(magnitude(stop_gradient(t))));
     const Value scale = convert(apply(Op::kMaximum, size, constant(1, size)), t.dtype());
-    const Value block = concat(Values{concat(Values{a, t / scale}, last), pad(a, -1, n, 0)}, last - 1);
+    const Value block =
+        concat(Values{concat(Values{a, t / scale}, last), pad(a, -1, n, 0)}, last - 1);
     return narrow(top(bind_one(*this, {block}), n), -1, n, n) * scale;
   }
-  Values jvp(const Site& site, Inputs tangents) const override { return {along(site.input(0), tangents[0])}; }
-  Values vjp(const Site& site, Inputs cotangents) const override { return {along(adjoint(site.input(0)), cotangents[0])}; }
+  Values jvp(const Site& site, Inputs tangents) const override {
+    return {along(site.input(0), tangents[0])};
+  }
+  Values vjp(const Site& site, Inputs cotangents) const override {
+    return {along(adjoint(site.input(0)), cotangents[0])};
+  }
 } matrix_exp_primitive("matrix_exp");
 
 }  // namespace

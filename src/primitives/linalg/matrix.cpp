@@ -13,12 +13,14 @@ Value row_numbers(const Size& rows, Device device) { return iota_along(rows, 0, 
 
 void require_matrices(const Value& a, Piece op) {
   if (a.rank() < 2) fail(op, "needs a matrix or a batch of matrices, got the shape ", a.shape());
-  if (!is_inexact(a.dtype()) || is_half(a.dtype())) fail(op, "needs float32, float64 or a complex dtype, got ", a.dtype());
+  if (!is_inexact(a.dtype()) || is_half(a.dtype()))
+    fail(op, "needs float32, float64 or a complex dtype, got ", a.dtype());
 }
 
 void require_square(const Value& a, Piece op) {
   require_matrices(a, op);
-  if (!require_equal(a.size(-2), a.size(-1), op)) fail(op, "needs square matrices, got the shape ", a.shape());
+  if (!require_equal(a.size(-2), a.size(-1), op))
+    fail(op, "needs square matrices, got the shape ", a.shape());
 }
 
 Shape batch_shape(const Value& a, const Shape& trailing) {
@@ -27,20 +29,25 @@ Shape batch_shape(const Value& a, const Shape& trailing) {
   return shape;
 }
 
-void add_matrices(OutputSpecs& outputs, const Value& like, const Size& rows, const Size& columns, std::optional<DType> dtype) {
+void add_matrices(OutputSpecs& outputs, const Value& like, const Size& rows, const Size& columns,
+                  std::optional<DType> dtype) {
   Shape strides = contiguous_strides(batch_shape(like, {columns, rows}));
   std::swap(strides[like.rank() - 2], strides.back());
-  outputs.add(batch_shape(like, {rows, columns}), std::move(strides), dtype.value_or(like.dtype()), like.device());
+  outputs.add(batch_shape(like, {rows, columns}), std::move(strides), dtype.value_or(like.dtype()),
+              like.device());
 }
 
-void add_status(OutputSpecs& outputs, const Value& like) { outputs.add(batch_shape(like), int32, like.device()); }
+void add_status(OutputSpecs& outputs, const Value& like) {
+  outputs.add(batch_shape(like), int32, like.device());
+}
 
 void check_status(const Value& status, std::string op, std::string reason) {
   check(eq(status, 0), ErrorKind::kLinAlg, std::move(op), std::move(reason), status);
 }
 
 double epsilon(DType dtype) {
-  return to_real(dtype) == float64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
+  return to_real(dtype) == float64 ? std::numeric_limits<double>::epsilon()
+                                   : std::numeric_limits<float>::epsilon();
 }
 
 Value on_diagonal(const Value& like) {

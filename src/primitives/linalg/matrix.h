@@ -41,7 +41,8 @@ void require_square(const Value& a, Piece op);
 /// The leading axes of `a`, and then `trailing`.
 Shape batch_shape(const Value& a, const Shape& trailing = {});
 inline Size shorter_side(const Value& a) { return Size::min(a.size(-2), a.size(-1)); }
-void add_matrices(OutputSpecs& outputs, const Value& like, const Size& rows, const Size& columns, std::optional<DType> dtype = {});
+void add_matrices(OutputSpecs& outputs, const Value& like, const Size& rows, const Size& columns,
+                  std::optional<DType> dtype = {});
 void add_status(OutputSpecs& outputs, const Value& like);
 /// Raises LinAlgError unless the status is zero. It replaces "{}" in the reason.
 void check_status(const Value& status, std::string op, std::string reason);

@@ -53,21 +53,25 @@ class Solver : public OnMatrices<> {
     const Value& a = inputs[1];
     require_square(a, name());
     common_device(inputs, name());
-    if (a.dtype() != b.dtype()) fail(name(), "needs operands of one dtype, got ", a.dtype(), " and ", b.dtype());
+    if (a.dtype() != b.dtype())
+      fail(name(), "needs operands of one dtype, got ", a.dtype(), " and ", b.dtype());
     if (!require_equal(a.size(-1), b.size(-2), name())) {
-      fail(name(), "a system of size ", a.size(-1), " cannot have a right-hand side of size ", b.size(-2));
+      fail(name(), "a system of size ", a.size(-1), " cannot have a right-hand side of size ",
+           b.size(-2));
     }
     add_matrices(outputs, b, b.size(-2), b.size(-1));
   }
   Values jvp(const Site& site, Inputs tangents) const final {
-    const Value moved = tangents[1] ? -matmul(change_of_matrix(site, tangents[1]), site.output()) : Value();
+    const Value moved =
+        tangents[1] ? -matmul(change_of_matrix(site, tangents[1]), site.output()) : Value();
     const Value b = add_defined(tangents[0], moved);
     return {b ? solve(site, b, site.attrs().option) : Value()};
   }
   Values vjp(const Site& site, Inputs cotangents) const final {
     Values result(site.input_count(), Value());
     result[0] = conj(solve_transposed(site, conj(cotangents[0])));
-    if (site.needs(1)) result[1] = change_of_matrix(site, matmul(-result[0], adjoint(site.output())));
+    if (site.needs(1))
+      result[1] = change_of_matrix(site, matmul(-result[0], adjoint(site.output())));
     return result;
   }
   Values batch(Inputs inputs, const Batch& batch, const Attrs& attrs) const final {
@@ -83,7 +87,9 @@ class Solver : public OnMatrices<> {
   }
   std::string describe(const Attrs& attrs) const final {
     const int flags = attrs.option;
-    return text(flags & kUpper ? "upper " : "", flags & kUnitDiagonal ? "unit " : "", flags & kTransposed ? "transposed " : "", flags & kHermitian ? "hermitian " : "", "matrix");
+    return text(flags & kUpper ? "upper " : "", flags & kUnitDiagonal ? "unit " : "",
+                flags & kTransposed ? "transposed " : "", flags & kHermitian ? "hermitian " : "",
+                "matrix");
   }
 
  protected:
@@ -136,17 +142,24 @@ const Primitive& kTriangularSolve = triangular_solve_primitive;
 const Primitive& kLuSolve = lu_solve_primitive;
 const Primitive& kLdlSolve = ldl_solve_primitive;
 
-Value triangular_solve(const Value& a, const Value& b, int flags) { return solve_broadcast(kTriangularSolve, {b, a}, flags); }
-
-Value triangular_solve_right(const Value& a, const Value& b, int flags) {
-  return matrix_transpose(triangular_solve(matrix_transpose(a), matrix_transpose(b), flags ^ kUpper));
+Value triangular_solve(const Value& a, const Value& b, int flags) {
+  return solve_broadcast(kTriangularSolve, {b, a}, flags);
 }
 
-Value ldl_solve(const Value& ld, const Value& pivots, const Value& b, int flags) { return solve_broadcast(kLdlSolve, {b, ld, pivots}, flags); }
+Value triangular_solve_right(const Value& a, const Value& b, int flags) {
+  return matrix_transpose(
+      triangular_solve(matrix_transpose(a), matrix_transpose(b), flags ^ kUpper));
+}
+
+Value ldl_solve(const Value& ld, const Value& pivots, const Value& b, int flags) {
+  return solve_broadcast(kLdlSolve, {b, ld, pivots}, flags);
+}
 
 LinearSystem::LinearSystem(const Value& a) : a_(a), factors_(lu(stop_gradient(a))) {}
 
-Value LinearSystem::solve(const Value& b, int flags) const { return solve_broadcast(kLuSolve, {b, a_, factors_[0], factors_[1]}, flags); }
+Value LinearSystem::solve(const Value& b, int flags) const {
+  return solve_broadcast(kLuSolve, {b, a_, factors_[0], factors_[1]}, flags);
+}
 
 Value LinearSystem::inverse() const { return solve(identity(a_.size(-1), a_.size(-1), a_)); }
 

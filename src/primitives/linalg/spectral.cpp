@@ -28,7 +28,8 @@ Value without_noise(const Value& divisors, const Value& values, const Value& use
 
 Value divide_off_diagonal(const Value& x, const Value& divisors) {
   const Value diagonal = on_diagonal(x);
-  return masked(~diagonal, x / convert(where(diagonal, constant(1, divisors), divisors), x.dtype()));
+  return masked(~diagonal,
+                x / convert(where(diagonal, constant(1, divisors), divisors), x.dtype()));
 }
 
 // x[i, j] / (values[j] - values[i]), and zero on the diagonal.
@@ -55,15 +56,21 @@ Value add_to_diagonal(const Value& a, const Value& entries) {
   return entries ? a + masked(on_diagonal(a), as_row(convert(entries, a.dtype()))) : a;
 }
 
-Value scale_columns(const Value& a, const Value& scales) { return a * as_row(convert(scales, a.dtype())); }
+Value scale_columns(const Value& a, const Value& scales) {
+  return a * as_row(convert(scales, a.dtype()));
+}
 
 // The real part of the diagonal of a^H b.
-Value column_products(const Value& a, const Value& b) { return sum(real(conj(a) * b), {a.rank() - 2}); }
+Value column_products(const Value& a, const Value& b) {
+  return sum(real(conj(a) * b), {a.rank() - 2});
+}
 
 class Spectral : public OnMatrices<> {
  public:
   using OnMatrices::OnMatrices;
-  bool reads_input(std::size_t, const Mask&, const Attrs& attrs) const final { return vectors_of(attrs) == Vectors::kNone; }
+  bool reads_input(std::size_t, const Mask&, const Attrs& attrs) const final {
+    return vectors_of(attrs) == Vectors::kNone;
+  }
   std::string describe(const Attrs& attrs) const final {
     constexpr const char* kNames[] = {"none", "reduced", "full"};
     return text("vectors=", kNames[attrs.option]);
@@ -73,7 +80,8 @@ class Spectral : public OnMatrices<> {
   ~Spectral() = default;
   /// The values and the vectors, which are computed now if they were not asked for.
   Values factors(const Site& site) const {
-    if (vectors_of(site.attrs()) == Vectors::kNone) return decompose(*this, site.input(0), Vectors::kReduced);
+    if (vectors_of(site.attrs()) == Vectors::kNone)
+      return decompose(*this, site.input(0), Vectors::kReduced);
     Values outputs;
     for (std::size_t i = 1; i < site.output_count(); ++i) outputs.push_back(site.output(i));
     return outputs;
@@ -94,7 +102,8 @@ const struct Eigh final : Spectral {
     const Value& v = f[1];
     const Value moved = matmul(hermitian_part(tangents[0]), v);
     Values pushed{Value(), column_products(v, moved)};
-    if (site.output_count() > 2) pushed.push_back(matmul(v, over_gaps(matmul(adjoint(v), moved), f[0])));
+    if (site.output_count() > 2)
+      pushed.push_back(matmul(v, over_gaps(matmul(adjoint(v), moved), f[0])));
     return pushed;
   }
   Values vjp(const Site& site, Inputs g) const override {
@@ -111,7 +120,10 @@ const struct Eigh final : Spectral {
 // One side's singular vectors. Those beyond the first k turn as little as keeps them orthogonal.
 struct Side {
   Side(const Value& all, const Value& values)
-      : k(values.size(-1)), vectors(left(all, k)), extra(narrow(all, -1, k, all.size(-1) - k)), values(as_row(convert(values, all.dtype()))) {}
+      : k(values.size(-1)),
+        vectors(left(all, k)),
+        extra(narrow(all, -1, k, all.size(-1) - k)),
+        values(as_row(convert(values, all.dtype()))) {}
 
   bool has_extra() const { return extra.size(-1) != 0; }
   // The part of x outside the vectors' span, given their products with x, over the values.
@@ -120,7 +132,9 @@ struct Side {
   }
   Value push(const Value& turn, const Value& moved, const Value& products) const {
     const Value t = add_defined(matmul(vectors, turn), outside(moved, products));
-    return has_extra() ? concat(Values{t, -matmul(vectors, matmul(adjoint(t), extra))}, t.rank() - 1) : t;
+    return has_extra()
+               ? concat(Values{t, -matmul(vectors, matmul(adjoint(t), extra))}, t.rank() - 1)
+               : t;
   }
   // The cotangent of the first k, from that of all.
   Value fold(const Value& g) const {
@@ -162,17 +176,21 @@ const struct Svd final : Spectral {
     const Values f = factors(site);
     const Side u(f[1], f[0]);
     const Side v(adjoint(f[2]), f[0]);
-    if (g.size() == 2 || (!g[2] && !g[3])) return {matmul(scale_columns(u.vectors, g[1]), adjoint(v.vectors))};
+    if (g.size() == 2 || (!g[2] && !g[3]))
+      return {matmul(scale_columns(u.vectors, g[1]), adjoint(v.vectors))};
     const Value gu = u.fold(cotangent_or_zeros(site, g, 2));
     const Value gv = v.fold(adjoint(cotangent_or_zeros(site, g, 3)));
     const Value ku = matmul(adjoint(u.vectors), gu);
     const Value kv = matmul(adjoint(v.vectors), gv);
     check_phase_is_unused(ku + kv, name());
     const Value used = used_columns(gu) | used_columns(gv);
-    const Value inner = over_gaps(skew_part(ku + kv), f[0], used) + over_sums(skew_part(ku - kv), f[0], used);
-    const Value columns = add_defined(matmul(u.vectors, add_to_diagonal(inner, g[1])), g[2] ? u.outside(gu, ku) : Value());
+    const Value inner =
+        over_gaps(skew_part(ku + kv), f[0], used) + over_sums(skew_part(ku - kv), f[0], used);
+    const Value columns = add_defined(matmul(u.vectors, add_to_diagonal(inner, g[1])),
+                                      g[2] ? u.outside(gu, ku) : Value());
     const Value rows = g[3] ? v.outside(gv, kv) : Value();
-    return {add_defined(matmul(columns, adjoint(v.vectors)), rows ? matmul(u.vectors, adjoint(rows)) : Value())};
+    return {add_defined(matmul(columns, adjoint(v.vectors)),
+                        rows ? matmul(u.vectors, adjoint(rows)) : Value())};
   }
 } svd_primitive("svd");
 
@@ -187,7 +205,9 @@ const struct Eig final : Spectral {
     add_matrices(outputs, a, a.size(-1), a.size(-1), to_complex(a.dtype()));
   }
   // Removes what would change the vectors' lengths.
-  static Value keeping_lengths(const Value& v, const Value& change) { return change - scale_columns(v, column_products(v, change)); }
+  static Value keeping_lengths(const Value& v, const Value& change) {
+    return change - scale_columns(v, column_products(v, change));
+  }
   Values jvp(const Site& site, Inputs tangents) const override {
     const Value v = site.output(2);
     const Value p = LinearSystem(v).solve(matmul(convert(tangents[0], v.dtype()), v));
@@ -201,7 +221,8 @@ const struct Eig final : Spectral {
       check_phase_is_unused(k, name());
       inner = over_gaps(k, conj(site.output(1)), used_columns(g[2]));
     }
-    const Value pulled = LinearSystem(adjoint(v)).solve(matmul(add_to_diagonal(inner, g[1]), adjoint(v)));
+    const Value pulled =
+        LinearSystem(adjoint(v)).solve(matmul(add_to_diagonal(inner, g[1]), adjoint(v)));
     return {convert(pulled, site.input_type(0).dtype)};
   }
 } eig_primitive("eig");
@@ -214,7 +235,8 @@ const Primitive& kEig = eig_primitive;
 
 Values decompose(const Primitive& primitive, const Value& a, Vectors vectors) {
   const Values outputs = bind(primitive, {&a, 1}, {.option = static_cast<int>(vectors)});
-  check_status(outputs[0], primitive.name(), "the algorithm did not converge: the matrix is not finite, or too ill-conditioned");
+  check_status(outputs[0], primitive.name(),
+               "the algorithm did not converge: the matrix is not finite, or too ill-conditioned");
   return outputs.sub(1);
 }
 

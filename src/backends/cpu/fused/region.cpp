@@ -30,11 +30,13 @@ int64_t count_of(const Ints& shape) { return numel(to_shape(shape)).concrete(); 
 
 int64_t varying_elements(const detail::View& view) {
   int64_t count = 1;
-  for (int64_t axis = 0; axis < view.shape.ssize(); ++axis) count *= view.varies_along(axis) ? view.shape[axis] : 1;
+  for (int64_t axis = 0; axis < view.shape.ssize(); ++axis)
+    count *= view.varies_along(axis) ? view.shape[axis] : 1;
   return count;
 }
 
-// How many positions a tile takes along each of the region's axes. At most one does not divide its axis.
+// How many positions a tile takes along each of the region's axes. At most one does not divide its
+// axis.
 Ints choose_tile(const FusedRegion& region) {
   Ints tile(region.axes.size(), 1);
   if (tile.empty()) return tile;
@@ -48,7 +50,8 @@ Ints choose_tile(const FusedRegion& region) {
       Ints along(tile.size(), 0);
       const Ints own = view.strides(buffer.strides);
       for (std::size_t axis = 0; axis < own.size(); ++axis) {
-        if (statement.region_axes[axis] >= 0) along[statement.region_axes[axis]] = std::abs(own[axis]);
+        if (statement.region_axes[axis] >= 0)
+          along[statement.region_axes[axis]] = std::abs(own[axis]);
       }
       const int64_t bytes = varying_elements(view) * itemsize(buffer.dtype);
       if (bytes <= largest || along.contains(0)) return;
@@ -59,9 +62,11 @@ Ints choose_tile(const FusedRegion& region) {
     for (const detail::View& argument : statement.arguments) consider(argument);
   }
   Ints order = range(0, tile.ssize());
-  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return strides[a] < strides[b]; });
+  std::stable_sort(order.begin(), order.end(),
+                   [&](int64_t a, int64_t b) { return strides[a] < strides[b]; });
   const int64_t points = count_of(region.axes);
-  int64_t room = (multiplies ? kProductTileBytes : kTileBytes) / std::max<int64_t>(largest / points, 1);
+  int64_t room =
+      (multiplies ? kProductTileBytes : kTileBytes) / std::max<int64_t>(largest / points, 1);
   if (strides[order[0]] == 1) room = std::max(room, kShortestRun);
   room = std::min(room, std::max<int64_t>(points / get_num_threads(), 1));
   for (const int64_t axis : order) {
@@ -102,12 +107,15 @@ class Region final : public CompiledRegion {
   void run(const Place* places) const override {
     int64_t pieces = piece_count(tiles_, ceil_div(kGrain * tiles_, work_));
     if (partials_bytes_ > 0) {
-      pieces = std::max(pieces, std::min(tiles_ / kTilesPerPartial, kPartialsBytes / partials_bytes_));
-      if (pieces * partials_bytes_ > kPartialsBytes) pieces = std::min<int64_t>(pieces, get_num_threads());
+      pieces =
+          std::max(pieces, std::min(tiles_ / kTilesPerPartial, kPartialsBytes / partials_bytes_));
+      if (pieces * partials_bytes_ > kPartialsBytes)
+        pieces = std::min<int64_t>(pieces, get_num_threads());
     }
     const Scratch partials(pieces * partials_bytes_);
     parallel_tasks(pieces, [&](int64_t piece) {
-      run_tiles(places, tiles_ * piece / pieces, tiles_ * (piece + 1) / pieces, partials.as<char>() + piece * partials_bytes_);
+      run_tiles(places, tiles_ * piece / pieces, tiles_ * (piece + 1) / pieces,
+                partials.as<char>() + piece * partials_bytes_);
     });
     for (const Total& total : totals_) {
       char* first = partials.as<char>() + total.partial;
@@ -117,7 +125,8 @@ class Region final : public CompiledRegion {
           total.combine(into, into, into + gap * partials_bytes_, nullptr, total.count);
         }
       }
-      std::memcpy(address(places[total.place]) + total.offset, first, total.count * itemsize(total.dtype));
+      std::memcpy(address(places[total.place]) + total.offset, first,
+                  total.count * itemsize(total.dtype));
     }
   }
 
@@ -145,25 +154,30 @@ class Region final : public CompiledRegion {
     std::size_t last_use = 0;
   };
 
-  static char* address(const Place& place) { return static_cast<char*>(place.storage->data) + place.offset; }
+  static char* address(const Place& place) {
+    return static_cast<char*>(place.storage->data) + place.offset;
+  }
 
   // Tiles follow each other along the axis whose elements are nearest in memory.
   void order_tiles(const FusedRegion& region) {
     Ints distance(tile_.size(), 0);
     for (const Statement& statement : region.statements) {
-      work_ += count_of(statement.out.shape) / (statement.kind == Statement::Kind::kContract ? 4 : 1);
+      work_ +=
+          count_of(statement.out.shape) / (statement.kind == Statement::Kind::kContract ? 4 : 1);
       const auto add = [&](const detail::View& view) {
         if (region.buffers[view.buffer].place < 0) return;
         const Ints strides = view.strides(region.buffers[view.buffer].strides);
         for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-          if (statement.region_axes[axis] >= 0) distance[statement.region_axes[axis]] += std::abs(strides[axis]);
+          if (statement.region_axes[axis] >= 0)
+            distance[statement.region_axes[axis]] += std::abs(strides[axis]);
         }
       };
       add(statement.out);
       for (const detail::View& argument : statement.arguments) add(argument);
     }
     order_ = range(0, tile_.ssize());
-    std::stable_sort(order_.begin(), order_.end(), [&](int64_t a, int64_t b) { return distance[a] < distance[b]; });
+    std::stable_sort(order_.begin(), order_.end(),
+                     [&](int64_t a, int64_t b) { return distance[a] < distance[b]; });
   }
 
   void build(const FusedRegion& region, const Ints& extent) {
@@ -172,7 +186,8 @@ class Region final : public CompiledRegion {
     std::vector<Local> locals(region.buffers.size());
     for (std::size_t i = 0; i < region.statements.size(); ++i) {
       locals[region.statements[i].out.buffer].last_use = i;
-      for (const detail::View& argument : region.statements[i].arguments) locals[argument.buffer].last_use = i;
+      for (const detail::View& argument : region.statements[i].arguments)
+        locals[argument.buffer].last_use = i;
     }
     std::size_t next_total = 0;
     for (std::size_t i = 0; i < region.statements.size(); ++i) {
@@ -182,14 +197,16 @@ class Region final : public CompiledRegion {
       for (int64_t axis = 0; axis < shape.ssize(); ++axis) {
         const int64_t along = statement.region_axes[axis];
         if (along >= 0) shape[axis] = extent[along];
-        spans_tiles = spans_tiles || (along >= 0 && counts_[along] > 1 && !statement.out.varies_along(axis));
+        spans_tiles =
+            spans_tiles || (along >= 0 && counts_[along] > 1 && !statement.out.varies_along(axis));
       }
       const FusedRegion::Buffer& written = region.buffers[statement.out.buffer];
       if (written.place < 0 && locals[statement.out.buffer].offset < 0) {
         place_local(locals[statement.out.buffer], written, statement, shape, scratch);
       }
       std::vector<Operand> operands{operand_of(region, locals, statement, statement.out)};
-      for (const detail::View& argument : statement.arguments) operands.push_back(operand_of(region, locals, statement, argument));
+      for (const detail::View& argument : statement.arguments)
+        operands.push_back(operand_of(region, locals, statement, argument));
       if (spans_tiles) {
         if (next_total == totals_.size()) add_total(written, statement);
         accumulate(steps, statement, shape, std::move(operands), totals_[next_total++]);
@@ -199,15 +216,19 @@ class Region final : public CompiledRegion {
       steps.release_temporaries();
       for (const detail::View& argument : statement.arguments) {
         Local& local = locals[argument.buffer];
-        if (local.last_use == i && local.bytes > 0) scratch.release(local.offset, std::exchange(local.bytes, 0));
+        if (local.last_use == i && local.bytes > 0)
+          scratch.release(local.offset, std::exchange(local.bytes, 0));
       }
     }
     scratch_bytes_ = std::max(scratch_bytes_, scratch.size());
   }
 
-  void add_statement(Steps& steps, const Statement& statement, const Ints& shape, std::vector<Operand> operands) const {
-    if (statement.kind == Statement::Kind::kMap) return steps.add_map(statement.op, shape, std::move(operands));
-    if (statement.kind == Statement::Kind::kReduce) return steps.add_reduce(statement.combine, shape, operands[0], operands[1]);
+  void add_statement(Steps& steps, const Statement& statement, const Ints& shape,
+                     std::vector<Operand> operands) const {
+    if (statement.kind == Statement::Kind::kMap)
+      return steps.add_map(statement.op, shape, std::move(operands));
+    if (statement.kind == Statement::Kind::kReduce)
+      return steps.add_reduce(statement.combine, shape, operands[0], operands[1]);
     steps.add_contract(shape, operands[0], operands[1], operands[2], tiles_ == 1);
   }
 
@@ -216,32 +237,38 @@ class Region final : public CompiledRegion {
     Scalar start = 0;
     if (statement.combine != Combine::kSum) {
       const bool rising = statement.combine == Combine::kMax;
-      const auto most = static_cast<int64_t>(UINT64_MAX >> (64 - 8 * itemsize(dtype) + (dtype == uint8 ? 0 : 1)));
+      const auto most =
+          static_cast<int64_t>(UINT64_MAX >> (64 - 8 * itemsize(dtype) + (dtype == uint8 ? 0 : 1)));
       start = rising ? (dtype == uint8 ? 0 : -most - 1) : most;
       if (is_inexact(dtype)) start = rising ? -HUGE_VAL : HUGE_VAL;
       if (dtype == bool_) start = !rising;
     }
     const int64_t count = count_of(buffer.shape);
-    totals_.push_back({buffer.place, buffer.offset, partials_bytes_, count, dtype, start, find_loop(op_of(statement.combine), dtype, 0)});
+    totals_.push_back({buffer.place, buffer.offset, partials_bytes_, count, dtype, start,
+                       find_loop(op_of(statement.combine), dtype, 0)});
     partials_bytes_ += ceil_div(count * itemsize(dtype), 64) * 64;
   }
 
-  void accumulate(Steps& steps, const Statement& statement, Ints shape, std::vector<Operand> operands, const Total& total) {
+  void accumulate(Steps& steps, const Statement& statement, Ints shape,
+                  std::vector<Operand> operands, const Total& total) {
     Operand running = operands[0];
     running.base = base_number(kPartials, bases_[running.base].strides);
     running.offset += total.partial - total.offset;
     const Operand term = operands[0] = steps.temporary(shape, running);
     add_statement(steps, statement, shape, std::move(operands));
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = running.strides[axis] == 0 ? 1 : shape[axis];
+    for (std::size_t axis = 0; axis < shape.size(); ++axis)
+      shape[axis] = running.strides[axis] == 0 ? 1 : shape[axis];
     steps.add_map(op_of(statement.combine), shape, {running, running, term});
   }
 
-  static void place_local(Local& local, const FusedRegion::Buffer& buffer, const Statement& statement, const Ints& loop, ArenaPlan& scratch) {
+  static void place_local(Local& local, const FusedRegion::Buffer& buffer,
+                          const Statement& statement, const Ints& loop, ArenaPlan& scratch) {
     Ints shape = buffer.shape;
     for (const detail::View::Walk& walk : statement.out.walks) {
       if (statement.region_axes[walk.part] >= 0) shape[walk.whole] = loop[walk.part];
     }
-    local.strides = concrete(dense_strides(to_shape(shape), stride_order(to_shape(buffer.shape), to_shape(buffer.strides))));
+    local.strides = concrete(dense_strides(
+        to_shape(shape), stride_order(to_shape(buffer.shape), to_shape(buffer.strides))));
     local.bytes = count_of(shape) * itemsize(buffer.dtype);
     local.offset = scratch.allocate(local.bytes);
   }
@@ -249,17 +276,21 @@ class Region final : public CompiledRegion {
   int base_number(int place, const Ints& strides) {
     std::vector<int64_t> key(strides.begin(), strides.end());
     key.push_back(place);
-    const auto [entry, is_new] = base_numbers_.try_emplace(std::move(key), static_cast<int>(bases_.size()));
+    const auto [entry, is_new] =
+        base_numbers_.try_emplace(std::move(key), static_cast<int>(bases_.size()));
     if (is_new) bases_.push_back({place, strides});
     return entry->second;
   }
 
-  Operand operand_of(const FusedRegion& region, const std::vector<Local>& locals, const Statement& statement, const detail::View& view) {
+  Operand operand_of(const FusedRegion& region, const std::vector<Local>& locals,
+                     const Statement& statement, const detail::View& view) {
     const FusedRegion::Buffer& buffer = region.buffers[view.buffer];
     const Local& local = locals[view.buffer];
     const Ints& strides = buffer.place < 0 ? local.strides : buffer.strides;
     const int64_t width = itemsize(buffer.dtype);
-    Operand operand{0, (buffer.place < 0 ? local.offset : buffer.offset) + view.offset(strides) * width, view.strides(strides), buffer.dtype};
+    Operand operand{
+        0, (buffer.place < 0 ? local.offset : buffer.offset) + view.offset(strides) * width,
+        view.strides(strides), buffer.dtype};
     Ints per_tile(tile_.size(), 0);
     for (std::size_t axis = 0; axis < operand.strides.size(); ++axis) {
       operand.strides[axis] *= width;
@@ -281,15 +312,18 @@ class Region final : public CompiledRegion {
     SmallVector<char*, 32> pointers(bases_.size(), scratch.as<char>());
     Ints position(tile_.size(), 0);
     int64_t rest = first;
-    for (const int64_t axis : order_) position[axis] = std::exchange(rest, rest / counts_[axis]) % counts_[axis];
+    for (const int64_t axis : order_)
+      position[axis] = std::exchange(rest, rest / counts_[axis]) % counts_[axis];
     for (int64_t tile = first; tile < last; ++tile) {
       for (std::size_t i = 1; i < bases_.size(); ++i) {
         const Base& base = bases_[i];
         char* pointer = base.place == kPartials ? partials : address(places[base.place]);
-        for (std::size_t axis = 0; axis < position.size(); ++axis) pointer += position[axis] * base.strides[axis];
+        for (std::size_t axis = 0; axis < position.size(); ++axis)
+          pointer += position[axis] * base.strides[axis];
         pointers[i] = pointer;
       }
-      const bool is_ragged = ragged_axis_ >= 0 && position[ragged_axis_] + 1 == counts_[ragged_axis_];
+      const bool is_ragged =
+          ragged_axis_ >= 0 && position[ragged_axis_] + 1 == counts_[ragged_axis_];
       variants_[is_ragged ? 1 : 0].run(pointers.data());
       for (const int64_t axis : order_) {
         if (++position[axis] < counts_[axis]) break;
@@ -304,16 +338,20 @@ class Region final : public CompiledRegion {
     for (const Statement& statement : region.statements) {
       constexpr const char* kReductions[] = {"", "sum", "prod", "amax", "amin"};
       const FusedRegion::Buffer& out = region.buffers[statement.out.buffer];
-      const bool copies = statement.op == Op::kConvert && out.dtype == region.buffers[statement.arguments[0].buffer].dtype;
+      const bool copies = statement.op == Op::kConvert &&
+                          out.dtype == region.buffers[statement.arguments[0].buffer].dtype;
       const char* name = copies ? "copy" : prim::primitive_of(statement.op).name();
-      if (statement.kind == Statement::Kind::kReduce) name = kReductions[static_cast<int>(statement.combine)];
+      if (statement.kind == Statement::Kind::kReduce)
+        name = kReductions[static_cast<int>(statement.combine)];
       ++counts[statement.kind == Statement::Kind::kContract ? "contract" : name];
-      if (out.place >= 0 && written.size() < 80) written += text(" ", short_name(out.dtype), out.shape);
+      if (out.place >= 0 && written.size() < 80)
+        written += text(" ", short_name(out.dtype), out.shape);
     }
     description_ = "fused";
     if (!sizes_.empty()) description_ += text(" over ", sizes_, " in tiles of ", tile_);
     const char* separator = ": ";
-    for (const auto& [name, count] : counts) description_ += text(std::exchange(separator, ", "), count > 1 ? text(count, " ") : "", name);
+    for (const auto& [name, count] : counts)
+      description_ += text(std::exchange(separator, ", "), count > 1 ? text(count, " ") : "", name);
     description_ += text(" ->", written, written.size() < 80 ? "" : " ...");
   }
 
@@ -330,7 +368,8 @@ class Region final : public CompiledRegion {
 };
 
 [[maybe_unused]] const bool registered = [] {
-  region_compiler(DeviceType::kCpu).compile = [](const FusedRegion& region, Device) -> Ref<CompiledRegion> {
+  region_compiler(DeviceType::kCpu).compile = [](const FusedRegion& region,
+                                                 Device) -> Ref<CompiledRegion> {
     return make_ref<Region>(region);
   };
   return true;

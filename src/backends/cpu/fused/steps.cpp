@@ -15,26 +15,32 @@ int64_t width(const Operand& operand) { return itemsize(operand.dtype); }
 // From outermost to innermost.
 Ints order_of(const Operand& operand) {
   Ints order = range(0, operand.strides.ssize());
-  const auto weight = [&](int64_t axis) { return operand.strides[axis] == 0 ? INT64_MAX : std::abs(operand.strides[axis]); };
-  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return weight(a) > weight(b); });
+  const auto weight = [&](int64_t axis) {
+    return operand.strides[axis] == 0 ? INT64_MAX : std::abs(operand.strides[axis]);
+  };
+  std::stable_sort(order.begin(), order.end(),
+                   [&](int64_t a, int64_t b) { return weight(a) > weight(b); });
   return order;
 }
 
 Mask varying(const Ints& shape, const Operand& operand) {
   Mask varies;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) varies.push_back(operand.strides[axis] != 0 && shape[axis] > 1);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    varies.push_back(operand.strides[axis] != 0 && shape[axis] > 1);
   return varies;
 }
 
 Ints only_where(Ints shape, const Mask& varies) {
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = varies[axis] ? shape[axis] : 1;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    shape[axis] = varies[axis] ? shape[axis] : 1;
   return shape;
 }
 
 }  // namespace
 
 // The axes from innermost to outermost in the guide's order, merged where all operands allow.
-Steps::Axes Steps::nest_of(const Ints& shape, std::span<const Operand> operands, std::size_t guide) {
+Steps::Axes Steps::nest_of(const Ints& shape, std::span<const Operand> operands,
+                           std::size_t guide) {
   const Ints order = order_of(operands[guide]);
   Axes axes;
   for (int64_t i = order.ssize() - 1; i >= 0; --i) {
@@ -55,7 +61,8 @@ Steps::Axes Steps::nest_of(const Ints& shape, std::span<const Operand> operands,
   return axes;
 }
 
-Steps::Step& Steps::add_step(Step::Kind kind, std::span<const Operand> operands, std::span<const Axis> outer) {
+Steps::Step& Steps::add_step(Step::Kind kind, std::span<const Operand> operands,
+                             std::span<const Axis> outer) {
   Step& step = steps_.emplace_back();
   step.kind = kind;
   for (std::size_t k = 0; k < operands.size(); ++k) {
@@ -68,7 +75,8 @@ Steps::Step& Steps::add_step(Step::Kind kind, std::span<const Operand> operands,
   return step;
 }
 
-Operand Steps::dense_temporary(const Ints& shape, const Ints& order, const Mask& varies, DType dtype) {
+Operand Steps::dense_temporary(const Ints& shape, const Ints& order, const Mask& varies,
+                               DType dtype) {
   Operand operand{0, 0, Ints(shape.size(), 0), dtype};
   int64_t bytes = itemsize(dtype);
   for (int64_t i = order.ssize() - 1; i >= 0; --i) {
@@ -106,9 +114,11 @@ void Steps::add_copy(const Ints& shape, const Operand& out, const Operand& in) {
 
 void Steps::add_map(Op op, const Ints& shape, std::vector<Operand> operands) {
   const Operand out = operands[0];
-  if (op == Op::kConvert && out.dtype == operands[1].dtype) return add_copy(shape, out, operands[1]);
+  if (op == Op::kConvert && out.dtype == operands[1].dtype)
+    return add_copy(shape, out, operands[1]);
   const auto loop_for = [&](unsigned scalars) {
-    if (op == Op::kConvert) return scalars == 0 ? find_convert(operands[1].dtype, out.dtype) : nullptr;
+    if (op == Op::kConvert)
+      return scalars == 0 ? find_convert(operands[1].dtype, out.dtype) : nullptr;
     return find_loop(op, operands.back().dtype, scalars);
   };
   const Ints order = order_of(out);
@@ -129,7 +139,9 @@ void Steps::add_map(Op op, const Ints& shape, std::vector<Operand> operands) {
     if (stride != 0 && stride != width(operands[k])) stage(k, varying(shape, operands[k]));
   }
   axes = nest_of(shape, operands, 0);
-  const auto is_flat = [&](std::size_t k) { return nest_of(shape, {&operands[k], 1}, 0).size() == 1; };
+  const auto is_flat = [&](std::size_t k) {
+    return nest_of(shape, {&operands[k], 1}, 0).size() == 1;
+  };
   if (axes[0].size < kShortRow && axes.size() > 1 && axes[1].size * axes.back().size > 4) {
     if (!is_flat(0)) stage(0, all);
     for (std::size_t k = 1; k < operands.size(); ++k) {
@@ -139,7 +151,8 @@ void Steps::add_map(Op op, const Ints& shape, std::vector<Operand> operands) {
     axes = nest_of(shape, operands, 0);
   }
   unsigned scalars = 0;
-  for (std::size_t k = 1; k < operands.size(); ++k) scalars |= axes[0].strides[k] == 0 ? 1U << (k - 1) : 0;
+  for (std::size_t k = 1; k < operands.size(); ++k)
+    scalars |= axes[0].strides[k] == 0 ? 1U << (k - 1) : 0;
   for (std::size_t k = 1; k < operands.size() && !loop_for(scalars); ++k) {
     if ((scalars & 1U << (k - 1)) == 0) continue;
     stage(k, all);
@@ -147,10 +160,12 @@ void Steps::add_map(Op op, const Ints& shape, std::vector<Operand> operands) {
     axes = nest_of(shape, operands, 0);
   }
 
-  Step& step = add_step(axes.size() == 1 ? Step::Kind::kLoop : Step::Kind::kLoopRows, operands, std::span(axes).subspan(1));
+  Step& step = add_step(axes.size() == 1 ? Step::Kind::kLoop : Step::Kind::kLoopRows, operands,
+                        std::span(axes).subspan(1));
   step.loop = loop_for(scalars);
   step.length = axes[0].size;
-  if (operands[0].base != out.base || operands[0].offset != out.offset) add_copy(shape, out, operands[0]);
+  if (operands[0].base != out.base || operands[0].offset != out.offset)
+    add_copy(shape, out, operands[0]);
 }
 
 // Each round removes one run of axes, with the loop that suits the input's inner axis.
@@ -158,7 +173,8 @@ void Steps::add_reduce(Combine combine, Ints shape, const Operand& out, Operand 
   while (true) {
     const Operand pair[] = {out, in};
     if (nest_of(shape, pair, 1)[0].strides[1] != width(in)) {
-      const Operand packed = dense_temporary(shape, order_of(in), Mask(shape.size(), true), in.dtype);
+      const Operand packed =
+          dense_temporary(shape, order_of(in), Mask(shape.size(), true), in.dtype);
       add_copy(shape, packed, in);
       in = packed;
     }
@@ -188,7 +204,8 @@ void Steps::add_reduce(Combine combine, Ints shape, const Operand& out, Operand 
     const Axes axes = nest_of(shape, operands, 1);
     const bool by_rows = stride == width(in);
     Step& step = add_step(Step::Kind::kReduction, operands, std::span(axes).subspan(1));
-    step.reduction = by_rows ? find_row_reduction(combine, in.dtype) : find_column_reduction(combine, in.dtype);
+    step.reduction =
+        by_rows ? find_row_reduction(combine, in.dtype) : find_column_reduction(combine, in.dtype);
     step.length = by_rows ? length : axes[0].size;
     step.rows = by_rows ? axes[0].size : length;
     step.row_stride = by_rows ? axes[0].strides[1] : stride;
@@ -202,7 +219,8 @@ void Steps::add_reduce(Combine combine, Ints shape, const Operand& out, Operand 
   }
 }
 
-void Steps::add_contract(const Ints& shape, const Operand& out, const Operand& a, const Operand& b, bool parallel) {
+void Steps::add_contract(const Ints& shape, const Operand& out, const Operand& a, const Operand& b,
+                         bool parallel) {
   const Operand operands[] = {out, a, b};
   prim::Contraction labels;
   Ints* const lists[] = {&labels.out, &labels.left, &labels.right};
@@ -210,7 +228,8 @@ void Steps::add_contract(const Ints& shape, const Operand& out, const Operand& a
   for (int64_t axis = 0; axis < shape.ssize(); ++axis) {
     if (shape[axis] == 1) continue;
     const bool is_summed = out.strides[axis] == 0;
-    const bool has[] = {!is_summed, is_summed || a.strides[axis] != 0 || b.strides[axis] == 0, is_summed || b.strides[axis] != 0};
+    const bool has[] = {!is_summed, is_summed || a.strides[axis] != 0 || b.strides[axis] == 0,
+                        is_summed || b.strides[axis] != 0};
     for (int k = 0; k < 3; ++k) {
       if (!has[k]) continue;
       lists[k]->push_back(axis);
@@ -219,7 +238,8 @@ void Steps::add_contract(const Ints& shape, const Operand& out, const Operand& a
     }
   }
   add_step(Step::Kind::kContraction, operands, {}).first = static_cast<uint32_t>(plans_.size());
-  plans_.emplace_back(out.dtype, product_axes(labels, layouts[1], layouts[2], layouts[0]), parallel);
+  plans_.emplace_back(out.dtype, product_axes(labels, layouts[1], layouts[2], layouts[0]),
+                      parallel);
 }
 
 template <class Body>
@@ -235,7 +255,8 @@ void Steps::for_each_outer(const Step& step, char* const* first, const Body& bod
     char* a = at[1];
     char* b = at[2];
     char* c = at[3];
-    for (int64_t i = row.size; i > 0; --i, out += row.strides[0], a += row.strides[1], b += row.strides[2], c += row.strides[3]) {
+    for (int64_t i = row.size; i > 0; --i, out += row.strides[0], a += row.strides[1],
+                 b += row.strides[2], c += row.strides[3]) {
       body(out, a, b, c);
     }
     int axis = 1;
@@ -250,18 +271,23 @@ void Steps::for_each_outer(const Step& step, char* const* first, const Body& bod
 
 void Steps::run(char* const* bases) const {
   for (const Step& step : steps_) {
-    char* const at[kOperands] = {bases[step.bases[0]] + step.offsets[0], bases[step.bases[1]] + step.offsets[1],
-                                 bases[step.bases[2]] + step.offsets[2], bases[step.bases[3]] + step.offsets[3]};
+    char* const at[kOperands] = {
+        bases[step.bases[0]] + step.offsets[0], bases[step.bases[1]] + step.offsets[1],
+        bases[step.bases[2]] + step.offsets[2], bases[step.bases[3]] + step.offsets[3]};
     if (step.kind == Step::Kind::kLoop) [[likely]] {
       step.loop(at[0], at[1], at[2], at[3], step.length);
     } else if (step.kind == Step::Kind::kLoopRows) {
-      for_each_outer(step, at, [loop = step.loop, length = step.length](char* out, char* a, char* b, char* c) { loop(out, a, b, c, length); });
+      for_each_outer(
+          step, at, [loop = step.loop, length = step.length](char* out, char* a, char* b, char* c) {
+            loop(out, a, b, c, length);
+          });
     } else if (step.kind == Step::Kind::kReduction) {
       for_each_outer(step, at, [&](char* out, char* in, char* partial, char*) {
         const int64_t block = step.loop ? kMostRowsAtOnce : step.rows;
         step.reduction(out, in, step.length, block, step.row_stride);
         for (int64_t row = block; row < step.rows; row += block) {
-          step.reduction(partial, in + row * step.row_stride, step.length, std::min(block, step.rows - row), step.row_stride);
+          step.reduction(partial, in + row * step.row_stride, step.length,
+                         std::min(block, step.rows - row), step.row_stride);
           step.loop(out, out, partial, nullptr, step.length);
         }
       });

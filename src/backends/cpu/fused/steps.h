@@ -29,7 +29,8 @@ class Steps {
   void add_map(Op op, const Ints& shape, std::vector<Operand> operands);
   /// Combines along the axes where the output's stride is zero.
   void add_reduce(Combine combine, Ints shape, const Operand& out, Operand in);
-  void add_contract(const Ints& shape, const Operand& out, const Operand& a, const Operand& b, bool parallel);
+  void add_contract(const Ints& shape, const Operand& out, const Operand& a, const Operand& b,
+                    bool parallel);
   /// Dense scratch memory in the order of `like`'s strides, broadcast where that is. It lasts until
   /// release_temporaries.
   Operand temporary(const Ints& shape, const Operand& like);

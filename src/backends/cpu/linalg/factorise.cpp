@@ -13,7 +13,9 @@ int flags_of(const BatchItem& item) { return item.call().attrs.option; }
 template <class T>
 Matrix<T> readable(BatchItem& item, std::size_t input) {
   const Matrix<T> a = item.input<T>(input);
-  return a.rows <= kSmallSide || a.is_column_major() || a.transposed().is_column_major() ? a : item.copy_of(a);
+  return a.rows <= kSmallSide || a.is_column_major() || a.transposed().is_column_major()
+             ? a
+             : item.copy_of(a);
 }
 
 // Output 0, filled from input 0.
@@ -24,20 +26,24 @@ Matrix<T> starting_point(const BatchItem& item) {
 
 template <class T>
 struct TriangularSolve {
-  static void run(BatchItem& item) { Dense<T>::solve_triangular(readable<T>(item, 1), starting_point<T>(item), flags_of(item)); }
+  static void run(BatchItem& item) {
+    Dense<T>::solve_triangular(readable<T>(item, 1), starting_point<T>(item), flags_of(item));
+  }
 };
 
 template <class T>
 struct Lu {
   static void run(BatchItem& item) {
-    *item.output<int32_t>(2).data = Dense<T>::factor_lu(starting_point<T>(item), item.output<int32_t>(1).data, flags_of(item));
+    *item.output<int32_t>(2).data =
+        Dense<T>::factor_lu(starting_point<T>(item), item.output<int32_t>(1).data, flags_of(item));
   }
 };
 
 template <class T>
 struct LuSolve {
   static void run(BatchItem& item) {
-    Dense<T>::solve_lu(readable<T>(item, 2), item.input<int32_t>(3), starting_point<T>(item), flags_of(item) & prim::kTransposed);
+    Dense<T>::solve_lu(readable<T>(item, 2), item.input<int32_t>(3), starting_point<T>(item),
+                       flags_of(item) & prim::kTransposed);
   }
 };
 
@@ -46,7 +52,8 @@ void order_rows(BatchItem& item) {
   const Matrix<int64_t> order = item.output<int64_t>(0);
   std::iota(order.data, order.data + order.rows, 0);
   for (int64_t i = 0; i < pivots.rows; ++i) {
-    if (pivots(i) < 1 || pivots(i) > order.rows) fail("lu", "needs pivots from 1 to ", order.rows, ", got ", pivots(i));
+    if (pivots(i) < 1 || pivots(i) > order.rows)
+      fail("lu", "needs pivots from 1 to ", order.rows, ", got ", pivots(i));
     order.swap_rows(i, pivots(i) - 1);
   }
 }
@@ -79,8 +86,10 @@ struct Cholesky {
   }
   static void run(BatchItem& item) {
     const bool upper = flags_of(item) & prim::kUpper;
-    const Matrix<T> a = item.output<T>(0).assign(upper ? item.input<T>(0).transposed() : item.input<T>(0));
-    if (upper && kIsComplex<T>) std::transform(a.data, a.data + a.rows * a.rows, a.data, conjugate<T>);
+    const Matrix<T> a =
+        item.output<T>(0).assign(upper ? item.input<T>(0).transposed() : item.input<T>(0));
+    if (upper && kIsComplex<T>)
+      std::transform(a.data, a.data + a.rows * a.rows, a.data, conjugate<T>);
     *item.output<int32_t>(1).data = a.rows <= kSmallSide ? by_loops(a) : by_lapack(a);
     a.clear_above_diagonal();
   }
@@ -93,7 +102,9 @@ struct Ldl {
     static const Routine<T> hermitian(kIsComplex<T> ? "hetrf" : "sytrf");
     const Matrix<T> a = starting_point<T>(item);
     item.with_workspace<T>([&](T* work, int64_t length) {
-      (flags_of(item) & prim::kHermitian ? hermitian : symmetric)('L', a.rows, a.data, a.lead(), item.output<int32_t>(1).data, work, length, item.output<int32_t>(2).data);
+      (flags_of(item) & prim::kHermitian ? hermitian : symmetric)(
+          'L', a.rows, a.data, a.lead(), item.output<int32_t>(1).data, work, length,
+          item.output<int32_t>(2).data);
     });
     a.clear_above_diagonal();
   }
@@ -105,7 +116,8 @@ void check_block_pivots(const Matrix<int32_t>& pivots) {
   for (int64_t i = 0; i < n; ++i) {
     const int64_t pivot = pivots(i);
     if (pivot == 0 || std::abs(pivot) > n || (pivot < 0 && (++i == n || pivots(i) != pivot))) {
-      fail("ldl_solve", "needs the pivots that ldl_factor gave, got ", pivot, " for a matrix of size ", n);
+      fail("ldl_solve", "needs the pivots that ldl_factor gave, got ", pivot,
+           " for a matrix of size ", n);
     }
   }
 }
@@ -120,7 +132,8 @@ struct LdlSolve {
     const Matrix<int32_t> pivots = item.copy_of(item.input<int32_t>(2));
     check_block_pivots(pivots);
     int32_t status = 0;
-    (flags_of(item) & prim::kHermitian ? hermitian : symmetric)('L', b.rows, b.columns, ld.data, ld.lead(), pivots.data, b.data, b.lead(), &status);
+    (flags_of(item) & prim::kHermitian ? hermitian : symmetric)(
+        'L', b.rows, b.columns, ld.data, ld.lead(), pivots.data, b.data, b.lead(), &status);
   }
 };
 
@@ -129,9 +142,13 @@ struct Reflectors {
   static void reflect(BatchItem& item, const Matrix<T>& a, T* scales) {
     static const Routine<T> geqrf("geqrf");
     int32_t status = 0;
-    item.with_workspace<T>([&](T* work, int64_t length) { geqrf(a.rows, a.columns, a.data, a.lead(), scales, work, length, &status); });
+    item.with_workspace<T>([&](T* work, int64_t length) {
+      geqrf(a.rows, a.columns, a.data, a.lead(), scales, work, length, &status);
+    });
   }
-  static void run(BatchItem& item) { reflect(item, starting_point<T>(item), item.output<T>(1).data); }
+  static void run(BatchItem& item) {
+    reflect(item, starting_point<T>(item), item.output<T>(1).data);
+  }
 };
 
 template <class T>
@@ -149,7 +166,9 @@ struct Qr {
     (tall ? r : q).assign(whole.block(0, 0, k, k));
     r.transposed().clear_above_diagonal();
     int32_t status = 0;
-    item.with_workspace<T>([&](T* work, int64_t length) { orgqr(q.rows, k, k, q.data, q.lead(), scales, work, length, &status); });
+    item.with_workspace<T>([&](T* work, int64_t length) {
+      orgqr(q.rows, k, k, q.data, q.lead(), scales, work, length, &status);
+    });
   }
 };
 

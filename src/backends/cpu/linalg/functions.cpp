@@ -13,7 +13,8 @@ using Wide = std::conditional_t<kIsComplex<T>, std::complex<double>, double>;
 
 template <class T>
 struct Factored {
-  explicit Factored(BatchItem& item) : lu(item.copy_of(item.input<T>(0))), pivots(item.scratch<int32_t>(lu.rows)) {
+  explicit Factored(BatchItem& item)
+      : lu(item.copy_of(item.input<T>(0))), pivots(item.scratch<int32_t>(lu.rows)) {
     Dense<T>::factor_lu(lu, pivots.data);
   }
   /// Pivot i, negated if it came with a swap.
@@ -42,7 +43,10 @@ struct Slogdet {
     for (int64_t i = 0; i < a.lu.rows; ++i) {
       const Wide<T> factor = a.factor(i);
       const double size = std::abs(factor);
-      sign *= size == 0 ? 0 : (kIsComplex<T> || std::isnan(size) ? factor / size : std::copysign(1.0, std::real(factor)));
+      sign *= size == 0
+                  ? 0
+                  : (kIsComplex<T> || std::isnan(size) ? factor / size
+                                                       : std::copysign(1.0, std::real(factor)));
       logarithm += std::log(size);
     }
     *item.output<T>(0).data = sign == 0.0 ? T(0) : static_cast<T>(sign);
@@ -64,8 +68,12 @@ bool is_odd(const Ints& permutation) {
 template <class T>
 class DiagonalCofactors {
  public:
-  DiagonalCofactors(const std::vector<Wide<T>>& diagonal, const std::vector<Matrix<T>>& directions, Matrix<T> result)
-      : diagonal_(diagonal), directions_(directions), result_(result), from_(diagonal.size() + 1, 1) {
+  DiagonalCofactors(const std::vector<Wide<T>>& diagonal, const std::vector<Matrix<T>>& directions,
+                    Matrix<T> result)
+      : diagonal_(diagonal),
+        directions_(directions),
+        result_(result),
+        from_(diagonal.size() + 1, 1) {
     for (int64_t i = result.rows - 1; i >= 0; --i) from_[i] = diagonal[i] * from_[i + 1];
     Ints order = range(0, std::ssize(directions) + 1);
     do {
@@ -76,7 +84,8 @@ class DiagonalCofactors {
 
   // `weight` is the product of the entries before `first` that were not chosen.
   void choose(int64_t first, Wide<T> weight) {
-    if (chosen_.size() > directions_.size()) return add_minors(static_cast<T>(weight * from_[first]));
+    if (chosen_.size() > directions_.size())
+      return add_minors(static_cast<T>(weight * from_[first]));
     for (int64_t i = first; i < result_.rows; weight *= diagonal_[i++]) {
       chosen_.push_back(i);
       choose(i + 1, weight);
@@ -89,7 +98,8 @@ class DiagonalCofactors {
     for (const auto& [rows, odd_rows] : orders_) {
       for (const auto& [columns, odd_columns] : orders_) {
         T term = odd_rows == odd_columns ? weight : -weight;
-        for (std::size_t k = 0; k < directions_.size(); ++k) term *= directions_[k](chosen_[rows[k]], chosen_[columns[k]]);
+        for (std::size_t k = 0; k < directions_.size(); ++k)
+          term *= directions_[k](chosen_[rows[k]], chosen_[columns[k]]);
         result_(chosen_[rows.back()], chosen_[columns.back()]) += term;
       }
     }
@@ -155,11 +165,13 @@ struct Cofactors {
     result.set_identity();
     Dense<T>::solve_lu(a.lu, a.pivots, result, true);
     bool finite = true;
-    for (int64_t i = 0; i < result.rows * result.rows; ++i) finite &= std::isfinite(pivot_size(result.data[i] *= determinant));
+    for (int64_t i = 0; i < result.rows * result.rows; ++i)
+      finite &= std::isfinite(pivot_size(result.data[i] *= determinant));
     return finite;
   }
   // The transpose of first^-1 x second^-T, for unit triangular factors.
-  static Matrix<T> solve_both(BatchItem& item, Matrix<T> first, Matrix<T> x, Matrix<T> second, int flags) {
+  static Matrix<T> solve_both(BatchItem& item, Matrix<T> first, Matrix<T> x, Matrix<T> second,
+                              int flags) {
     Dense<T>::solve_triangular(first, x, flags | prim::kUnitDiagonal);
     const Matrix<T> turned = item.copy_of(x.transposed());
     Dense<T>::solve_triangular(second, turned, flags | prim::kUnitDiagonal);
@@ -227,12 +239,14 @@ struct MatrixExp {
     for (int first = kTerms - 4; first >= 0; first -= 4, std::swap(total, next)) {
       const auto weight = [&](int k) { return static_cast<Real>(weights[first + k]); };
       for (int64_t i = 0; i < n * n; ++i) {
-        next.data[i] = weight(3) * powers[2].data[i] + weight(2) * powers[1].data[i] + weight(1) * a.data[i];
+        next.data[i] =
+            weight(3) * powers[2].data[i] + weight(2) * powers[1].data[i] + weight(1) * a.data[i];
       }
       if (first + 4 < kTerms) Dense<T>::multiply(powers[3], total, next, 1, 1);
       for (int64_t i = 0; i < n; ++i) next(i, i) += weight(0);
     }
-    for (int k = 0; k < squarings; ++k, std::swap(total, next)) Dense<T>::multiply(total, total, next);
+    for (int k = 0; k < squarings; ++k, std::swap(total, next))
+      Dense<T>::multiply(total, total, next);
     result.assign(total);
   }
 };

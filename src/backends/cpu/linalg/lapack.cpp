@@ -11,12 +11,15 @@ namespace {
 
 // OpenBLAS starts a thread for each core as it loads, and they would spin against ours.
 void stop_threads(void* library) {
-  if (void* set_count = dlsym(library, "openblas_set_num_threads")) reinterpret_cast<void (*)(int)>(set_count)(1);
-  if (void* shut_down = dlsym(library, "blas_thread_shutdown_")) reinterpret_cast<int (*)()>(shut_down)();
+  if (void* set_count = dlsym(library, "openblas_set_num_threads"))
+    reinterpret_cast<void (*)(int)>(set_count)(1);
+  if (void* shut_down = dlsym(library, "blas_thread_shutdown_"))
+    reinterpret_cast<int (*)()>(shut_down)();
 }
 
 void* load_lapack() {
-  for (const char* name : {"libopenblas.so.0", "liblapack.so.3", "libopenblas.0.dylib", "liblapack.dylib"}) {
+  for (const char* name :
+       {"libopenblas.so.0", "liblapack.so.3", "libopenblas.0.dylib", "liblapack.dylib"}) {
     // If the program loaded it first, its threads are the program's to set.
     if (void* library = dlopen(name, RTLD_LAZY | RTLD_NOLOAD)) return library;
     if (void* library = dlopen(name, RTLD_LAZY)) {

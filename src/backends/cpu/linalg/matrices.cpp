@@ -11,7 +11,8 @@ int64_t grain_for(int64_t cost) { return 1 + 20'000 / (cost + 20); }
 // BLAS packs its other operand again for each piece, so there is one piece for each thread.
 template <class Body>
 void share_columns(int64_t columns, int64_t cost, const Body& body) {
-  parallel_for(columns, std::max({grain_for(cost / 16), columns / get_num_threads(), int64_t{16}}), body);
+  parallel_for(columns, std::max({grain_for(cost / 16), columns / get_num_threads(), int64_t{16}}),
+               body);
 }
 
 template <class T>
@@ -117,7 +118,8 @@ void for_each_item(const KernelCall& call, ItemKernel kernel, int64_t item_rank)
   const int64_t batch_rank = std::ssize(shape) - item_rank;
   int64_t count = 1;
   for (int64_t axis = 0; axis < batch_rank; ++axis) count *= shape[axis];
-  const int64_t cost = item_rank == 2 ? shape[batch_rank] * shape[batch_rank] * shape.back() : shape.back();
+  const int64_t cost =
+      item_rank == 2 ? shape[batch_rank] * shape[batch_rank] * shape.back() : shape.back();
   parallel_for(count, grain_for(cost), [&](int64_t begin, int64_t end) {
     BatchItem item(call, batch_rank);
     for (int64_t index = begin; index < end; ++index) {
@@ -141,7 +143,8 @@ void Dense<T>::multiply(Matrix<T> a, Matrix<T> b, Matrix<T> c, T alpha, T beta) 
   }
   static const Routine<T> gemm("gemm");
   share_columns(c.columns, c.rows * a.columns, [&](int64_t begin, int64_t end) {
-    gemm('N', 'N', c.rows, end - begin, a.columns, alpha, a.data, a.lead(), &b(0, begin), b.lead(), beta, &c(0, begin), c.lead());
+    gemm('N', 'N', c.rows, end - begin, a.columns, alpha, a.data, a.lead(), &b(0, begin), b.lead(),
+         beta, &c(0, begin), c.lead());
   });
 }
 

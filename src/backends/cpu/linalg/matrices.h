@@ -139,7 +139,8 @@ template <template <class> class Job>
 void on_matrices(const KernelCall& call) {
   const DType dtype = call.inputs[0].dtype();
   if (is_complex(dtype)) {
-    return for_each_item(call, dtype == complex64 ? Job<std::complex<float>>::run : Job<std::complex<double>>::run);
+    return for_each_item(
+        call, dtype == complex64 ? Job<std::complex<float>>::run : Job<std::complex<double>>::run);
   }
   for_each_item(call, dtype == float32 ? Job<float>::run : Job<double>::run);
 }

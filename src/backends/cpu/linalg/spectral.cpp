@@ -8,7 +8,8 @@ namespace {
 template <class T>
 bool start(BatchItem& item, const Matrix<T>& a) {
   bool finite = true;
-  for (int64_t i = 0; i < a.rows * a.columns; ++i) finite &= std::isfinite(std::real(a.data[i])) && std::isfinite(std::imag(a.data[i]));
+  for (int64_t i = 0; i < a.rows * a.columns; ++i)
+    finite &= std::isfinite(std::real(a.data[i])) && std::isfinite(std::imag(a.data[i]));
   *item.output<int32_t>(0).data = finite ? 0 : 1;
   return finite && a.rows > 0 && a.columns > 0;
 }
@@ -18,7 +19,8 @@ struct Eigh {
   static void run(BatchItem& item) {
     using Real = RealOf<T>;
     const bool vectors = item.call().outputs.size() > 2;
-    const Matrix<T> a = vectors ? item.output<T>(2).assign(item.input<T>(0)) : item.copy_of(item.input<T>(0));
+    const Matrix<T> a =
+        vectors ? item.output<T>(2).assign(item.input<T>(0)) : item.copy_of(item.input<T>(0));
     a.clear_above_diagonal();
     if (!start(item, a)) return;
     static const Routine<T> evd(kIsComplex<T> ? "heevd" : "syevd");
@@ -29,8 +31,10 @@ struct Eigh {
     const Matrix<int32_t> integers = item.scratch<int32_t>(5 * n + 3);
     item.with_workspace<T>([&](T* work, int64_t length) {
       if constexpr (kIsComplex<T>) {
-        const Matrix<Real> reals = item.scratch<Real>(1 + 5 * n + (vectors && length > 0 ? 2 * n * n : 0));
-        evd(job, 'L', n, a.data, n, values, work, length, reals.data, reals.rows, integers.data, integers.rows, status);
+        const Matrix<Real> reals =
+            item.scratch<Real>(1 + 5 * n + (vectors && length > 0 ? 2 * n * n : 0));
+        evd(job, 'L', n, a.data, n, values, work, length, reals.data, reals.rows, integers.data,
+            integers.rows, status);
       } else {
         evd(job, 'L', n, a.data, n, values, work, length, integers.data, integers.rows, status);
       }
@@ -57,11 +61,13 @@ struct Svd {
     int32_t* integers = item.scratch<int32_t>(8 * k).data;
     const auto run_with = [&](auto... real_work) {
       item.with_workspace<T>([&](T* work, int64_t length) {
-        gesdd(job, a.rows, a.columns, a.data, a.lead(), values, u.data, u.lead(), vh.data, vh.lead(), work, length, real_work..., integers, item.output<int32_t>(0).data);
+        gesdd(job, a.rows, a.columns, a.data, a.lead(), values, u.data, u.lead(), vh.data,
+              vh.lead(), work, length, real_work..., integers, item.output<int32_t>(0).data);
       });
     };
     if constexpr (kIsComplex<T>) {
-      run_with(item.scratch<Real>(k, 7 + (vectors ? 5 * k + 2 * std::max(a.rows, a.columns) : 0)).data);
+      run_with(
+          item.scratch<Real>(k, 7 + (vectors ? 5 * k + 2 * std::max(a.rows, a.columns) : 0)).data);
     } else {
       run_with();
     }
@@ -82,26 +88,32 @@ struct Eig {
     const Matrix<RealOf<T>> parts = item.scratch<RealOf<T>>(n, 2);
     if constexpr (kIsComplex<T>) {
       item.with_workspace<T>([&](T* work, int64_t length) {
-        geev('N', 'V', n, a.data, n, values.data, vectors.data, 1, vectors.data, n, work, length, parts.data, status);
+        geev('N', 'V', n, a.data, n, values.data, vectors.data, 1, vectors.data, n, work, length,
+             parts.data, status);
       });
     } else {
       const Matrix<T> packed = item.scratch<T>(n, n);
       item.with_workspace<T>([&](T* work, int64_t length) {
-        geev('N', 'V', n, a.data, n, parts.data, &parts(0, 1), packed.data, 1, packed.data, n, work, length, status);
+        geev('N', 'V', n, a.data, n, parts.data, &parts(0, 1), packed.data, 1, packed.data, n, work,
+             length, status);
       });
       // A conjugate pair shares two columns: the real and the imaginary part of the first.
       for (int64_t j = 0; *status == 0 && j < n; ++j) {
         const T imaginary = parts(j, 1);
         values(j) = {parts(j, 0), imaginary};
         for (int64_t i = 0; i < n; ++i) {
-          vectors(i, j) = imaginary < 0 ? std::conj(vectors(i, j - 1)) : Complex(packed(i, j), imaginary > 0 ? packed(i, j + 1) : 0);
+          vectors(i, j) = imaginary < 0
+                              ? std::conj(vectors(i, j - 1))
+                              : Complex(packed(i, j), imaginary > 0 ? packed(i, j + 1) : 0);
         }
       }
     }
   }
 };
 
-const KernelRegistration kernels({{"eigh", on_matrices<Eigh>}, {"svd", on_matrices<Svd>}, {"eig", on_matrices<Eig>}});
+const KernelRegistration kernels({{"eigh", on_matrices<Eigh>},
+                                  {"svd", on_matrices<Svd>},
+                                  {"eig", on_matrices<Eig>}});
 
 }  // namespace
 }  // namespace taper::detail::cpu

@@ -1,0 +1,30 @@
+"""Settings that ask for a guarantee or allow a shortcut. taper always gives the one and never
+takes the other, so it only remembers them."""
+
+import types
+
+_asked = types.SimpleNamespace(deterministic=False, precision="highest")
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Asks for results that repeat. On the CPU they always do, at a given thread count."""
+    _asked.deterministic = mode
+
+
+def are_deterministic_algorithms_enabled() -> bool:
+    """What `use_deterministic_algorithms` was last given."""
+    return bool(_asked.deterministic)
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """Allows float32 products to be less precise. They stay at full precision."""
+    if precision not in ("highest", "high", "medium"):
+        raise ValueError(
+            f"set_float32_matmul_precision: needs 'highest', 'high' or 'medium', got {precision!r}"
+        )
+    _asked.precision = precision
+
+
+def get_float32_matmul_precision() -> str:
+    """What `set_float32_matmul_precision` was last given."""
+    return str(_asked.precision)
