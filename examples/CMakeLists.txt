@@ -1,0 +1,12 @@
+find_package(ZLIB REQUIRED)
+find_package(PNG REQUIRED)
+
+add_executable(arm_jacobian arm_jacobian.cpp)
+add_executable(fashion_mnist fashion_mnist.cpp support/fashion_data.cpp support/picture.cpp)
+target_link_libraries(fashion_mnist PRIVATE ZLIB::ZLIB PNG::PNG)
+foreach(example IN ITEMS arm_jacobian fashion_mnist)
+  taper_compile_options(${example})
+  target_link_libraries(${example} PRIVATE taper::taper)
+endforeach()
+add_dependencies(cpp_tests arm_jacobian)
+add_test(NAME arm_jacobian COMMAND arm_jacobian)
