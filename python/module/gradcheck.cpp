@@ -30,6 +30,8 @@ std::string find_fault(PyObject* function, const Tensors& inputs, PyObject* grad
 }
 
 const Bindings bindings([] {
+  def("internal._large_allocations", "",
+      [] { return static_cast<int64_t>(detail::host_memory().allocations); });
   def("internal._primitive_names", "", [] {
     std::string names;
     for (const detail::Primitive* primitive : detail::all_primitives())

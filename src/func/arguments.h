@@ -1,5 +1,6 @@
 #pragma once
 
+#include "primitives/layout.h"
 #include "tensor/impl.h"
 
 namespace taper::detail::flat {
@@ -31,6 +32,19 @@ class Arguments {
       if (!writes_[i] || writes_[i].innermost().is_same_view(value_of(outers_[i]).innermost()))
         continue;
       assign(outers_[i], writes_[i], transform);
+    }
+  }
+
+  /// Copies the results that are on the memory of an argument with a history, which a write to them
+  /// would not reach. Call it after the scope.
+  void separate(Values& results) const {
+    for (const Tensor& outer : outers_) {
+      const Value& argument = value_of(outer);
+      if (argument.is_plain() || outer._impl()->root().is_functional()) continue;
+      for (Value& result : results) {
+        if (result.innermost().storage() == argument.innermost().storage())
+          result = prim::copy(result);
+      }
     }
   }
 

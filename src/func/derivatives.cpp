@@ -77,6 +77,7 @@ Recording record(const Function& f, const Tensors& primals, const char* op) {
     recording.pullback = scope.take_pullback();
   }
   arguments.commit_writes(op);
+  arguments.separate(recording.outputs);
   check_differentiable(recording.outputs, op, "outputs");
   return recording;
 }
@@ -113,6 +114,7 @@ Pushed push(const Function& f, const Tensors& primals, Inputs tangents, const ch
     arguments.collect_writes([&](const Value& value, std::size_t) { return scope.primal(value); });
   }
   arguments.commit_writes(op);
+  arguments.separate(pushed.outputs);
   return pushed;
 }
 

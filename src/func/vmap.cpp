@@ -61,6 +61,7 @@ Tensors map_once(const MappedFunction& f, const Tensors& inputs, const MappedDim
     });
   }
   arguments.commit_writes("vmap");
+  arguments.separate(outputs);
   return wrap_all(outputs);
 }
 

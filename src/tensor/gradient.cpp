@@ -122,6 +122,7 @@ const Tensor& Tensor::requires_grad_(bool required) const {
     if (!recorded) return *this;
     if (!is_leaf())
       fail("requires_grad_", "only a leaf can stop requiring grad. Use detach() on other tensors");
+    impl.former_leaf = recorded->edge.node;
     take(impl, beneath_dual(impl.value, [](const Value& value) { return value.wrapper()->inner; }));
     return *this;
   }
@@ -133,6 +134,12 @@ const Tensor& Tensor::requires_grad_(bool required) const {
   if (recorded && recorded->level >= tape.level()) return *this;
   take(impl, beneath_dual(impl.value, [&](const Value& value) { return tape.leaf(value); }));
   listen(impl);
+  if (const Ref<Node> former = std::exchange(impl.former_leaf, nullptr)) {
+    for (const Node::Listener& entry : former->listeners) {
+      if (entry.listener.get() != impl.grad.get())
+        find_recorded(impl.value)->edge.node->listeners.push_back(entry);
+    }
+  }
   return *this;
 }
 

@@ -84,6 +84,8 @@ class TensorImpl final : public Object {
   /// The innermost func transform when it was made.
   Ref<Interpreter> scope;
   Ref<GradSlot> grad;
+  /// The leaf that it was before it stopped requiring grad, for the sake of its hooks.
+  Ref<Node> former_leaf;
   /// The Python object for this tensor, if there is one. Not owned.
   void* python_object = nullptr;
   /// Whether writes must reach storage even inside a transform, as for `from_blob`.

@@ -100,7 +100,7 @@ class Flat {
     if constexpr (kHasAux) {
       return std::make_tuple(std::move(given)..., tree_unflatten(parts_->second, results.aux));
     } else if constexpr (sizeof...(Given) == 1) {
-      return (std::move(given), ...);
+      return std::get<0>(std::make_tuple(std::move(given)...));
     } else {
       return std::make_tuple(std::move(given)...);
     }

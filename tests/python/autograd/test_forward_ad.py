@@ -1,4 +1,5 @@
 import pytest
+
 import taper
 from taper import func
 from taper.autograd.forward_ad import dual_level, make_dual, unpack_dual

@@ -3,6 +3,7 @@ import weakref
 
 import numpy as np
 import pytest
+
 import taper
 from taper import func
 from taper.autograd import Function, forward_ad

@@ -2,6 +2,7 @@ import gc
 import weakref
 
 import pytest
+
 import taper
 from taper import func
 
@@ -98,3 +99,13 @@ def test_anomaly_detection_names_the_forward_operator():
     with taper.autograd.set_detect_anomaly(True):
         assert taper.is_anomaly_enabled()
     assert not taper.is_anomaly_enabled()
+
+
+def test_hooks_survive_freezing_and_a_change_of_dtype():
+    x, seen = leaf(1.0), []
+    x.register_hook(lambda grad: grad * 2)
+    x.register_post_accumulate_grad_hook(lambda p: seen.append(p.grad.item()))
+    x.requires_grad_(False).requires_grad_(True)
+    x.data = x.data.double()
+    (x * 3).backward()
+    assert seen == [6]

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+
 import taper
 from taper.utils.dlpack import to_dlpack
 

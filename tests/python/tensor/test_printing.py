@@ -1,4 +1,5 @@
 import pytest
+
 import taper
 
 nan, inf = taper.nan, taper.inf
