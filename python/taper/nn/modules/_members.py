@@ -77,7 +77,7 @@ class ModuleTree:
         members = (name for key in _GROUPS for name in vars(self).get(key, ()))
         return sorted(name for name in {*super().__dir__(), *members} if not name[0].isdigit())
 
-    def _register(self, home: str, kind: type, name: str, value: Any) -> None:
+    def _register_member(self, home: str, kind: type, name: str, value: Any) -> None:
         owner, group = type(self).__name__, vars(self).get(home)
         what = "Module" if kind is ModuleTree else kind.__name__
         if group is None:
@@ -96,17 +96,17 @@ class ModuleTree:
         """Adds a parameter, or with None a place for one."""
         if isinstance(param, Parameter) and not param.is_leaf:
             raise ValueError(f"{type(self).__name__}: the parameter {name!r} must be a leaf")
-        self._register("_parameters", Parameter, name, param)
+        self._register_member("_parameters", Parameter, name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Adds a tensor that is state and is not trained. If persistent, `state_dict` has it."""
-        self._register("_buffers", Tensor, name, tensor)
+        self._register_member("_buffers", Tensor, name, tensor)
         transient = self._non_persistent_buffers_set
         (transient.discard if persistent else transient.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Adds a child."""
-        self._register("_modules", ModuleTree, name, module)
+        self._register_member("_modules", ModuleTree, name, module)
 
     register_module = add_module
 

@@ -39,7 +39,7 @@ class _NormBase(_Scaled):
             self.register_buffer(name, statistic if track_running_stats else None)
         count = _functions.zeros((), dtype=int64, device=device)
         self.register_buffer("num_batches_tracked", count if track_running_stats else None)
-        self._create(num_features, affine, bias, device, dtype)
+        self._create_parameters(num_features, affine, bias, device, dtype)
 
     def reset_running_stats(self) -> None:
         """Forgets the batches seen so far."""

@@ -38,7 +38,7 @@ class _ConvNd(_Weighted):
         self.output_padding = (0,) * self._rank
         self.padding_mode = padding_mode
         self._check_settings()
-        self._create(self._weight_shape(), out_channels, bias, device, dtype)
+        self._create_parameters(self._weight_shape(), out_channels, bias, device, dtype)
 
     def _check_settings(self) -> None:
         name, channels = type(self).__name__, (self.in_channels, self.out_channels)

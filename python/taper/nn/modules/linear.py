@@ -24,7 +24,9 @@ class Identity(Module):
 class _Weighted(_Layer):
     """A layer with a weight and an optional bias, both uniform within 1 / sqrt(fan_in)."""
 
-    def _create(self, shape: Any, outputs: int, bias: bool, device: Any, dtype: Any) -> None:
+    def _create_parameters(
+        self, shape: Any, outputs: int, bias: bool, device: Any, dtype: Any
+    ) -> None:
         self._add_parameter("weight", shape, device, dtype)
         self._add_parameter("bias", outputs, device, dtype, bias)
         self.reset_parameters()
@@ -55,7 +57,7 @@ class Linear(_Weighted):
         dtype: Any = None,
     ) -> None:
         super().__init__(in_features=in_features, out_features=out_features)
-        self._create((out_features, in_features), out_features, bias, device, dtype)
+        self._create_parameters((out_features, in_features), out_features, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
@@ -76,7 +78,9 @@ class Bilinear(_Weighted):
         super().__init__(
             in1_features=in1_features, in2_features=in2_features, out_features=out_features
         )
-        self._create((out_features, in1_features, in2_features), out_features, bias, device, dtype)
+        self._create_parameters(
+            (out_features, in1_features, in2_features), out_features, bias, device, dtype
+        )
 
     def _fan_in(self) -> int:
         return int(self.in1_features)

@@ -65,7 +65,7 @@ class Module(ModuleState):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
 
-    def _add_hook(self, hooks: Hooks, hook: Hook, prepend: bool) -> RemovableHandle:
+    def _add_call_hook(self, hooks: Hooks, hook: Hook, prepend: bool) -> RemovableHandle:
         vars(self)["_is_intercepted"] = [True]
         return add_hook(hooks, hook, prepend)
 
@@ -73,7 +73,7 @@ class Module(ModuleState):
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Calls `hook(module, args[, kwargs])` before `forward`. It may return new arguments."""
-        return self._add_hook(self._forward_pre_hooks, Hook(hook, with_kwargs), prepend)
+        return self._add_call_hook(self._forward_pre_hooks, Hook(hook, with_kwargs), prepend)
 
     def register_forward_hook(
         self,
@@ -84,19 +84,21 @@ class Module(ModuleState):
         always_call: bool = False,
     ) -> RemovableHandle:
         """Calls `hook(module, args[, kwargs], output)` after `forward`. It may return an output."""
-        return self._add_hook(self._forward_hooks, Hook(hook, with_kwargs, always_call), prepend)
+        return self._add_call_hook(
+            self._forward_hooks, Hook(hook, with_kwargs, always_call), prepend
+        )
 
     def register_full_backward_pre_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """Calls `hook(module, grad_output)` as backward enters. It may return new gradients."""
-        return self._add_hook(self._backward_pre_hooks, Hook(hook), prepend)
+        return self._add_call_hook(self._backward_pre_hooks, Hook(hook), prepend)
 
     def register_full_backward_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """Calls `hook(module, grad_input, grad_output)`, which may return a new `grad_input`."""
-        return self._add_hook(self._backward_hooks, Hook(hook), prepend)
+        return self._add_call_hook(self._backward_hooks, Hook(hook), prepend)
 
     register_backward_hook = register_full_backward_hook
 

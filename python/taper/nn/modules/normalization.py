@@ -14,7 +14,9 @@ __all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 class _Scaled(_Layer):
     """A layer that may end with a trained scale, and a trained shift."""
 
-    def _create(self, shape: Any, scale: bool, shift: bool, device: Any, dtype: Any) -> None:
+    def _create_parameters(
+        self, shape: Any, scale: bool, shift: bool, device: Any, dtype: Any
+    ) -> None:
         self._add_parameter("weight", shape, device, dtype, scale)
         self._add_parameter("bias", shape, device, dtype, scale and shift)
         self.reset_parameters()
@@ -41,7 +43,7 @@ class LayerNorm(_Scaled):
     ) -> None:
         super().__init__(eps=eps, elementwise_affine=elementwise_affine)
         self.normalized_shape = _repeated(1, normalized_shape)
-        self._create(self.normalized_shape, elementwise_affine, bias, device, dtype)
+        self._create_parameters(self.normalized_shape, elementwise_affine, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -63,7 +65,7 @@ class RMSNorm(_Scaled):
     ) -> None:
         super().__init__(eps=eps, elementwise_affine=elementwise_affine)
         self.normalized_shape = _repeated(1, normalized_shape)
-        self._create(self.normalized_shape, elementwise_affine, False, device, dtype)
+        self._create_parameters(self.normalized_shape, elementwise_affine, False, device, dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
@@ -92,7 +94,7 @@ class GroupNorm(_Scaled):
             )
         super().__init__(eps=eps, affine=affine)
         self.num_groups, self.num_channels = num_groups, num_channels
-        self._create(num_channels, affine, bias, device, dtype)
+        self._create_parameters(num_channels, affine, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)

@@ -12,7 +12,7 @@ __all__ = ["Embedding", "EmbeddingBag"]
 
 
 class _Table(_Layer):
-    def _create(
+    def _create_parameters(
         self, padding_idx: int | None, weight: Tensor | None, device: Any, dtype: Any
     ) -> None:
         name, rows = type(self).__name__, self.num_embeddings
@@ -69,7 +69,7 @@ class Embedding(_Table):
         super().__init__(num_embeddings=num_embeddings, embedding_dim=embedding_dim, sparse=sparse)
         self.max_norm, self.norm_type = max_norm, norm_type
         self.scale_grad_by_freq = scale_grad_by_freq
-        self._create(padding_idx, _weight, device, dtype)
+        self._create_parameters(padding_idx, _weight, device, dtype)
         if _freeze:
             self.requires_grad_(False)
 
@@ -112,7 +112,7 @@ class EmbeddingBag(_Table):
         super().__init__(num_embeddings=num_embeddings, embedding_dim=embedding_dim, mode=mode)
         self.max_norm, self.norm_type, self.sparse = max_norm, norm_type, sparse
         self.scale_grad_by_freq, self.include_last_offset = scale_grad_by_freq, include_last_offset
-        self._create(padding_idx, _weight, device, dtype)
+        self._create_parameters(padding_idx, _weight, device, dtype)
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
