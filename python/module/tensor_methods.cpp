@@ -1,5 +1,6 @@
 // What a tensor says about itself, and conversions between tensors.
 #include "bind.h"
+#include "memory_format.h"
 #include "ops/common.h"
 #include "tensor/impl.h"
 
@@ -52,8 +53,7 @@ Tensor cast(X x, const std::string& format) {
 
 template <Tensor (*kMake)(X, const Options&)>
 Tensor like(X x, const Options& options, const std::string& format) {
-  const Tensor made = kMake(x, {options.dtype, options.device});
-  return finish(value_of(converted(made, {}, {}, false, false, format)), options);
+  return finish_in_format(kMake(x, {options.dtype, options.device}), options, format);
 }
 
 void define_conversions() {
@@ -105,9 +105,8 @@ void define_conversions() {
   def(
       "full_like", "input, fill_value, options, memory_format=None",
       [](X x, const Operand& value, const Options& options, const std::string& format) {
-        return finish(value_of(converted(full_like(x, value, {options.dtype, options.device}), {},
-                                         {}, false, false, format)),
-                      options);
+        return finish_in_format(full_like(x, value, {options.dtype, options.device}), options,
+                                format);
       },
       kNoMethod);
 }
@@ -173,4 +172,9 @@ const Bindings bindings([] {
 });
 
 }  // namespace
+
+Tensor finish_in_format(const Tensor& made, const Options& options, const std::string& format) {
+  return finish(value_of(converted(made, {}, {}, false, false, format)), options);
+}
+
 }  // namespace taper::python

@@ -12,6 +12,7 @@ from . import func as func
 from ._C import SymInt as SymInt
 from ._C import Tensor as Tensor
 from ._C._functions import *  # noqa: F403
+from ._C._functions import standard_gamma as _standard_gamma  # noqa: F401
 from ._dtype_names import *  # noqa: F403
 from ._exchange import asarray as asarray
 from ._exchange import from_dlpack as from_dlpack

@@ -171,6 +171,7 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const T
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                   const Tensor& weight, const Tensor& bias, bool training, const Operand& momentum,
                   double eps) {
+  if (x.dim() == 1 && x.numel().is(0)) return x.clone();
   const Channels in(x, "batch_norm");
   if (training) {
     Ints axes = range(0, x.dim());
@@ -204,8 +205,8 @@ Tensor local_response_norm(const Tensor& x, int64_t size, double alpha, double b
                      "needs an input of shape [N, C, L, ...] and a positive size, got ", x.shape(),
                      " and ", size);
   }
+  if (x.numel().is(0)) return x.clone();
   const Tensor wide = widened(x);
-  if (x.numel().is(0)) return rounded_like(wide.clone(), x);
   const auto margin = [&](int64_t channels) {
     Shape shape = x.shape();
     shape[1] = channels;

@@ -172,6 +172,7 @@ Tensor normal(const Operand& mean, const Operand& std, const Generator& generato
   const Type type{broadcast_shapes(wide.a.shape(), wide.b.shape(), "normal"), wide.dtype,
                   common_device(values_of({wide.a, wide.b}), "normal")};
   return (wide_draw(Distribution::kNormal, type, generator, "normal") * wide.b + wide.a)
+      .detach()
       .to(wide.dtype);
 }
 

@@ -134,7 +134,7 @@ Tensor log_softmax(const Tensor& x, int64_t dim, std::optional<DType> dtype) {
 
 Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
   const Ints axes = reduced_axes(x, dims, "logsumexp");
-  if (axes.empty()) return x.to(inexact(x.dtype())).clone();
+  if (axes.empty()) return logsumexp(unsqueeze(x, 0), 0);
   Value total = value_of(widened(x));
   for (int64_t i = axes.ssize() - 1; i >= 0; --i) {
     total = logsumexp_along(total, axes[i] - total.rank());

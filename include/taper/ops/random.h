@@ -24,7 +24,7 @@ Tensor randn_like(const Tensor& like, const Options& options = {},
 /// As randint, with the shape, and by default the dtype and device, of `like`.
 Tensor randint_like(const Tensor& like, int64_t low, int64_t high, const Options& options = {},
                     const Generator& generator = default_generator());
-/// mean + std * randn, in the shape that they broadcast to. It is differentiable in both.
+/// mean + std * randn, in the shape that they broadcast to. No gradient flows to either.
 Tensor normal(const Operand& mean, const Operand& std,
               const Generator& generator = default_generator());
 /// 1 with each element's probability, and otherwise 0.

@@ -1,7 +1,9 @@
 #include "taper/ops/pointwise.h"
 
 #include "bind.h"
+#include "primitives/check.h"
 #include "taper/ops/predicates.h"
+#include "tensor/access.h"
 
 namespace taper::python {
 namespace {
@@ -72,6 +74,11 @@ const Bindings bindings([] {
   def("isclose", tolerant, taper::isclose);
   def("allclose", tolerant, taper::allclose);
   def("equal", pair, taper::equal);
+  // Raises ValueError unless `holds` is true everywhere. It reads no element in the caller's sight.
+  def("internal._require_all", "holds, op, reason",
+      [](X holds, const std::string& op, const std::string& reason) {
+        detail::prim::check(detail::value_of(holds), ErrorKind::kValue, op, reason);
+      });
 });
 
 }  // namespace

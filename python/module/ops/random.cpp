@@ -1,6 +1,7 @@
 #include "taper/ops/random.h"
 
 #include "bind.h"
+#include "memory_format.h"
 #include "ops/common.h"
 
 namespace taper::python {
@@ -9,6 +10,17 @@ namespace {
 using X = const Tensor&;
 using G = const Generator&;
 using O = const Options&;
+using Format = const std::string&;
+
+template <Tensor (*kMake)(X, O, G)>
+Tensor like(X x, O options, Format format, G generator) {
+  return finish_in_format(kMake(x, {options.dtype, options.device}, generator), options, format);
+}
+
+Tensor integers_like(X x, int64_t low, int64_t high, O options, Format format, G generator) {
+  return finish_in_format(randint_like(x, low, high, {options.dtype, options.device}, generator),
+                          options, format);
+}
 
 template <auto kFill, class... Parameters>
 Tensor filled(X x, Parameters... parameters, G generator) {
@@ -23,13 +35,15 @@ const Bindings bindings([] {
       [](int64_t high, const Shape& shape, O options, G generator) {
         return randint(0, high, shape, options, generator);
       });
-  def("rand_like", "input, options, generator=None", taper::rand_like, kNoMethod);
-  def("randn_like", "input, options, generator=None", taper::randn_like, kNoMethod);
-  def("randint_like", "input, low, high, options, generator=None", taper::randint_like, kNoMethod);
+  const char* const copying = "input, options, memory_format=None, generator=None";
+  def("rand_like", copying, like<taper::rand_like>, kNoMethod);
+  def("randn_like", copying, like<taper::randn_like>, kNoMethod);
+  def("randint_like", "input, low, high, options, memory_format=None, generator=None",
+      integers_like, kNoMethod);
   def(
-      "randint_like", "input, high, options, generator=None",
-      [](X like, int64_t high, O options, G generator) {
-        return randint_like(like, 0, high, options, generator);
+      "randint_like", "input, high, options, memory_format=None, generator=None",
+      [](X x, int64_t high, O options, Format format, G generator) {
+        return integers_like(x, 0, high, options, format, generator);
       },
       kNoMethod);
   def("normal", "mean, std=1.0, *, generator=None", taper::normal);
@@ -45,7 +59,7 @@ const Bindings bindings([] {
   });
   def("poisson", "input, generator=None", taper::poisson, kNoMethod);
   def("binomial", "count, prob, generator=None", taper::binomial);
-  def("_standard_gamma", "input, generator=None", taper::standard_gamma, kNoMethod);
+  def("standard_gamma", "input, generator=None", taper::standard_gamma, kNoMethod);
   def("multinomial", "input, num_samples, replacement=False, *, generator=None",
       taper::multinomial);
   def("randperm", "n, options, generator=None", taper::randperm);
