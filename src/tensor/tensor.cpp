@@ -236,7 +236,11 @@ Tensor Tensor::contiguous() const {
 }
 
 Tensor Tensor::detach() const {
-  if (_impl()->root().is_functional()) return detail::make_view(*this, prim::kStopGradient, {});
+  if (_impl()->root().is_functional()) {
+    Tensor view = detail::make_view(*this, prim::kStopGradient, {});
+    view._impl()->view = detail::detaching_step(_impl()->view);
+    return view;
+  }
   // Sharing the storage is enough, and does not keep this tensor's graph alive.
   Tensor detached = wrap(prim::stop_gradient(value_of(*this)));
   detached._impl()->shares_storage = true;

@@ -18,7 +18,24 @@ Steps from_base(const ViewStep* last) {
   return steps;
 }
 
+// The history that a detached tensor has gained by being written to. Its base does not share it.
+struct OwnHistory final : Payload {
+  std::string describe() const override { return ""; }
+  mutable Value value;
+};
+
+bool carries_derivative(const Value& value) {
+  const Wrapper* wrapper = without_closed_wrappers(value).wrapper();
+  return wrapper && (wrapper->interpreter->kind() != Interpreter::Kind::kBatch ||
+                     carries_derivative(wrapper->inner));
+}
+
 Value apply_step(const ViewStep& step, const Value& whole) {
+  if (&step.primitive == &prim::kStopGradient && step.attrs.payload) {
+    const Value& history = step.attrs.payload_as<OwnHistory>().value;
+    return history ? detached_write(history, prim::stop_gradient(whole))
+                   : prim::stop_gradient(whole);
+  }
   if (&step.primitive == &prim::kBitcast) return prim::bitcast(whole, step.attrs.dtype);
   return bind_one(step.primitive, {whole}, step.attrs);
 }
@@ -37,7 +54,11 @@ Value undo_step(const ViewStep& step, const Value& whole, const Value& part) {
   if (primitive == &prim::kPermute)
     return prim::permute(part, inverse_permutation(step.attrs.ints));
   if (primitive == &prim::kBitcast) return prim::bitcast(part, whole.dtype());
-  if (primitive == &prim::kStopGradient) return with_derivative_of(whole, part);
+  if (primitive == &prim::kStopGradient) {
+    if (step.attrs.payload)
+      step.attrs.payload_as<OwnHistory>().value = carries_derivative(part) ? part : Value();
+    return with_derivative_of(whole, part);
+  }
   if (primitive == &prim::kBroadcast && whole.numel() != part.numel()) {
     if (part.numel() == 0) return whole;
     fail("write",
@@ -71,6 +92,11 @@ Value detached_write(const Value& history, const Value& elements) {
                    .reads_outputs = 0,
                    .accepts_leading_axes = true},
                   {history, elements});
+}
+
+Ref<const ViewStep> detaching_step(Ref<const ViewStep> parent) {
+  return make_ref<ViewStep>(std::move(parent), prim::kStopGradient,
+                            Attrs{.payload = make_ref<OwnHistory>()});
 }
 
 Value derive_view(const ViewStep* last, const Value& base) {

@@ -22,6 +22,9 @@ class ViewStep final : public ChainedObject {
 /// A copy of `elements` that has the derivative of `history`.
 Value detached_write(const Value& history, const Value& elements);
 
+/// A stop_gradient step whose result can gain a history of its own when it is written to.
+Ref<const ViewStep> detaching_step(Ref<const ViewStep> parent);
+
 /// `last` may be null, for the base itself.
 Value derive_view(const ViewStep* last, const Value& base);
 

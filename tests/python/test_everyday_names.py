@@ -38,3 +38,17 @@ def test_a_tensor_that_was_overwritten_has_a_zero_gradient():
     x = taper.ones(2, requires_grad=True)
     x.clone().zero_().sum().backward()
     assert x.grad.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("jacobian", [taper.func.jacrev, taper.func.jacfwd])
+def test_a_detached_tensor_gains_a_history_inside_a_transform(jacobian):
+    def function(y):
+        base = y * 2
+        detached = base.detach()
+        detached += y * 10
+        detached[0] = y[0] * 100
+        return taper.stack([detached, base])
+
+    own, of_base = jacobian(function)(taper.ones(2)).tolist()
+    assert own == [[100, 0], [0, 10]]
+    assert of_base == [[2, 0], [0, 2]]
