@@ -75,3 +75,4 @@
 #include "taper/tensor/modes.h"
 #include "taper/tensor/printing.h"
 #include "taper/tensor/tensor.h"
+#include "taper/tensor/writing.h"
