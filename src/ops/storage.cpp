@@ -67,7 +67,10 @@ Tensor as_strided(const Tensor& x, const Shape& shape, const Ints& strides,
   const Tensor memory = start < 0 ? Tensor() : memory_around(x, start, span);
   if (!memory.defined()) {
     fail("as_strided", "the shape ", shape, ", strides ", strides, " and offset ", start,
-         " are out of bounds for the memory of a tensor of shape ", x.shape());
+         " are out of bounds for the memory of a tensor of shape ", x.shape(),
+         is_dense(x.shape(), x.strides())
+             ? ""
+             : ". A transform cannot see into its gaps: use contiguous()");
   }
   return make_view(
       memory, prim::kSlice,
