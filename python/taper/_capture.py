@@ -132,6 +132,7 @@ class Graph:
         def flat(tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[Any]]:
             given = self._arguments.fill(tensors)
             result = function(*given[: len(args)], **dict(zip(kwargs, given[len(args) :])))
+            result = _tree.tree_map(lambda x: tuple(x) if type(x) is _types.Size else x, result)
             self._result = _Template(result)
             for leaf in self._result.leaves:
                 if not isinstance(leaf, (type, str, int, float, complex, type(None), _types.dtype)):

@@ -59,7 +59,7 @@ class DispatchMode(_C._DispatchMode):
 
 
 class FakeTensorMode(_C._FakeTensorMode):
-    """Makes tensors without memory, and counts the FLOPs and the memory that real ones would take."""
+    """Makes tensors without memory, and counts the FLOPs and bytes that real ones would take."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -76,4 +76,4 @@ class FakeTensorMode(_C._FakeTensorMode):
 
 
 class CrossRefFakeMode(_C._CrossRefFakeMode):
-    """Runs each primitive both for real and fake, and raises if the two describe different tensors."""
+    """Runs each primitive both for real and fake, and raises if their layouts differ."""

@@ -59,11 +59,10 @@ def _agree(got: Any, want: Any, tolerance: float) -> bool:
 def _check(
     function: Callable[..., Any], graph: Graph, args: Any, kwargs: Any, tolerance: float
 ) -> None:
-    """Compares a second trace's results with the graph's, on copies of the inputs."""
-    again = Graph(function, args, kwargs)
-    # Calling a graph that writes to a captured tensor would change the user's state.
+    """Runs the function again, and compares it with its graph."""
+    # Calling a graph that writes would change the user's tensors, so that one is only traced.
     if len(graph.outputs) > graph._result.leaves.count(Tensor):
-        if str(again) == str(graph):
+        if str(Graph(function, args, kwargs)) == str(graph):
             return
         raise TracingCheckError("jit.trace: the function gave another graph when traced again")
     state, results = get_rng_state(), []
@@ -87,7 +86,7 @@ def trace(
     check_tolerance: float = 1e-5,
     example_kwarg_inputs: dict[str, Any] | None = None,
 ) -> Any:
-    """The differentiable graph of a function or module, which refuses inputs unlike the examples."""
+    """The graph of a function or a module. It refuses inputs unlike the examples."""
     if example_inputs is None and example_kwarg_inputs is None:
         raise TypeError("jit.trace: needs example_inputs or example_kwarg_inputs")
     args = () if example_inputs is None else _as_arguments(example_inputs)
@@ -96,5 +95,6 @@ def trace(
         graph = Graph(func, args, kwargs)
         for inputs in (check_inputs or [None]) if check_trace else ():
             given = ((), inputs) if isinstance(inputs, dict) else (_as_arguments(inputs), {})
-            _check(func, graph, *((args, kwargs) if inputs is None else given), check_tolerance)
+            positional, named = (args, kwargs) if inputs is None else given
+            _check(func, graph, positional, named, check_tolerance)
     return TracedModule(func, graph) if isinstance(func, nn.Module) else graph

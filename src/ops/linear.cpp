@@ -1,6 +1,7 @@
 #include "taper/ops/linear.h"
 
 #include "ops/common.h"
+#include "primitives/contract.h"
 #include "taper/ops/matmul.h"
 
 namespace taper {
@@ -29,7 +30,14 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
     fail("linear", "needs an input of shape [..., in] and a weight of shape [out, in], got ",
          x.shape(), " and ", weight.shape());
   }
-  return add_bias(matmul(x, t(weight)), bias, "linear");
+  if (weight.dim() == 1) return add_bias(matmul(x, weight), bias, "linear");
+  // With no transpose in between, the weight's gradient comes out in the weight's own layout.
+  const int64_t in = x.dim() - 1;
+  prim::Contraction labels{range(0, in + 1), {in + 1, in}, range(0, in)};
+  labels.out.push_back(in + 1);
+  const Value product =
+      prim::contract(value_of(autocast_lower(x)), value_of(autocast_lower(weight)), labels);
+  return add_bias(wrap(product), bias, "linear");
 }
 
 Tensor bilinear(const Tensor& a, const Tensor& b, const Tensor& weight, const Tensor& bias) {

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <ostream>
 
+#include "core/symbolic.h"
 #include "program/dispatch.h"
 #include "tensor/access.h"
 #include "transforms/forward.h"
@@ -155,7 +156,8 @@ const char* reason_for_no_elements(const Value& value) {
   }
   if (value.device().type == DeviceType::kMeta) return "";
   for (const Mode* mode = thread_state().mode; mode; mode = mode->parent) {
-    if (mode->keeps_calls()) return "traced=True";
+    // Of the modes, only tracers follow sizes.
+    if (dynamic_cast<const SizeObserver*>(mode)) return "traced=True";
   }
   return value.innermost().has_data() || value.device().type == DeviceType::kLazy ? nullptr
                                                                                   : "fake=True";

@@ -2,7 +2,7 @@
 
     python tools/conformance/layers.py --torch PYTHON
 
-PYTHON is an interpreter that has PyTorch. It runs this script too, and leaves its answers in a file.
+PYTHON is an interpreter that has PyTorch. It runs this script too, and answers in a file.
 """
 
 import argparse

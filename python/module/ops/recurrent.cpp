@@ -53,11 +53,10 @@ void define(const char* name, const char* cell_name) {
       },
       kNoMethod);
   def(name, "data, batch_sizes, hx, params, has_biases, num_layers, dropout, train, bidirectional",
-      [](X x, X batch_sizes, List hx, List flat, bool has_biases, int64_t layers, double dropout,
-         bool train, bool bidirectional) {
-        const std::vector<int64_t> sizes = batch_sizes.to_vector<int64_t>();
+      [](X x, const Ints& batch_sizes, List hx, List flat, bool has_biases, int64_t layers,
+         double dropout, bool train, bool bidirectional) {
         return run(kKind, x, hx, flat, has_biases, layers,
-                   {bidirectional, false, train ? dropout : 0, {sizes.begin(), sizes.end()}});
+                   {bidirectional, false, train ? dropout : 0, batch_sizes});
       });
   def(
       cell_name, "input, hx, w_ih, w_hh, b_ih=None, b_hh=None",

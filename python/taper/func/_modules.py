@@ -45,8 +45,8 @@ def _add_tied(tensors: dict[str, Any], places: dict[str, tuple[dict[str, Any], s
         first = given.setdefault(id(held[path]), path)
         if tensors[first] is not tensors[path]:
             raise ValueError(
-                f"functional_call: got different tensors for the tied {first} and {path}. Give one, "
-                "or pass tie_weights=False"
+                f"functional_call: got different tensors for the tied {first} and {path}. "
+                "Give one, or pass tie_weights=False"
             )
     tensors.update((path, tensors[given[id(x)]]) for path, x in held.items() if id(x) in given)
 

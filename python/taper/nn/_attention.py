@@ -48,10 +48,14 @@ def _merged_mask(
     return mask
 
 
-def _check_inputs(query: Tensor, key: Tensor, value: Tensor, width: int, heads: int) -> None:
+def _check_inputs(
+    query: Tensor, key: Tensor, value: Tensor, width: int, heads: int, batch_axis: int
+) -> None:
     if query.ndim not in (2, 3) or key.ndim != query.ndim or query.shape[-1] != width:
-        fault = f"a query of shape [L, N, {width}] or [L, {width}], and a key of that rank"
-    elif key.shape[:-1] != value.shape[:-1] or key.shape[1:-1] != query.shape[1:-1]:
+        fault = f"a 2-d or 3-d query of width {width}, and a key of that rank"
+    elif key.shape[:-1] != value.shape[:-1] or (
+        query.ndim == 3 and key.shape[batch_axis] != query.shape[batch_axis]
+    ):
         fault = "one batch size, and a key and a value of one length"
     elif heads < 1 or width % heads:
         fault = f"a width that {heads} heads divide"
@@ -97,12 +101,7 @@ def multi_head_attention_forward(
     without one asks for it.
     """
     is_single = query.ndim == 2
-    swaps = query.ndim == key.ndim == value.ndim == 3 and batch_first
-    _check_inputs(
-        *(x.transpose(0, 1) if swaps else x for x in (query, key, value)),
-        embed_dim_to_check,
-        num_heads,
-    )
+    _check_inputs(query, key, value, embed_dim_to_check, num_heads, 0 if batch_first else 1)
     if (bias_k is None) != (bias_v is None):
         raise AssertionError(f"{_OP}: needs both bias_k and bias_v, or neither")
     separate = q_proj_weight, k_proj_weight, v_proj_weight

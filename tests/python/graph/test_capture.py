@@ -75,12 +75,12 @@ def test_a_graph_is_transformable_and_takes_any_strides():
 
 def test_trees_keywords_and_constants():
     def f(pair, *, gain):
-        return {"sum": (pair[0] + pair[1]) * gain, "count": 2}
+        return {"sum": (pair[0] + pair[1]) * gain, "count": 2, "shape": pair[0].shape}
 
     x = taper.ones(2)
     graph = taper.capture(f, (x, x), gain=3)
     result = graph((x, 2 * x), gain=3)
-    assert result["sum"].tolist() == [9, 9] and result["count"] == 2
+    assert result["sum"].tolist() == [9, 9] and result["count"] == 2 and result["shape"] == (2,)
     with pytest.raises(RuntimeError, match="3.*4"):
         graph((x, x), gain=4)
     with pytest.raises(TypeError, match="pair"):

@@ -92,6 +92,14 @@ def test_fake_mode_counts_flops_and_peak_memory():
         assert mode.peak_memory == 8 * n * n
 
 
+def test_the_gradient_of_a_linear_layer_is_not_copied():
+    with taper.FakeTensorMode() as mode:
+        weight = taper.empty(1000, 2000, requires_grad=True)
+        F.linear(taper.ones(2, 2000), weight).sum().backward()
+        assert "fake=True" in repr(weight)
+    assert mode.peak_memory < 2.1 * weight.nbytes
+
+
 def test_a_bounded_size_flows_through_operators_and_backward():
     with taper.FakeTensorMode():
         x = taper.ones(40, 2, requires_grad=True)

@@ -9,6 +9,7 @@ from layer_table import CASES, tensors_in
 
 import taper
 from taper import func, nn
+from taper._tree import tree_map
 
 each_layer = pytest.mark.parametrize("case", CASES, ids=lambda case: case.module)
 
@@ -98,7 +99,7 @@ def test_fake_tensors_give_the_real_types(case):
 @each_layer
 def test_compiled_layers_match_eager(case):
     (eager, *call), (module, _, _) = case.build(taper), case.build(taper)
-    compiled = taper.compile(module)
+    compiled = taper.compile(module, fullgraph=True)
     for mode in (True, True, False):
         close(run(compiled.train(mode), *call), run(eager.train(mode), *call))
 
@@ -112,3 +113,14 @@ def test_copies_behave_as_the_original(case):
     for each in copies:
         assert repr(each) == repr(module)
         close(run(each, *call), want)
+
+
+@each_layer
+def test_layers_run_under_autocast(case):
+    module, args, kwargs = case.build(taper)
+    args = tree_map(lambda x: x.float() if tensors_in(x) and x.is_floating_point() else x, args)
+    with taper.autocast("cpu"):
+        run(module.float(), args, kwargs)
+    assert all(
+        x.grad.dtype == taper.float32 and x.grad.isfinite().all() for x in module.parameters()
+    )

@@ -38,7 +38,8 @@ class AdaptiveLogSoftmaxWithLoss(Module):
         ends = [*cutoffs, n_classes]
         if len(ends) < 2 or any(low >= high for low, high in zip([0, *ends], ends)):
             raise ValueError(
-                f"AdaptiveLogSoftmaxWithLoss: needs rising cutoffs between 0 and {n_classes}, got {list(cutoffs)}"
+                f"AdaptiveLogSoftmaxWithLoss: needs rising cutoffs between 0 and {n_classes}, "
+                f"got {list(cutoffs)}"
             )
         self.in_features, self.n_classes, self.cutoffs = in_features, n_classes, ends
         self.div_value, self.head_bias = div_value, head_bias
@@ -73,9 +74,8 @@ class AdaptiveLogSoftmaxWithLoss(Module):
             choice = taper.where(is_member, self.shortlist_size + i, choice)
             members = is_member.nonzero().squeeze(1)
             within = F.log_softmax(self.tail[i](rows[members]), 1)
-            output = output.index_add(
-                0, members, within.gather(1, target[members, None] - low).squeeze(1)
-            )
+            chosen = within.gather(1, target[members, None] - low).squeeze(1)
+            output = output.index_add(0, members, chosen.to(output.dtype))
         output = output + F.log_softmax(self.head(rows), 1).gather(1, choice[:, None]).squeeze(1)
         return AdaptiveLoss(output.reshape(target_.shape), -output.mean())
 

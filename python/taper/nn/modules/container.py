@@ -17,14 +17,21 @@ __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequen
 L = TypeVar("L", bound="_List")
 
 
-class _List(Module):
-    """Members named "0", "1", ..., as a list."""
+class _Container(Module):
+    """A module whose items are its children, unless a subclass says otherwise."""
 
     def _members(self) -> dict[str, Any]:
         return self._modules
 
     def _put(self, name: str, item: Any) -> None:
         self.add_module(name, item)
+
+    def __len__(self) -> int:
+        return len(self._members())
+
+
+class _List(_Container):
+    """Members named "0", "1", ..., as a list."""
 
     def _like(self, items: list[tuple[str, Any]]) -> Any:
         return type(self)([item for _, item in items])  # type: ignore[call-arg]
@@ -39,9 +46,6 @@ class _List(Module):
                 f"{self._get_name()}: index {index} is out of range for {len(self)} items"
             )
         return list(self._members())[index]
-
-    def __len__(self) -> int:
-        return len(self._members())
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._members().values())
@@ -99,7 +103,7 @@ class Sequential(_List):
         super().__init__()
         named = len(args) == 1 and isinstance(args[0], Mapping)
         for name, module in args[0].items() if named else enumerate(args):
-            self.add_module(name if named else str(name), module)
+            self.add_module(str(name), module)
 
     def _like(self, items: list[tuple[str, Any]]) -> Any:
         return Sequential(OrderedDict(items))
@@ -137,7 +141,7 @@ class ModuleList(_List):
         return lines
 
 
-class _Parameters(Module):
+class _Parameters(_Container):
     """What the two containers of parameters share. A plain tensor becomes a Parameter."""
 
     def _members(self) -> dict[str, Any]:
@@ -169,10 +173,8 @@ class ParameterList(_Parameters, _List):
         return part
 
 
-class _Dict(Module):
+class _Dict(_Container):
     """Members by name, as a dict."""
-
-    _members, _put = _List._members, _List._put
 
     def __getitem__(self, key: str) -> Any:
         return self._members()[key]
@@ -182,9 +184,6 @@ class _Dict(Module):
 
     def __delitem__(self, key: str) -> None:
         del self._members()[key]
-
-    def __len__(self) -> int:
-        return len(self._members())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._members())
@@ -244,7 +243,7 @@ class ModuleDict(_Dict):
 
 
 class ParameterDict(_Parameters, _Dict):
-    """A dict of parameters. The keys of a plain dict are sorted, which fixes the parameters' order."""
+    """A dict of parameters. The keys of a plain dict are added in sorted order."""
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()

@@ -79,7 +79,8 @@ class _ConvNd(_Weighted):
     def extra_repr(self) -> str:
         zeros, ones = (0,) * self._rank, (1,) * self._rank
         return (
-            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}"
+            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, "
+            f"stride={self.stride}"
             + self._changed_settings(padding=zeros, dilation=ones, output_padding=zeros, groups=1)
             + (", bias=False" if self.bias is None else "")
             + self._changed_settings(padding_mode="zeros")

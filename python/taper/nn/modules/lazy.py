@@ -94,7 +94,8 @@ class LazyLinear(_Lazy, Linear):
     def _size_in_input(self, input: Tensor) -> int:
         return input.shape[-1]
 
-    _size_in_state = _size_in_input
+    def _size_in_state(self, first: Tensor) -> int:
+        return first.shape[-1]
 
     def _shape_of(self, name: str) -> tuple[int, ...]:
         return (self.out_features, self.in_features)[: 2 if name == "weight" else 1]

@@ -8,7 +8,7 @@ import taper
 from ..._C import Tensor
 from ..._tree import tree_map
 from .. import init
-from ..utils.rnn import PackedSequence
+from ..utils.rnn import PackedSequence, _numbers
 from .module import _Layer
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
@@ -59,7 +59,7 @@ class _Recurrent(_Layer):
         ):
             found = [list(x.shape) if isinstance(x, Tensor) else type(x).__name__ for x in states]
             raise RuntimeError(
-                f"{type(self).__name__}: needs {count} {rank}-d state tensors for this input, got {found}"
+                f"{type(self).__name__}: needs {count} {rank}-d state tensors, got {found}"
             )
         return states
 
@@ -102,8 +102,9 @@ class RNNBase(_Recurrent):
         limit = hidden_size if mode == "LSTM" else 1
         if min(hidden_size, num_layers) < 1 or not 0 <= dropout <= 1 or not 0 <= proj_size < limit:
             raise ValueError(
-                f"{type(self).__name__}: needs hidden_size > 0, num_layers > 0, dropout in [0, 1] and "
-                f"proj_size in [0, {limit}), got {hidden_size}, {num_layers}, {dropout} and {proj_size}"
+                f"{type(self).__name__}: needs hidden_size > 0, num_layers > 0, "
+                f"dropout in [0, 1] and proj_size in [0, {limit}), "
+                f"got {hidden_size}, {num_layers}, {dropout} and {proj_size}"
             )
         suffixes, width = ("", "_reverse")[: 1 + self.bidirectional], proj_size or hidden_size
         self._flat_weights_names = []
@@ -131,7 +132,7 @@ class RNNBase(_Recurrent):
     def flatten_parameters(self) -> None:
         """Does nothing: no kernel here needs the parameters in one buffer."""
 
-    def _run(self, inputs: tuple[Tensor, ...], states: Any, batch: int, *layout: bool) -> Any:
+    def _run(self, inputs: tuple[Any, ...], states: Any, batch: int, *layout: bool) -> Any:
         if states is None:
             shape = self.num_layers * (1 + self.bidirectional), batch
             states = self._zero_state(inputs[0], shape, self.proj_size or self.hidden_size)
@@ -146,7 +147,8 @@ class RNNBase(_Recurrent):
             return states if order is None else [x.index_select(1, order) for x in states]
 
         given = None if hx is None else reordered(self._given_state(hx, 3), input.sorted_indices)
-        data, *states = self._run(input[:2], given, int(input.batch_sizes[0]))
+        batch_sizes = _numbers(input.batch_sizes)
+        data, *states = self._run((input.data, batch_sizes), given, batch_sizes[0])
         return input._replace(data=data), reordered(states, input.unsorted_indices)
 
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
@@ -195,7 +197,7 @@ class GRU(RNNBase):
 
 
 class LSTM(RNNBase):
-    """Long short-term memory, whose state is (h, c). The arguments are RNNBase's, after its mode."""
+    """Long short-term memory, with the state (h, c). It takes RNNBase's arguments but `mode`."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("LSTM", *args, **kwargs)

@@ -48,7 +48,8 @@ class MultiheadAttention(_Layer):
         if min(embed_dim, num_heads) < 1 or embed_dim % num_heads:
             error = AssertionError if min(embed_dim, num_heads) > 0 else ValueError
             raise error(
-                f"MultiheadAttention: embed_dim={embed_dim} must be positive and divisible by num_heads={num_heads}"
+                f"MultiheadAttention: embed_dim={embed_dim} must be positive and "
+                f"divisible by num_heads={num_heads}"
             )
         super().__init__()
         self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
@@ -241,7 +242,7 @@ class _Stack(Module):
 
 
 class TransformerEncoder(_Stack):
-    """A stack of encoder layers. The last two arguments permit shortcuts, of which it takes none."""
+    """A stack of encoder layers. The last two arguments permit shortcuts that it never takes."""
 
     def __init__(
         self,

@@ -179,7 +179,8 @@ def orthogonal(
     maps = ("matrix_exp", "cayley", "householder")[: 2 if weight.is_complex() else 3]
     if weight.ndim < 2 or orthogonal_map not in (None, *maps):
         raise ValueError(
-            f"orthogonal: needs a matrix and one of {maps}, got {list(weight.shape)} and {orthogonal_map!r}"
+            f"orthogonal: needs a matrix and one of {maps}, "
+            f"got {list(weight.shape)} and {orthogonal_map!r}"
         )
     default = maps[0] if weight.is_complex() or weight.shape[-2] == weight.shape[-1] else maps[2]
     return register_parametrization(

@@ -40,8 +40,8 @@ def _check_like(made: Any, original: Tensor) -> None:
     if not isinstance(made, Tensor) or (made.shape, made.dtype) != (original.shape, original.dtype):
         found = f"{made.dtype} {list(made.shape)}" if isinstance(made, Tensor) else repr(made)
         raise ValueError(
-            f"register_parametrization: needs {original.dtype} {list(original.shape)} as before, and "
-            f"got {found}. Pass unsafe=True if that is intended"
+            f"register_parametrization: needs {original.dtype} {list(original.shape)} as before, "
+            f"and got {found}. Pass unsafe=True if that is intended"
         )
 
 
@@ -162,7 +162,8 @@ def register_parametrization(
     original = module._parameters.get(tensor_name, module._buffers.get(tensor_name))
     if original is None:
         raise ValueError(
-            f"register_parametrization: {type(module).__name__} has no parameter or buffer {tensor_name!r}"
+            f"register_parametrization: {type(module).__name__} has no parameter or "
+            f"buffer {tensor_name!r}"
         )
     functions = ParametrizationList([parametrization], original, unsafe)
     kind = type_before_parametrizations(module)
@@ -189,7 +190,8 @@ def remove_parametrizations(
         tensor = Parameter(tensor, first.requires_grad) if isinstance(first, Parameter) else tensor
     else:
         raise ValueError(
-            f"remove_parametrizations: {tensor_name!r} has several originals, so it needs leave_parametrized=True"
+            f"remove_parametrizations: {tensor_name!r} has several originals, "
+            "so it needs leave_parametrized=True"
         )
     del module.parametrizations[tensor_name]
     _set_class(module, kind)

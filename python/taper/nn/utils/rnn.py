@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -70,8 +69,16 @@ class PackedSequence(_Packed):
 
 
 def _indices(numbers: Iterable[int], device: Any) -> Tensor:
-    # Unlike `tensor`, this has elements under FakeTensorMode too, and shapes depend on them.
-    return taper.frombuffer(array.array("q", numbers), dtype=taper.int64).to(device)
+    """A tensor that remembers its numbers. Shapes depend on them, even if it is fake or traced."""
+    listed = list(numbers)
+    tensor = taper.tensor(listed, dtype=taper.int64, device=device)
+    vars(tensor)["_numbers"] = listed, tensor._version
+    return tensor
+
+
+def _numbers(indices: Tensor) -> list[int]:
+    listed, version = vars(indices).get("_numbers", (None, None))
+    return list(listed if version == indices._version else indices.tolist())
 
 
 def _transposed_counts(counts: list[int]) -> list[int]:
@@ -96,7 +103,7 @@ def pack_padded_sequence(
 ) -> PackedSequence:
     """Packs [L, N, ...] or [N, L, ...]. With `enforce_sorted`, the longest must come first."""
     padded = input.transpose(0, 1) if batch_first else input
-    given = [int(n) for n in (lengths.tolist() if isinstance(lengths, Tensor) else lengths)]
+    given = [int(n) for n in (_numbers(lengths) if isinstance(lengths, Tensor) else lengths)]
     if (
         padded.ndim < 2
         or len(given) != padded.shape[1]
@@ -110,7 +117,8 @@ def pack_padded_sequence(
     order = sorted(range(len(given)), key=lambda i: -given[i])
     if enforce_sorted and order != sorted(order):
         raise RuntimeError(
-            f"pack_padded_sequence: needs lengths sorted in decreasing order, or enforce_sorted=False, got {given}"
+            f"pack_padded_sequence: needs lengths sorted in decreasing order, or "
+            f"enforce_sorted=False, got {given}"
         )
     batch_sizes = _transposed_counts([given[i] for i in order])
     data = padded[_positions(batch_sizes, order, input.device)]
@@ -128,17 +136,17 @@ def pad_packed_sequence(
     total_length: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The padded sequences in their original order, and their lengths."""
-    data, batch_sizes = sequence.data, sequence.batch_sizes.tolist()
+    data, batch_sizes = sequence.data, _numbers(sequence.batch_sizes)
     steps = len(batch_sizes) if total_length is None else total_length
     if steps < len(batch_sizes):
         raise ValueError(
             f"pad_packed_sequence: needs total_length >= {len(batch_sizes)}, got {steps}"
         )
     count = batch_sizes[0]
-    order = range(count) if sequence.sorted_indices is None else sequence.sorted_indices.tolist()
-    turn = slice(None, None, -1 if batch_first else 1)
-    blank = data.new_full((*(steps, count)[turn], *data.shape[1:]), padding_value)
-    padded = blank.index_put(_positions(batch_sizes, order, data.device)[turn], data)
+    order = range(count) if sequence.sorted_indices is None else _numbers(sequence.sorted_indices)
+    turn = -1 if batch_first else 1
+    blank = data.new_full((*[steps, count][::turn], *data.shape[1:]), padding_value)
+    padded = blank.index_put(_positions(batch_sizes, order, data.device)[::turn], data)
     lengths = sorted(zip(order, _transposed_counts(batch_sizes)))
     return padded, _indices((length for _, length in lengths), "cpu")
 
@@ -153,7 +161,8 @@ def pad_sequence(
     items = list(sequences)
     if not items or padding_side not in ("left", "right"):
         raise RuntimeError(
-            f"pad_sequence: needs sequences and the side 'left' or 'right', got {len(items)} and {padding_side!r}"
+            f"pad_sequence: needs sequences and the side 'left' or 'right', "
+            f"got {len(items)} and {padding_side!r}"
         )
     longest, first = max(map(len, items)), items[0]
     blank = first.new_full((longest, *first.shape[1:]), padding_value)
