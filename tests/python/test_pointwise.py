@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 import pytest
-import taper
 from numpy.testing import assert_allclose
+
+import taper
 from taper.func import grad, jacfwd, jacrev
 
 F = taper.nn.functional

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+
 from taper.testing import OpInfo, Random, Sample
 
 X = Random(2, 4, low=-4, high=4)

@@ -1,6 +1,7 @@
 """Rounding, clamping, predicates and the other functions of single elements."""
 
 import numpy as np
+
 import taper
 from taper.testing import OpInfo, Random, Sample
 

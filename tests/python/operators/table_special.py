@@ -4,8 +4,9 @@ import math
 from statistics import NormalDist
 
 import numpy as np
-import taper
 from numpy import polynomial
+
+import taper
 from taper.testing import OpInfo, Random, Sample
 
 NODES, WEIGHTS = polynomial.legendre.leggauss(200)

@@ -53,7 +53,8 @@ def default_collate(batch: Sequence[Any]) -> Any:
         return batch
     if not _is_container(first):
         raise TypeError(
-            f"default_collate: needs tensors, arrays, numbers, strings or containers of them, got {type(first).__name__}. Pass a collate_fn"
+            "default_collate: needs tensors, arrays, numbers, strings or containers of them, got "
+            f"{type(first).__name__}. Pass a collate_fn"
         )
     if lengths := set(map(len, batch)) - {len(first)}:
         raise RuntimeError(

@@ -1,0 +1,309 @@
+"""Continuous families on an interval, the circle or the simplex."""
+
+import math
+from typing import Any
+
+import taper
+from taper import Tensor
+
+from . import constraints
+from ._discrete import _WithOdds
+from ._location_scale import EULER
+from .distribution import Distribution, Shape
+from .utils import _inside_unit_interval, _log_beta
+
+
+class Uniform(Distribution):
+    """The constant density on [low, high)."""
+
+    has_rsample = True
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, low: Any, high: Any, validate_args: bool | None = None) -> None:
+        self._set_parameters(validate_args, low=low, high=high)
+
+    @property
+    def arg_constraints(self) -> dict[str, constraints.Constraint]:
+        return {"low": constraints.less_than(self.high), "high": constraints.greater_than(self.low)}
+
+    @constraints.dependent_property
+    def support(self) -> constraints.Constraint:
+        return constraints.interval(self.low, self.high)
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.low + self.high) / 2
+
+    @property
+    def mode(self) -> Tensor:
+        return self.high * math.nan
+
+    @property
+    def variance(self) -> Tensor:
+        return (self.high - self.low).square() / 12
+
+    def entropy(self) -> Tensor:
+        return (self.high - self.low).log()
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return self.icdf(self._noise(taper.rand, self.low, sample_shape))
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        return taper.where((x >= self.low) & (x < self.high), -self.entropy(), -math.inf)
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        return ((x - self.low) / (self.high - self.low)).clamp(0, 1)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.low + value * (self.high - self.low)
+
+
+class Dirichlet(Distribution):
+    """Probability vectors, with density proportional to the product of x^(concentration - 1)."""
+
+    arg_constraints = {"concentration": constraints.independent(constraints.positive, 1)}
+    support = constraints.simplex
+    has_rsample = True
+
+    def __init__(self, concentration: Tensor, validate_args: bool | None = None) -> None:
+        if concentration.ndim < 1:
+            raise ValueError("Dirichlet: needs a vector as the concentration, got a 0-d tensor")
+        self.concentration = concentration
+        super().__init__(concentration.shape[:-1], concentration.shape[-1:], validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.concentration / self.concentration.sum(-1, True)
+
+    @property
+    def mode(self) -> Tensor:
+        excess = (self.concentration - 1).clamp(min=0)
+        corners = taper.eye(excess.shape[-1], dtype=excess.dtype, device=excess.device)
+        total = excess.sum(-1, True)
+        return taper.where(
+            (self.concentration < 1).all(-1, True),
+            corners[self.concentration.argmax(-1)],
+            excess / total,
+        )
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean * (1 - self.mean) / (self.concentration.sum(-1, True) + 1)
+
+    def _log_norm(self) -> Tensor:
+        return self.concentration.lgamma().sum(-1) - self.concentration.sum(-1).lgamma()
+
+    def _mean_log(self) -> Tensor:
+        return self.concentration.digamma() - self.concentration.sum(-1, True).digamma()
+
+    def entropy(self) -> Tensor:
+        return self._log_norm() - ((self.concentration - 1) * self._mean_log()).sum(-1)
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        a = self.concentration.expand(self._extended_shape(sample_shape))
+        # Gamma(a) is Gamma(a + 1) U^(1/a). In logarithms, a tiny concentration does not underflow.
+        logs = taper.standard_gamma(a + 1).log() + self._open_uniform(a, sample_shape).log() / a
+        return _inside_unit_interval(logs.softmax(-1))
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        return taper.xlogy(self.concentration - 1, x).sum(-1) - self._log_norm()
+
+
+class _TwoConcentrations(Distribution):
+    arg_constraints = {
+        "concentration1": constraints.positive,
+        "concentration0": constraints.positive,
+    }
+    support = constraints.unit_interval
+    has_rsample = True
+    concentration1: Tensor
+    concentration0: Tensor
+
+    def __init__(
+        self, concentration1: Any, concentration0: Any, validate_args: bool | None = None
+    ) -> None:
+        self._set_parameters(
+            validate_args, concentration1=concentration1, concentration0=concentration0
+        )
+
+
+class Beta(_TwoConcentrations):
+    """The density proportional to x^(concentration1 - 1) (1 - x)^(concentration0 - 1)."""
+
+    @property
+    def _pair(self) -> Dirichlet:
+        return Dirichlet(taper.stack([self.concentration1, self.concentration0], -1), False)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._pair.mean[..., 0]
+
+    @property
+    def mode(self) -> Tensor:
+        return self._pair.mode[..., 0]
+
+    @property
+    def variance(self) -> Tensor:
+        return self._pair.variance[..., 0]
+
+    def entropy(self) -> Tensor:
+        return self._pair.entropy()
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return self._pair.rsample(sample_shape)[..., 0]
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        a, b = self.concentration1, self.concentration0
+        return taper.xlogy(a - 1, x) + taper.special.xlog1py(b - 1, -x) - _log_beta(a, b)
+
+
+class Kumaraswamy(_TwoConcentrations):
+    """The distribution function 1 - (1 - x^concentration1)^concentration0."""
+
+    def _moment(self, n: int) -> Tensor:
+        return (
+            self.concentration0 * _log_beta(1 + n / self.concentration1, self.concentration0).exp()
+        )
+
+    @property
+    def mean(self) -> Tensor:
+        return self._moment(1)
+
+    @property
+    def mode(self) -> Tensor:
+        a, b = self.concentration1, self.concentration0
+        return taper.where((a < 1) | (b < 1), math.nan, ((a - 1) / (a * b - 1)) ** (1 / a))
+
+    @property
+    def variance(self) -> Tensor:
+        return self._moment(2) - self._moment(1).square()
+
+    def entropy(self) -> Tensor:
+        a, b = self.concentration1, self.concentration0
+        return 1 - 1 / b + (1 - 1 / a) * ((b + 1).digamma() + EULER) - (a * b).log()
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return _inside_unit_interval(
+            self.icdf(self._open_uniform(self.concentration1, sample_shape))
+        )
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        a, b = self.concentration1, self.concentration0
+        return (a * b).log() + taper.xlogy(a - 1, x) + taper.special.xlog1py(b - 1, -(x**a))
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        return -(self.concentration0 * (-(x**self.concentration1)).log1p()).expm1()
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return (-((-value).log1p() / self.concentration0).expm1()) ** (1 / self.concentration1)
+
+
+class ContinuousBernoulli(_WithOdds):
+    """The density on [0, 1] proportional to exp(logits * x).
+
+    For probabilities between the `lims`, series replace formulas that cancel.
+    """
+
+    support = constraints.unit_interval
+    has_rsample = True
+
+    def __init__(
+        self,
+        probs: Any = None,
+        logits: Any = None,
+        lims: tuple[float, float] = (0.499, 0.501),
+        validate_args: bool | None = None,
+    ) -> None:
+        self._flat_logits = [math.log(p / (1 - p)) for p in lims]
+        self._set_odds(probs, logits, validate_args)
+
+    def _by_logit(self, series: Any, formula: Any) -> Tensor:
+        t = self.logits
+        low, high = self._flat_logits
+        flat = (t > low) & (t <= high)
+        return taper.where(flat, series(t), formula(taper.where(flat, 1, t)))
+
+    def _log_norm(self) -> Tensor:
+        return self._by_logit(
+            lambda t: t / 2 + t * t / 24 - t**4 / 2880,
+            lambda t: t.relu() + (-(-t.abs()).expm1() / t.abs()).log(),
+        )
+
+    @property
+    def mean(self) -> Tensor:
+        return self._by_logit(
+            lambda t: 0.5 + t / 12 - t**3 / 720, lambda t: 0.5 + 0.5 / (t / 2).tanh() - 1 / t
+        )
+
+    @property
+    def variance(self) -> Tensor:
+        return self._by_logit(
+            lambda t: 1 / 12 - t * t / 240, lambda t: t**-2 - (2 * (t / 2).sinh()) ** -2
+        )
+
+    def entropy(self) -> Tensor:
+        return self._log_norm() - self.logits * self.mean
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return self.icdf(self._open_uniform(self._param, sample_shape)).clamp(0, 1)
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        return self.logits * x - self._log_norm()
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        x = x.clamp(0, 1)
+        return self._by_logit(
+            lambda t: x + t * x * (x - 1) * (0.5 + t * (2 * x - 1) / 12),
+            lambda t: (t.relu() * (x - 1)).exp() * (-t.abs() * x).expm1() / (-t.abs()).expm1(),
+        )
+
+    def icdf(self, value: Tensor) -> Tensor:
+        def formula(t: Tensor) -> Tensor:
+            near_end = (taper.where(t > 0, 1 - value, value) * (-t.abs()).expm1()).log1p() / t
+            return near_end + (t > 0)
+
+        return self._by_logit(
+            lambda t: value + t * value * (1 - value) * (0.5 + t * (1 - 2 * value) / 6), formula
+        )
+
+
+class VonMises(Distribution):
+    """Angles, with density proportional to exp(concentration * cos(x - loc))."""
+
+    arg_constraints = {"loc": constraints.real, "concentration": constraints.positive}
+    support = constraints.real
+    loc: Tensor
+    concentration: Tensor
+
+    def __init__(self, loc: Any, concentration: Any, validate_args: bool | None = None) -> None:
+        self._set_parameters(validate_args, loc=loc, concentration=concentration)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
+    mode = mean
+
+    @property
+    def variance(self) -> Tensor:
+        """The circular variance."""
+        return 1 - taper.special.i1e(self.concentration) / taper.special.i0e(self.concentration)
+
+    def _sample(self, sample_shape: Shape) -> Tensor:
+        # Best and Fisher's rejection from a wrapped Cauchy distribution accepts at least 65% of its
+        # proposals. A fixed 32 rounds need no look at the data, and fail once in 1e14.
+        kappa = self.concentration.double()
+        r = (1 + (1 + 4 * kappa.square()).sqrt()) / (2 * kappa)
+        cosine = self._noise(taper.ones, kappa, sample_shape)
+        for _ in range(32):
+            z = (math.pi * taper.rand_like(cosine)).cos()
+            proposal = (1 + r * z) / (r + z)
+            c = kappa * (r - proposal)
+            cosine = taper.where(taper.rand_like(cosine) <= c * (1 - c).exp(), proposal, cosine)
+        angle = cosine.clamp(-1, 1).acos().copysign(taper.rand_like(cosine) - 0.5)
+        return ((angle + self.loc + math.pi) % (2 * math.pi) - math.pi).to(self.loc.dtype)
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        norm = 2 * math.pi * taper.special.i0e(self.concentration)
+        return -2 * self.concentration * ((x - self.loc) / 2).sin().square() - norm.log()

@@ -1,0 +1,403 @@
+"""Distributions of counts and of categories."""
+
+import math
+from typing import Any
+
+import taper
+from taper import Size, Tensor
+
+from . import constraints
+from .distribution import Distribution, Shape
+from .utils import _Derived, _softplus, _weighted, logits_to_probs, probs_to_logits
+
+
+class _WithOdds(Distribution):
+    """A family that takes either `probs` or `logits`, and derives the other."""
+
+    arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}
+    _is_binary = True
+
+    def _given(self, probs: Any, logits: Any) -> dict[str, Any]:
+        if (probs is None) == (logits is None):
+            raise ValueError(f"{type(self).__name__}: needs exactly one of probs and logits")
+        return {"logits": logits} if probs is None else {"probs": probs}
+
+    def _set_odds(self, probs: Any, logits: Any, validate_args: bool | None, **others: Any) -> None:
+        self._set_parameters(validate_args, **self._given(probs, logits), **others)
+
+    @_Derived
+    def probs(self) -> Tensor:
+        """The probability of a success, or of each category."""
+        return logits_to_probs(self.logits, self._is_binary)
+
+    @_Derived
+    def logits(self) -> Tensor:
+        """The log-odds of a success, or the log-probability of each category."""
+        return probs_to_logits(self.probs, self._is_binary)
+
+    @property
+    def _param(self) -> Tensor:
+        return self.probs if "probs" in vars(self) else self.logits
+
+    @property
+    def param_shape(self) -> Size:
+        """The shape of `probs`."""
+        return self._param.shape
+
+    def _log_sequence(self, successes: Tensor, failures: Tensor) -> Tensor:
+        """The log-probability of one sequence of trials."""
+        logits = self.logits
+        return -_weighted(successes, _softplus(-logits)) - _weighted(failures, _softplus(logits))
+
+
+def _log_orderings(a: Tensor, b: Tensor) -> Tensor:
+    """log((a + b)! / (a! b!))."""
+    return (a + b + 1).lgamma() - (a + 1).lgamma() - (b + 1).lgamma()
+
+
+class Bernoulli(_WithOdds):
+    """1 with probability `probs`, and otherwise 0."""
+
+    support = constraints.boolean
+    has_enumerate_support = True
+
+    def __init__(
+        self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
+    ) -> None:
+        self._set_odds(probs, logits, validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs
+
+    @property
+    def mode(self) -> Tensor:
+        return taper.where(self.probs == 0.5, math.nan, self.probs.round())
+
+    @property
+    def variance(self) -> Tensor:
+        return self.probs * (1 - self.probs)
+
+    def entropy(self) -> Tensor:
+        return -self._log_prob(self.probs)
+
+    def _sample(self, sample_shape: Shape) -> Tensor:
+        return taper.bernoulli(self.probs.expand(self._extended_shape(sample_shape)))
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        x = x.to(self._param.dtype)
+        return self._log_sequence(x, 1 - x)
+
+    def _possible_values(self) -> Tensor:
+        return taper.arange(2, dtype=self._param.dtype, device=self._param.device)
+
+
+class Geometric(_WithOdds):
+    """The number of failures before the first success."""
+
+    support = constraints.nonnegative_integer
+
+    def __init__(
+        self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
+    ) -> None:
+        self._set_odds(probs, logits, validate_args)
+        if self._validate_args and probs is not None:
+            self._require(constraints.positive, self.probs, "probs")
+
+    @property
+    def mean(self) -> Tensor:
+        return 1 / self.probs - 1
+
+    @property
+    def mode(self) -> Tensor:
+        return taper.zeros_like(self._param)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean / self.probs
+
+    def entropy(self) -> Tensor:
+        return -self._log_prob(self.mean)
+
+    def _sample(self, sample_shape: Shape) -> Tensor:
+        return (self._open_uniform(self._param, sample_shape).log() / (-self.probs).log1p()).floor()
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        return self.probs.log() + taper.special.xlog1py(x, -self.probs)
+
+
+class Binomial(_WithOdds):
+    """The number of successes in `total_count` trials."""
+
+    arg_constraints = {"total_count": constraints.nonnegative_integer, **_WithOdds.arg_constraints}
+    has_enumerate_support = True
+    total_count: Tensor
+
+    def __init__(
+        self,
+        total_count: Any = 1,
+        probs: Any = None,
+        logits: Any = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        self._set_odds(probs, logits, validate_args, total_count=total_count)
+        self.total_count = self.total_count.to(self._param.dtype)
+
+    @constraints.dependent_property(is_discrete=True)
+    def support(self) -> constraints.Constraint:
+        return constraints.integer_interval(0, self.total_count)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.total_count * self.probs
+
+    @property
+    def mode(self) -> Tensor:
+        return ((self.total_count + 1) * self.probs).floor().clamp(max=self.total_count)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean * (1 - self.probs)
+
+    def entropy(self) -> Tensor:
+        log_probs = self._log_prob(self.enumerate_support(False))
+        return -_weighted(log_probs.exp(), log_probs).sum(0)
+
+    def _sample(self, sample_shape: Shape) -> Tensor:
+        return taper.binomial(
+            self.total_count.expand(self._extended_shape(sample_shape)), self.probs
+        )
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        x = x.to(self._param.dtype)
+        return _log_orderings(x, self.total_count - x) + self._log_sequence(x, self.total_count - x)
+
+    def _possible_values(self) -> Tensor:
+        most = int(self.total_count.amax())
+        if self.total_count.amin() != most:
+            raise self._lacks("enumerate_support for a total_count that varies")
+        return taper.arange(most + 1, dtype=self._param.dtype, device=self._param.device)
+
+
+class NegativeBinomial(_WithOdds):
+    """The number of successes before `total_count` failures."""
+
+    arg_constraints = {
+        "total_count": constraints.nonnegative,
+        "probs": constraints.half_open_interval(0.0, 1.0),
+        "logits": constraints.real,
+    }
+    support = constraints.nonnegative_integer
+    total_count: Tensor
+
+    def __init__(
+        self,
+        total_count: Any,
+        probs: Any = None,
+        logits: Any = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        self._set_odds(probs, logits, validate_args, total_count=total_count)
+        self.total_count = self.total_count.to(self._param.dtype)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.total_count * self.logits.exp()
+
+    @property
+    def mode(self) -> Tensor:
+        return ((self.total_count - 1) * self.logits.exp()).floor().clamp(min=0)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean / (-self.logits).sigmoid()
+
+    def _sample(self, sample_shape: Shape) -> Tensor:
+        counts = self.total_count.expand(self._extended_shape(sample_shape))
+        return taper.poisson(taper.standard_gamma(counts) * self.logits.exp())
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        x = x.to(self._param.dtype)
+        earlier_failures = taper.where(self.total_count + x == 0, 0, self.total_count - 1)
+        return _log_orderings(x, earlier_failures) + self._log_sequence(x, self.total_count)
+
+
+class Poisson(Distribution):
+    """The number of independent events, of which `rate` are expected."""
+
+    arg_constraints = {"rate": constraints.nonnegative}
+    support = constraints.nonnegative_integer
+    rate: Tensor
+
+    def __init__(self, rate: Any, validate_args: bool | None = None) -> None:
+        self._set_parameters(validate_args, rate=rate)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.rate
+
+    variance = mean
+
+    @property
+    def mode(self) -> Tensor:
+        return self.rate.floor()
+
+    def _sample(self, sample_shape: Shape) -> Tensor:
+        return taper.poisson(self.rate.expand(self._extended_shape(sample_shape)))
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        return taper.xlogy(x, self.rate) - self.rate - (x.to(self.rate.dtype) + 1).lgamma()
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        return taper.igammac(x.floor() + 1, self.rate)
+
+
+class _OverCategories(_WithOdds):
+    """A family whose last dimension of parameters runs over categories, and is normalised."""
+
+    arg_constraints = {"probs": constraints.simplex, "logits": constraints.real_vector}
+    _is_binary = False
+    _has_vector_events = True
+
+    def __init__(
+        self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
+    ) -> None:
+        ((name, given),) = self._given(probs, logits).items()
+        if given.ndim < 1:
+            raise ValueError(f"{type(self).__name__}: needs a vector as {name}, got a 0-d tensor")
+        vars(self)[name] = given.log_softmax(-1) if probs is None else given / given.sum(-1, True)
+        events = given.shape[-1:] if self._has_vector_events else ()
+        super().__init__(given.shape[:-1], events, validate_args)
+
+    def _categories(self, sample_shape: Shape) -> Tensor:
+        count, size = math.prod(sample_shape), self.param_shape[-1]
+        shape = (*sample_shape, *self.batch_shape)
+        if count == 0:
+            return self._param.new_zeros(shape, dtype=taper.int64)
+        return taper.multinomial(self.probs.reshape(-1, size), count, True).t().reshape(shape)
+
+    def _category_entropy(self) -> Tensor:
+        return -_weighted(self.probs, self.logits).sum(-1)
+
+    def _one_hot(self, categories: Tensor) -> Tensor:
+        return taper.nn.functional.one_hot(categories, self.param_shape[-1]).to(self._param.dtype)
+
+
+class Categorical(_OverCategories):
+    """One of the positions along the last dimension."""
+
+    has_enumerate_support = True
+    _has_vector_events = False
+
+    @constraints.dependent_property(is_discrete=True)
+    def support(self) -> constraints.Constraint:
+        return constraints.integer_interval(0, self.param_shape[-1] - 1)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._param.new_full(self.batch_shape, math.nan)
+
+    variance = mean
+
+    @property
+    def mode(self) -> Tensor:
+        return self._param.argmax(-1)
+
+    def entropy(self) -> Tensor:
+        return self._category_entropy()
+
+    def _sample(self, sample_shape: Shape) -> Tensor:
+        return self._categories(sample_shape)
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        shape = taper.broadcast_shapes(x.shape, self.batch_shape)
+        index = x.long().expand(shape).unsqueeze(-1)
+        return self.logits.expand((*shape, -1)).gather(-1, index).squeeze(-1)
+
+    def _possible_values(self) -> Tensor:
+        return taper.arange(self.param_shape[-1], device=self._param.device)
+
+
+class OneHotCategorical(_OverCategories):
+    """A category, as a vector with a single 1."""
+
+    support = constraints.one_hot
+    has_enumerate_support = True
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs
+
+    @property
+    def mode(self) -> Tensor:
+        return self._one_hot(self._param.argmax(-1))
+
+    @property
+    def variance(self) -> Tensor:
+        return self.probs * (1 - self.probs)
+
+    def entropy(self) -> Tensor:
+        return self._category_entropy()
+
+    def _sample(self, sample_shape: Shape) -> Tensor:
+        return self._one_hot(self._categories(sample_shape))
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        return _weighted(x.detach(), self.logits).sum(-1)
+
+    def _possible_values(self) -> Tensor:
+        return self._one_hot(taper.arange(self.param_shape[-1], device=self._param.device))
+
+
+class OneHotCategoricalStraightThrough(OneHotCategorical):
+    """One-hot draws that pass on the gradient of the probabilities."""
+
+    has_rsample = True
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        probs = self.probs
+        return self.sample(sample_shape) + (probs - probs.detach())
+
+
+class Multinomial(_OverCategories):
+    """How often each category comes in `total_count` draws."""
+
+    def __init__(
+        self,
+        total_count: int = 1,
+        probs: Any = None,
+        logits: Any = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        if isinstance(total_count, Tensor):
+            raise NotImplementedError("Multinomial: needs an int as total_count, got a tensor")
+        self.total_count = total_count
+        super().__init__(probs, logits, validate_args)
+
+    @constraints.dependent_property(is_discrete=True, event_dim=1)
+    def support(self) -> constraints.Constraint:
+        return constraints.multinomial(self.total_count)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.total_count * self.probs
+
+    @property
+    def variance(self) -> Tensor:
+        return self.mean * (1 - self.probs)
+
+    def entropy(self) -> Tensor:
+        n = self.total_count
+        margins = Binomial(n, self.probs, validate_args=False)
+        counts = taper.arange(n + 1).to(self._param).reshape(-1, *[1] * self._param.ndim)
+        orderings = (margins.log_prob(counts).exp() * (counts + 1).lgamma()).sum((0, -1))
+        return n * self._category_entropy() - math.lgamma(n + 1) + orderings
+
+    def _sample(self, sample_shape: Shape) -> Tensor:
+        drawn = self._categories((self.total_count, *sample_shape)).movedim(0, -1)
+        counts = drawn.new_zeros(self._extended_shape(sample_shape))
+        return counts.scatter_add(-1, drawn, taper.ones_like(drawn)).to(self._param.dtype)
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        x = x.to(self._param.dtype)
+        return (x.sum(-1) + 1).lgamma() + (_weighted(x, self.logits) - (x + 1).lgamma()).sum(-1)

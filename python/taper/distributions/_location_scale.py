@@ -1,0 +1,274 @@
+"""Families that shift and scale one standard shape."""
+
+import math
+from typing import Any
+
+import taper
+from taper import Tensor
+
+from . import constraints
+from .distribution import Distribution, Shape
+from .utils import _log_beta
+
+EULER = 0.5772156649015329
+HALF_LOG_2PI = math.log(2 * math.pi) / 2
+
+
+class _LocationScale(Distribution):
+    """loc + scale * z. A subclass describes the standard variable z."""
+
+    arg_constraints = {"loc": constraints.real, "scale": constraints.positive}
+    support: Any = constraints.real
+    has_rsample = True
+    loc: Tensor
+    scale: Tensor
+    _standard_mean: Any = 0.0
+    _standard_variance: Any
+    _standard_entropy: Any
+    _standard_log_prob: Any
+
+    def __init__(self, loc: Any, scale: Any, validate_args: bool | None = None) -> None:
+        self._set_parameters(validate_args, loc=loc, scale=scale)
+
+    @property
+    def mean(self) -> Tensor:
+        shift = self._standard_mean
+        return (
+            self.loc if isinstance(shift, float) and shift == 0 else self.loc + self.scale * shift
+        )
+
+    @property
+    def mode(self) -> Tensor:
+        return self.loc
+
+    @property
+    def variance(self) -> Tensor:
+        return self.scale.square() * self._standard_variance
+
+    def entropy(self) -> Tensor:
+        return self.scale.log() + self._standard_entropy
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return self.icdf(self._open_uniform(self.loc, sample_shape))
+
+    def _standardized(self, x: Tensor) -> Tensor:
+        return (x - self.loc) / self.scale
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        return self._standard_log_prob(self._standardized(x)) - self.scale.log()
+
+
+class Normal(_LocationScale):
+    """The Gaussian distribution with mean `loc` and standard deviation `scale`."""
+
+    _standard_variance, _standard_entropy = 1.0, 0.5 + HALF_LOG_2PI
+
+    @property
+    def stddev(self) -> Tensor:
+        return self.scale
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return self.loc + self.scale * self._noise(taper.randn, self.scale, sample_shape)
+
+    def _standard_log_prob(self, z: Tensor) -> Tensor:
+        return z.square() * -0.5 - HALF_LOG_2PI
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        return taper.special.ndtr(self._standardized(x))
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.loc + self.scale * taper.special.ndtri(value)
+
+
+class Cauchy(_LocationScale):
+    """The ratio of two normal variables, with median `loc` and half width `scale`."""
+
+    _standard_mean, _standard_variance = math.nan, math.inf
+    _standard_entropy = math.log(4 * math.pi)
+
+    def _standard_log_prob(self, z: Tensor) -> Tensor:
+        return -z.square().log1p() - math.log(math.pi)
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        return self._standardized(x).atan() / math.pi + 0.5
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.loc + self.scale * (math.pi * (value - 0.5)).tan()
+
+
+class Laplace(_LocationScale):
+    """Exponential tails on both sides of `loc`."""
+
+    _standard_variance, _standard_entropy = 2.0, 1 + math.log(2)
+
+    def _standard_log_prob(self, z: Tensor) -> Tensor:
+        return -z.abs() - math.log(2)
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        z = self._standardized(x)
+        tail = taper.where(z < 0, z, -z).exp() / 2
+        return taper.where(z < 0, tail, 1 - tail)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        depth = (2 * taper.where(value < 0.5, value, 1 - value)).log()
+        return self.loc + self.scale * taper.where(value < 0.5, depth, -depth)
+
+
+class Gumbel(_LocationScale):
+    """The limit of the maximum of many light-tailed variables."""
+
+    _standard_mean, _standard_variance, _standard_entropy = EULER, math.pi**2 / 6, 1 + EULER
+
+    def _standard_log_prob(self, z: Tensor) -> Tensor:
+        return -z - (-z).exp()
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        return (-(-self._standardized(x)).exp()).exp()
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.loc - self.scale * (-value.log()).log()
+
+
+class StudentT(_LocationScale):
+    """Student's t distribution with `df` degrees of freedom."""
+
+    arg_constraints = {"df": constraints.positive, **_LocationScale.arg_constraints}
+    df: Tensor
+
+    def __init__(
+        self, df: Any, loc: Any = 0.0, scale: Any = 1.0, validate_args: bool | None = None
+    ) -> None:
+        self._set_parameters(validate_args, df=df, loc=loc, scale=scale)
+
+    @property
+    def mean(self) -> Tensor:
+        return taper.where(self.df > 1, self.loc, math.nan)
+
+    @property
+    def _standard_variance(self) -> Tensor:
+        return taper.where(
+            self.df > 1, taper.where(self.df > 2, self.df / (self.df - 2), math.inf), math.nan
+        )
+
+    @property
+    def _log_norm(self) -> Tensor:
+        return self.df.log() / 2 + _log_beta(self.df / 2, taper.full_like(self.df, 0.5))
+
+    @property
+    def _standard_entropy(self) -> Tensor:
+        half = (self.df + 1) / 2
+        return half * (half.digamma() - (self.df / 2).digamma()) + self._log_norm
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        half = self.df.expand(self._extended_shape(sample_shape)) / 2
+        return (
+            self.loc
+            + self.scale * taper.randn_like(half) * (half / taper.standard_gamma(half)).sqrt()
+        )
+
+    def _standard_log_prob(self, z: Tensor) -> Tensor:
+        return (self.df + 1) / -2 * (z.square() / self.df).log1p() - self._log_norm
+
+
+class GeneralizedPareto(_LocationScale):
+    """Excesses over `loc`. The tail is heavy, exponential or bounded, by `concentration`'s sign."""
+
+    arg_constraints = {**_LocationScale.arg_constraints, "concentration": constraints.real}
+    concentration: Tensor
+
+    def __init__(
+        self, loc: Any, scale: Any, concentration: Any, validate_args: bool | None = None
+    ) -> None:
+        self._set_parameters(validate_args, loc=loc, scale=scale, concentration=concentration)
+
+    @constraints.dependent_property
+    def support(self) -> constraints.Constraint:
+        end = self.loc - self.scale / self.concentration
+        return constraints.interval(self.loc, taper.where(self.concentration < 0, end, math.inf))
+
+    @property
+    def _standard_mean(self) -> Tensor:
+        return taper.where(self.concentration < 1, 1 / (1 - self.concentration), math.nan)
+
+    @property
+    def _standard_variance(self) -> Tensor:
+        c = self.concentration
+        return taper.where(c < 0.5, 1 / ((1 - c).square() * (1 - 2 * c)), math.nan)
+
+    @property
+    def _standard_entropy(self) -> Tensor:
+        return self.concentration + 1
+
+    def _bent(self, function: Any, curvature: float, z: Tensor) -> Tensor:
+        """function(c z) / c, continued through c = 0 by its series."""
+        c = self.concentration
+        safe = taper.where(c == 0, 1, c)
+        return taper.where(c == 0, z + curvature * c * z * z, function(c * z) / safe)
+
+    def _standard_log_prob(self, z: Tensor) -> Tensor:
+        return -(1 + self.concentration) * self._bent(taper.log1p, -0.5, z)
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        return -(-self._bent(taper.log1p, -0.5, self._standardized(x))).expm1()
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.loc + self.scale * self._bent(taper.expm1, 0.5, -(-value).log1p())
+
+
+class _Folded(Distribution):
+    """The absolute value of a symmetric variable."""
+
+    arg_constraints = {"scale": constraints.positive}
+    support = constraints.nonnegative
+    has_rsample = True
+    scale: Tensor
+    _family: type[_LocationScale]
+    _standard_mean: float
+    _standard_variance: float
+
+    def __init__(self, scale: Any, validate_args: bool | None = None) -> None:
+        self._set_parameters(validate_args, scale=scale)
+
+    @property
+    def base_dist(self) -> Distribution:
+        """The symmetric distribution."""
+        return self._family(0.0, self.scale, False)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.scale * self._standard_mean
+
+    @property
+    def mode(self) -> Tensor:
+        return taper.zeros_like(self.scale)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.scale.square() * self._standard_variance
+
+    def entropy(self) -> Tensor:
+        return self.base_dist.entropy() - math.log(2)
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return self.base_dist.rsample(sample_shape).abs()
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        return taper.where(x < 0, -math.inf, self.base_dist.log_prob(x) + math.log(2))
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        return 2 * self.base_dist.cdf(x) - 1
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.base_dist.icdf((value + 1) / 2)
+
+
+class HalfNormal(_Folded):
+    """The absolute value of a normal variable with mean 0."""
+
+    _family, _standard_mean, _standard_variance = Normal, math.sqrt(2 / math.pi), 1 - 2 / math.pi
+
+
+class HalfCauchy(_Folded):
+    """The absolute value of a Cauchy variable with median 0."""
+
+    _family, _standard_mean, _standard_variance = Cauchy, math.inf, math.inf
