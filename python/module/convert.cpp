@@ -258,6 +258,11 @@ template <>
 Device Argument<Device>::get(PyObject* const* slot) {
   if (PyUnicode_Check(*slot)) return {Argument<std::string>::get(slot)};
   const int64_t code = integer_attribute(*slot, "_code");
+  // Without an index, "xpu" is the current device.
+  if (static_cast<DeviceType>(code >> 8) == DeviceType::kXpu &&
+      Owned(PyObject_GetAttrString(*slot, "index")).get() == Py_None) {
+    return "xpu";
+  }
   return {static_cast<DeviceType>(code >> 8), static_cast<uint8_t>(code & 0xff)};
 }
 

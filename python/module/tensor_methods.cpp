@@ -71,6 +71,11 @@ void define_conversions() {
   def("Tensor.type_as", "input, other",
       [](X x, X other) { return x.to(other.dtype()).to(other.device()); });
   def("Tensor.cpu", "input", [](X x) { return x.to(Device()); });
+  def("Tensor.xpu", "input, device='xpu', non_blocking=False", [](X x, Device device, bool) {
+    if (device.type != DeviceType::kXpu) detail::fail("xpu", "needs an xpu device, got ", device);
+    return x.to(device);
+  });
+  def("property.is_xpu", "input", [](X x) { return x.device().type == DeviceType::kXpu; });
   const char* const casting = "input, memory_format=None";
   def("Tensor.bool", casting, cast<bool_>);
   def("Tensor.byte", casting, cast<uint8>);

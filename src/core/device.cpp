@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "core/current_device.h"
 #include "taper/core/error.h"
 
 namespace taper {
@@ -20,6 +21,7 @@ Device::Device(const std::string& name) {
     valid = parsed.ec == std::errc() && parsed.ptr == end;
   }
   type = static_cast<DeviceType>(valid ? kind : 0);
+  if (type == DeviceType::kXpu && colon == std::string::npos) index = detail::current_xpu;
   if (!valid || (index != 0 && type != DeviceType::kXpu)) {
     detail::fail("device", "got '", name, "', and needs cpu, meta, lazy, xpu or xpu:N");
   }

@@ -140,7 +140,7 @@ Tensor linalg::matrix_rank(const Tensor& a, const std::optional<Operand>& atol,
 Tensor linalg::pinv(const Tensor& a, const std::optional<Operand>& atol,
                     const std::optional<Operand>& rtol, bool hermitian) {
   const Value value = matrices(a, "pinv");
-  if (prim::shorter_side(value).is(0)) return wrap(prim::copy(adjoint(value)));
+  if (value.numel().is(0)) return wrap(prim::copy(adjoint(value)));
   return wrap(pseudoinverse(value, Cutoff::of(value, atol, rtol, "pinv"), hermitian)[0]);
 }
 

@@ -1,0 +1,15 @@
+// Primitives and fused regions on a device that runs generated kernels.
+#pragma once
+
+#include "backends/codegen/queue.h"
+#include "program/fused.h"
+
+namespace taper::detail::codegen {
+
+/// Queues a primitive's work. Returns false if no kernel is generated for it.
+bool try_run(Queue& queue, const KernelCall& call);
+
+/// For a region of elementwise statements. The queue must outlive it.
+Ref<CompiledRegion> compile_region(Queue& queue, const FusedRegion& region);
+
+}  // namespace taper::detail::codegen
