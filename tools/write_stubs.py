@@ -29,6 +29,7 @@ import collections.abc
 import typing
 
 import taper
+import taper.utils.hooks
 """
 # Operators such as `float` and `device` hide these names, so stubs spell them out.
 QUALIFIED = {

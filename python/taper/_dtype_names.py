@@ -103,7 +103,7 @@ _tensor_class("ComplexDouble", _types.complex128)
 
 
 def type_(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
-    """The name of its class by dtype, or the tensor converted to a dtype, such a class or its name."""
+    """Its class's name, or the tensor converted to a dtype, such a class or its name."""
     if dtype is None:
         return next(f"taper.{name}" for name, cls in _CLASSES.items() if cls.dtype is self.dtype)
     if isinstance(dtype, str):

@@ -39,7 +39,7 @@ def dlpack(
 
 
 def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    """A tensor on the memory of another library's array, or of a capsule. Read-only memory is copied."""
+    """A tensor on another library's array, or on a capsule. Read-only memory is copied."""
     capsule = ext_tensor
     if hasattr(ext_tensor, "__dlpack__"):
         try:

@@ -200,7 +200,8 @@ def set_printoptions(
     given = precision, threshold, edgeitems, linewidth
     preset = given if profile is None else _PROFILES[profile]
     chosen = (other if own is None else own for own, other in zip(given, preset))
-    _internal._set_printoptions(*(n and int(min(n, 2**61)) for n in chosen), sci_mode)
+    digits, most, edge, width = (None if n is None else int(min(n, 2**61)) for n in chosen)
+    _internal._set_printoptions(digits, most, edge, width, sci_mode)
 
 
 for _name, _value in {

@@ -46,7 +46,8 @@ Edge root_on(int64_t level, const Value& output, const char* op) {
   if (!as_recorded(open) && !is_dual_level(*open.wrapper()->interpreter)) {
     fail(op,
          "the output was computed inside vmap or jvp, and the input required grad outside it. Use ",
-         "func.grad, or call requires_grad_() on a tensor made inside the function");
+         "func.grad, or name as inputs only tensors that were given requires_grad_() inside the "
+         "function");
   }
   return root_on(level, open.wrapper()->inner, op);
 }
@@ -66,13 +67,16 @@ Values pull_back(const Tensors& outputs, Inputs cotangents, const Tensors& input
   check_required(inputs, "input", op);
   Ints levels;
   for (const Tensor& tensor : inputs.empty() ? outputs : inputs) {
-    const int64_t level = find_recorded(value_of(tensor))->level;
-    if (!levels.contains(level)) levels.push_back(level);
+    // Without inputs, the leaves of every tape beneath are meant too.
+    for (const Value* at = &value_of(tensor); !at->is_plain(); at = &at->wrapper()->inner) {
+      const Recorded* recorded = as_recorded(*at);
+      if (!recorded || !recorded->interpreter->is_open()) continue;
+      if (!levels.contains(recorded->level)) levels.push_back(recorded->level);
+      if (!inputs.empty()) break;
+    }
   }
-  const BackwardPass pass{.keep_graph = options.retain_graph.value_or(options.create_graph),
-                          .create_graph = options.create_graph,
-                          .prune = !inputs.empty(),
-                          .feed_sinks = feed_sinks};
+  BackwardPass pass{
+      .create_graph = options.create_graph, .prune = !inputs.empty(), .feed_sinks = feed_sinks};
   Values results(inputs.size(), Value());
   for (const int64_t level : levels) {
     std::vector<Edge> roots;
@@ -85,6 +89,8 @@ Values pull_back(const Tensors& outputs, Inputs cotangents, const Tensors& input
       targets.push_back(input.edge);
       places.push_back(static_cast<int64_t>(i));
     }
+    // A gradient transform, whose level is a multiple of 4, will need its own tape again.
+    pass.keep_graph = options.retain_graph.value_or(options.create_graph) || level % 4 == 0;
     const GradMode recording(options.create_graph);
     Values found = run_backward(roots, cotangents, targets, pass);
     for (std::size_t i = 0; i < places.size(); ++i) results[places[i]] = std::move(found[i]);

@@ -13,6 +13,7 @@
 
 #include "primitives/create.h"
 #include "primitives/layout.h"
+#include "taper/autograd/hooks.h"
 #include "taper/tensor/modes.h"
 #include "tensor/impl.h"
 #include "transforms/batch.h"
@@ -43,11 +44,20 @@ struct Place {
 };
 using Places = std::vector<Place>;
 
+// A saved parameter comes back as the same tensor, with its class and attributes.
+Tensor leaf_or_new(const Value& value) {
+  const Recorded* recorded = value.level() == kEagerTapeLevel ? as_recorded(value) : nullptr;
+  const Tensor leaf = recorded ? autograd::GradFn(recorded->edge.node, 0).variable() : Tensor();
+  const bool is_same = leaf.defined() && value_of(leaf).level() == kEagerTapeLevel &&
+                       value_of(leaf).innermost().is_same(value.innermost());
+  return is_same ? leaf : wrap(value);
+}
+
 Tensors fetch(const Places& places, const Site& site) {
   Tensors tensors;
   for (const Place& place : places) {
     if (place.input >= 0) {
-      tensors.push_back(wrap(site.input(place.input)));
+      tensors.push_back(leaf_or_new(site.input(place.input)));
     } else {
       tensors.push_back(place.output >= 0 ? wrap(site.output(place.output)) : place.held);
     }

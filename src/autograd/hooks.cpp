@@ -7,7 +7,8 @@ Value UserHook::receive(Value cotangent) {
   const autograd::Hook running = *hook;  // It may remove itself.
   if (!running) return {};
   if (slot_) {
-    if (slot_->owner) running(Tensor(Ref<TensorImpl>::share(slot_->owner)));
+    if (slot_->owner && !slot_->owner->former_leaf)
+      running(Tensor(Ref<TensorImpl>::share(slot_->owner)));
     return {};
   }
   const Tensor given = wrap(cotangent);

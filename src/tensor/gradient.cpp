@@ -46,6 +46,7 @@ void GradSlot::set(Tensor tensor) {
 }
 
 Value GradSlot::receive(Value cotangent) {
+  if (owner && owner->former_leaf) return {};  // It was frozen after the forward pass.
   std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) {
     const LongWork waiting;  // The holder may need the GIL to finish.

@@ -63,7 +63,11 @@ class TensorImpl final : public Object {
       derive();
     return value;
   }
-  TensorImpl& root() { return base ? *base : *this; }
+  TensorImpl& root() {
+    if (base && base->base) [[unlikely]]
+      follow_moved_base();
+    return base ? *base : *this;
+  }
   /// Whether a write gives this base a new value, instead of landing in its storage.
   bool is_functional() const { return !shares_storage && scope && scope->is_open(); }
   /// Gives a base a value with the same type, which its views will follow.
@@ -95,6 +99,10 @@ class TensorImpl final : public Object {
 
  private:
   void derive();
+  /// For a view whose base has itself become a view. See become().
+  void follow_moved_base();
+  /// Makes a retained gradient that of the present value.
+  void retain_newest();
 };
 
 /// What the handle itself points to, whatever the TensorObserver would put in its place.

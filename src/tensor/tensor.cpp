@@ -31,18 +31,29 @@ TensorImpl::~TensorImpl() {
   grad->grad = Tensor();
 }
 
+void TensorImpl::follow_moved_base() {
+  if (generation + 1 != base->generation) return reset(value);
+  base = Ref<TensorImpl>(base->base);
+  generation = base->generation;
+}
+
 void TensorImpl::derive() {
+  if (&root() == this) return;
   if (generation != base->generation) return reset(value);
   const ScopedValue floor(thread_state().recording_floor, view_floor);
   value = derive_view(view.get(), base->value);
   epoch = base->epoch;
+  retain_newest();
 }
 
 void TensorImpl::replace(Value next) {
   value = std::move(next);
   ++epoch;
+  retain_newest();
+}
+
+void TensorImpl::retain_newest() {
   if (const Recorded* recorded = retains_grad ? find_recorded(value) : nullptr) {
-    // The retained gradient is that of the newest value.
     auto slot = make_ref<GradSlot>();
     slot->grad = grad->grad;
     slot->owner = std::exchange(grad->owner, nullptr);
@@ -157,7 +168,21 @@ void become(const Tensor& tensor, const Tensor& view) {
     }
     return set_data(tensor, view);
   }
-  if (!other.base || other.base.get() == &impl) return impl.reset(other.current());
+  const bool is_base = other.base.get() == &impl;
+  if (!other.base || (is_base && thread_state().mode)) return impl.reset(other.current());
+  if (is_base) {
+    // Its views must go on seeing its writes, so the old shape moves to a base that all share.
+    auto moved = make_ref<TensorImpl>(impl.value);
+    moved->scope = impl.scope;
+    moved->shares_storage = impl.shares_storage;
+    impl.value = other.current();
+    moved->epoch = ++impl.epoch;
+    moved->generation = ++impl.generation;
+    impl.base = std::move(moved);
+    impl.view = other.view;
+    impl.view_floor = other.view_floor;
+    return;
+  }
   impl.value = other.current();
   impl.view = other.view;
 }

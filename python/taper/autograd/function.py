@@ -196,9 +196,7 @@ class _Application:
     def vmap(self, tensors: Tensors, mapped: list[bool], size: int, code: int) -> list[Tensor]:
         name = self.function.__name__
         if not self.function._has("setup_context"):
-            raise RuntimeError(
-                f"{name}: a vmap rule needs a forward with no ctx, and setup_context"
-            )
+            raise RuntimeError(f"{name}: a vmap rule needs the setup_context form of forward")
         info = VmapInfo(size, ("error", "same", "different")[code])
         in_dims = self._arguments([0 if flag else None for flag in mapped], others=False)
         returned = self.function.vmap(info, in_dims, *self._arguments(tensors))

@@ -111,7 +111,7 @@ def gradgradcheck(
     fast_mode: bool = False,
     masked: bool = False,
 ) -> bool:
-    """`gradcheck` of the backward of `func`, in `inputs` and in `grad_outputs`, by default random."""
+    """`gradcheck` of the backward of `func`, in `inputs` and `grad_outputs` (default random)."""
     given = [] if grad_outputs is None else list(map(_inside, _as_tuple(grad_outputs)))
     modes = check_rev_over_rev, check_fwd_over_rev, check_batched_grad, False
     flags = map(bool, (fast_mode, *modes, check_undefined_grad, gen_non_contig_grad_outputs))

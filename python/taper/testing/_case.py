@@ -1,6 +1,5 @@
 """One sample of an operator, as a function of the tensors that its Randoms stand for."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,10 +19,12 @@ _TOLERANCES = {"float64": 1e-7, "float32": 2e-4, "float16": 2e-2, "bfloat16": 1e
 
 def find_operator(name: str) -> Callable[..., Any]:
     """The function of that name in `taper`, or else the method or property of Tensor."""
-    found = functools.reduce(lambda at, part: getattr(at, part, None), name.split("."), taper)
+    found: Any = taper
+    for part in name.split("."):
+        found = getattr(found, part, None)
     if not callable(found) or isinstance(found, type) or name.startswith("__"):
         found = getattr(Tensor, name.removeprefix("Tensor."))
-    return found if callable(found) else found.__get__  # type: ignore[union-attr]
+    return found if callable(found) else found.__get__
 
 
 def is_inexact(value: Any) -> bool:

@@ -79,8 +79,9 @@ def _difference(actual: Tensor, expected: Tensor, rtol: float, atol: float, equa
             wrong &= ~(numpy.isfinite(want) & (abs(got * 1.0 - want) <= atol + rtol * abs(want)))
     if not wrong.any():
         return ""
+    subject = "Tensor-likes" if got.ndim else "Scalars"
     lines = [
-        f"{'Tensor-likes' if got.ndim else 'Scalars'} are not {'close' if rtol or atol else 'equal'}!",
+        f"{subject} are not {'close' if rtol or atol else 'equal'}!",
         f"Mismatched elements: {wrong.sum()} / {wrong.size} ({wrong.mean():.1%})",
     ]
     with numpy.errstate(all="ignore"):

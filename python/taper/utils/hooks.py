@@ -10,7 +10,7 @@ _ids = itertools.count()
 
 
 class RemovableHandle:
-    """Owns the key `id` in dictionaries of hooks. As a context manager, it removes it at the end."""
+    """Owns the key `id` in dictionaries of hooks. A `with` block removes it at its end."""
 
     def __init__(self, hooks_dict: dict[int, Any], *, extra_dict: Any = None) -> None:
         self.id = next(_ids)

@@ -187,3 +187,45 @@ def test_threads_run_transforms_and_backward_at_once():
     for thread in threads:
         thread.join()
     assert results == [2, 2, 2] and weight.grad.item() == 120
+
+
+def test_views_follow_a_base_that_changes_its_shape_in_place():
+    def f(x):
+        y = x * 1
+        first = y[:1]
+        y.unsqueeze_(0).t_()
+        first.mul_(3)
+        y.mul_(2)
+        return y.sum() + first.sum()
+
+    x = leaf(1.0, 2.0)
+    assert f(x).item() == 16
+    assert grad(f(x), x)[0].tolist() == func.grad(f)(x).tolist() == [12, 2]
+
+
+def test_a_retained_gradient_is_that_of_a_view_s_newest_value():
+    view = (leaf(1.0, 2.0) * 1)[:1]
+    view.retain_grad()
+    (view.mul_(2) * 3).backward()
+    assert view.grad.item() == 3
+
+
+def test_a_leaf_frozen_after_the_forward_pass_gets_no_gradient():
+    x = leaf(1.0)
+    y = x * 2
+    x.requires_grad_(False)
+    y.backward()
+    assert x.grad is None
+
+
+def test_backward_inside_a_transform_reaches_outside_leaves_or_raises():
+    weight = leaf(2.0)
+
+    def f(x):
+        y = (x.requires_grad_() * x * weight).sum()
+        y.backward()
+        return y
+
+    assert func.grad(f)(taper.tensor([3.0])).item() == 12 and weight.grad.item() == 9
+    with pytest.raises(RuntimeError, match="inside vmap"):
+        func.vmap(f)(taper.ones(2))

@@ -329,3 +329,13 @@ def test_a_cycle_through_the_context_is_collected():
     del holder
     gc.collect()
     assert watched() is None
+
+
+def test_a_saved_parameter_keeps_its_identity():
+    class Tagged(SavesInput):
+        backward = staticmethod(lambda ctx, grad: grad * ctx.saved_tensors[0].gain)
+
+    x = vector(1.0, requires_grad=True)
+    x.gain = 3
+    Tagged.apply(x).backward()
+    close(x.grad, [3.0])

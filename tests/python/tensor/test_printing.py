@@ -55,3 +55,9 @@ def test_mapped_and_traced_tensors_print_without_being_read():
     taper.vmap(show)(taper.ones(3, 2))
     taper.compile(show, fullgraph=True)(taper.ones(()))
     assert seen == ["tensor(..., size=(2,), mapped=True)", "tensor(..., size=(), traced=True)"]
+
+
+def test_fake_mode_prints_real_tensors_and_describes_fake_ones():
+    real = taper.ones(1)
+    with taper.FakeTensorMode():
+        assert f"{real} {taper.ones(2)}" == "tensor([1.]) tensor(..., size=(2,), fake=True)"
