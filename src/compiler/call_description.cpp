@@ -269,6 +269,12 @@ void CallTracer::settle(CallResults& results) {
   for (std::size_t i = 0; i < versions.size(); ++i)
     trace.inputs[i].storage()->version = versions[i];
   draws_.keep();
+  // A wrapper has its own copy of the layout, which still has symbols.
+  for (const Tensor& tensor : results.tensors) {
+    Value& value = own_impl(tensor)->value;
+    if (!value.is_plain() && is_symbolic(value.layout()))
+      value = value.wrapper()->rewrap(value.wrapper()->inner);
+  }
   results.sizes = sizes.substitute(results.sizes);
   for (Shadow& shadow : shadows_) {
     TensorImpl& real = *own_impl(shadow.real);

@@ -49,9 +49,10 @@ Tensor stack(const Tensors& tensors, int64_t dim) {
 }
 
 Tensors unbind(const Tensor& x, int64_t dim) {
+  const int64_t count = x.size(dim).concrete();
   Tensors parts;
-  for (int64_t i = 0, count = x.size(dim).concrete(); i < count; ++i)
-    parts.push_back(select(x, dim, i));
+  parts.reserve(count);  // Fails at once for a count that would fill the memory.
+  for (int64_t i = 0; i < count; ++i) parts.push_back(select(x, dim, i));
   return parts;
 }
 
@@ -60,6 +61,7 @@ Tensors split(const Tensor& x, const Size& size, int64_t dim) {
   if (size < 0 || (size == 0 && whole != 0)) fail("split", "needs a positive size, got ", size);
   const int64_t count = whole == 0 ? 1 : ((whole + size - 1) / size).concrete();
   Tensors parts;
+  parts.reserve(count);
   for (int64_t i = 0; i < count; ++i)
     parts.push_back(narrow(x, dim, size * i, i + 1 < count ? size : whole - size * i));
   return parts;

@@ -139,6 +139,13 @@ Values execute_without_data(const Primitive& primitive, Inputs inputs, const Att
 }
 
 Values Backend::execute(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
+  // A history that outlives its trace still has the trace's symbols, and kernels need numbers.
+  for (const Size& size : attrs.sizes) {
+    if (!size.is_symbolic()) continue;
+    Attrs plain = attrs;
+    plain.sizes = to_shape(concrete(attrs.sizes));
+    return Backend::execute(primitive, inputs, plain);
+  }
   OutputSpecs specs;
   primitive.infer(inputs, attrs, specs);
   if (can_update_in_place(primitive, inputs))

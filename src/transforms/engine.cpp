@@ -134,7 +134,7 @@ class Engine {
       accumulate(total_at(roots[i]), as_gradient(cotangents[i], *roots[i].node));
     }
     for (int64_t count = 1; !pending_.empty(); ++count) {
-      if (count % 64 == 0) poll_interrupt();
+      if (count % 4 == 0) poll_interrupt();
       auto latest = pending_.extract(std::prev(pending_.end()));
       deliver(latest.mapped());
       if (!latest.mapped().node->is_leaf()) propagate(latest.mapped());

@@ -141,6 +141,7 @@ void update_slice_kernel(const KernelCall& call) {
 void check_kernel(const KernelCall& call) {
   const View operands[] = {call.inputs[0], call.inputs.back()};
   Axes axes = make_axes(operands);
+  if (point_count(axes) == 0) return;
   merge_axes(axes);
   const Axis row = axes[0];
   for_points(outer_axes(axes, 1), 0, point_count(outer_axes(axes, 1)), [&](const Odometer& at) {
