@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(taper VERSION 0.1.0 LANGUAGES CXX)
 
 option(TAPER_PYTHON "Build the Python module" OFF)
+option(TAPER_MPI "Build the MPI plug-in, if MPI is installed" ON)
 option(TAPER_DEVELOPER "Build the tests, examples and benchmarks" OFF)
 option(TAPER_FUZZ "Build the fuzzers in tests/fuzz, which need Clang" OFF)
 
@@ -26,6 +27,7 @@ endfunction()
 
 # Always shared: kernels register themselves, and a static link would drop them.
 file(GLOB_RECURSE taper_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER taper_sources EXCLUDE REGEX /src/distributed/mpi/)
 add_library(taper SHARED ${taper_sources})
 add_library(taper::taper ALIAS taper)
 taper_compile_options(taper)
@@ -44,6 +46,9 @@ if(NOT APPLE)
   target_link_options(taper PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 endif()
 
+if(TAPER_MPI)
+  include(cmake/mpi.cmake)
+endif()
 if(NOT SKBUILD)
   include(cmake/install.cmake)
 endif()

@@ -18,6 +18,8 @@
 #include "taper/core/size.h"
 #include "taper/core/small_vector.h"
 #include "taper/core/threads.h"
+#include "taper/distributed/collectives.h"
+#include "taper/distributed/data_parallel.h"
 #include "taper/func/flat.h"
 #include "taper/func/randomness.h"
 #include "taper/func/transforms.h"

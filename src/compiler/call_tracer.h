@@ -33,6 +33,8 @@ class CallTracer final : public Tracer, TensorObserver, GradObserver {
   std::string obstacle(const CallResults& results);
   /// Whether the trace went wrong in a way that only running the function again can mend.
   bool is_broken() const { return is_broken_; }
+  /// An operator that it has met, and that no program can hold. See require_eager.
+  const char* eager_operator = nullptr;
   /// Whether fullgraph has made it raise.
   bool has_refused() const { return has_refused_; }
   /// Whether the function asked where a tensor is in its storage. A shadow has no base, so

@@ -95,6 +95,16 @@ void run_first(const CompiledCall& call, const Trace& trace, const PortTensors& 
 
 }  // namespace
 
+void require_eager(const char* op) {
+  bool is_traced = false;
+  for (Mode* mode = thread_state().mode; mode; mode = mode->parent) {
+    is_traced = is_traced || dynamic_cast<Tracer*>(mode);
+    if (auto* tracer = dynamic_cast<CallTracer*>(mode)) tracer->eager_operator = op;
+  }
+  if (is_traced)
+    fail(op, "has effects that a graph cannot hold. Call it outside the traced function");
+}
+
 Ref<const CompiledFunction::Entries> CompiledFunction::entries() const {
   const std::lock_guard lock(mutex_);
   return entries_;
@@ -228,6 +238,11 @@ void CompiledFunction::trace(Caller& caller, const Entries& known, const Compile
     traced = caller.trace(tracer.arguments());
   } catch (...) {
     if (caller.was_interrupted() || tracer.has_refused()) {
+      tracer.abandon();
+      throw;
+    }
+    if (tracer.eager_operator) {
+      if (!options_.fullgraph) return start_again(text("it calls ", tracer.eager_operator));
       tracer.abandon();
       throw;
     }

@@ -45,6 +45,10 @@ class Caller {
   ~Caller() = default;
 };
 
+/// For an operator with effects outside the process. Inside a trace it raises, and a compiled
+/// function then runs in eager.
+void require_eager(const char* op);
+
 /// Any number of threads may call it at once.
 class CompiledFunction final : public Object {
  public:

@@ -1,7 +1,9 @@
 #include "transforms/engine.h"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "primitives/create.h"
@@ -13,6 +15,10 @@
 
 namespace taper::detail {
 namespace {
+
+using Callbacks = std::vector<std::function<void()>>;
+constinit thread_local Callbacks* callbacks_of_pass = nullptr;
+constinit std::atomic<int> early_leaves_count = 0;
 
 template <class T>
 struct PoolAllocator {
@@ -129,6 +135,7 @@ class Engine {
 
   Values run(std::span<const Edge> roots, Inputs cotangents) {
     if (pass_.prune) find_needed(roots);
+    if (pass_.feed_sinks && targets_.empty() && early_leaves_count > 0) find_first_users(roots);
     for (std::size_t i = 0; i < roots.size(); ++i) {
       if (!cotangents[i] || !is_needed(roots[i])) continue;
       accumulate(total_at(roots[i]), as_gradient(cotangents[i], *roots[i].node));
@@ -138,6 +145,7 @@ class Engine {
       auto latest = pending_.extract(std::prev(pending_.end()));
       deliver(latest.mapped());
       if (!latest.mapped().node->is_leaf()) propagate(latest.mapped());
+      if (!first_users_.empty()) deliver_complete_leaves(*latest.mapped().node);
     }
     return std::move(results_);
   }
@@ -188,6 +196,32 @@ class Engine {
       bool needed = target != targets_.end() && target->sequence == node->sequence;
       for (const Node::Slot& input : node->inputs) needed = needed || is_needed(input.edge);
       if (needed) needed_.insert(node);
+    }
+  }
+
+  void find_first_users(std::span<const Edge> roots) {
+    std::vector<const Node*> waiting;
+    for (const Edge& root : roots) {
+      if (root.node) waiting.push_back(root.node.get());
+    }
+    while (!waiting.empty()) {
+      const Node* user = waiting.back();
+      waiting.pop_back();
+      for (const Node::Slot& input : user->inputs) {
+        if (!input.edge.node) continue;
+        const auto [first, is_new] = first_users_.try_emplace(input.edge.node.get(), user);
+        if (is_new) waiting.push_back(first->first);
+        if (user->sequence < first->second->sequence) first->second = user;
+      }
+    }
+  }
+
+  // No later node of the pass adds to a leaf after the one that used it first.
+  void deliver_complete_leaves(const Node& user) {
+    for (const Node::Slot& input : user.inputs) {
+      const Node* leaf = input.edge.node.get();
+      if (!leaf || !leaf->is_leaf() || first_users_[leaf] != &user) continue;
+      if (auto complete = pending_.extract(leaf->sequence)) deliver(complete.mapped());
     }
   }
 
@@ -277,6 +311,7 @@ class Engine {
   std::vector<Target> targets_;
   Values results_;
   std::unordered_set<const Node*> needed_;
+  std::unordered_map<const Node*, const Node*> first_users_;
   std::map<int64_t, Pending, std::less<>, PoolAllocator<std::pair<const int64_t, Pending>>>
       pending_;
 };
@@ -296,8 +331,22 @@ Values run_backward(std::span<const Edge> roots, Inputs cotangents, std::span<co
   const ScopedValue meta(state.autocast[1].enabled, false);
   const ScopedValue lazy(state.autocast[2].enabled, false);
   const ScopedValue xpu(state.autocast[3].enabled, false);
-  return Engine(targets, pass).run(roots, cotangents);
+  if (!pass.feed_sinks || callbacks_of_pass) return Engine(targets, pass).run(roots, cotangents);
+  Callbacks callbacks;
+  const ScopedValue outermost(callbacks_of_pass, &callbacks);
+  Values results = Engine(targets, pass).run(roots, cotangents);
+  callbacks_of_pass = nullptr;
+  for (const auto& callback : callbacks) callback();
+  return results;
 }
+
+void after_backward(std::function<void()> callback) {
+  if (!callbacks_of_pass) fail("after_backward", "no backward pass is running");
+  callbacks_of_pass->push_back(std::move(callback));
+}
+
+EarlyLeaves::EarlyLeaves() { ++early_leaves_count; }
+EarlyLeaves::~EarlyLeaves() { --early_leaves_count; }
 
 Value fit_cotangent(Value cotangent, const Type& input, Piece node, std::size_t index) {
   if (!known_equal(cotangent.shape(), input.shape)) {

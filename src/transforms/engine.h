@@ -1,6 +1,7 @@
 // Reverse mode, part two: running a tape backwards.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "transforms/tape.h"
@@ -25,6 +26,19 @@ Values run_backward(std::span<const Edge> roots, Inputs cotangents, std::span<co
 
 /// How many passes this thread has run on the eager tape, whose hooks are the user's.
 extern constinit thread_local uint64_t eager_backward_passes;
+
+/// From a hook: runs `callback` when this thread's outermost pass that fills `.grad` has ended
+/// well.
+void after_backward(std::function<void()> callback);
+
+/// Leaves are older than the nodes that use them, and so their turn comes at the end of a pass.
+/// While one of these lives, each gets its gradient as soon as that is complete, for one more walk.
+struct EarlyLeaves {
+  EarlyLeaves();
+  EarlyLeaves(const EarlyLeaves&) = delete;
+  EarlyLeaves& operator=(const EarlyLeaves&) = delete;
+  ~EarlyLeaves();
+};
 
 /// Gives a cotangent its input's type: sums it if the input expands to it, and otherwise raises in
 /// the name of `node`.

@@ -58,9 +58,7 @@ class GradScaler:
         if not self._enabled:
             return
         if id(optimizer) in self._is_finite:
-            raise RuntimeError(
-                "GradScaler: unscale_() or step() has already been called for this optimiser since the last update()"
-            )
+            raise RuntimeError("GradScaler: this optimiser's gradients are already unscaled")
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
         gradients = [p.grad for p in parameters if p.grad is not None]
         if any(gradient.dtype == float16 for gradient in gradients):

@@ -38,7 +38,7 @@ class _ByRule(Optimizer):
         _optim_check(self._rule, group)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Updates each parameter that has a gradient. Runs `closure` first, and returns its loss."""
+        """Updates each parameter that has a gradient, after `closure`, whose loss it returns."""
         loss = None
         if closure is not None:
             with enable_grad():
@@ -252,7 +252,7 @@ class RAdam(_ByRule):
 
 
 class LBFGS(Optimizer):
-    """Limited-memory BFGS, for losses without noise. One `step` takes up to `max_iter` iterations."""
+    """Limited-memory BFGS, for losses without noise. A `step` is up to `max_iter` iterations."""
 
     def __init__(
         self,
@@ -274,7 +274,7 @@ class LBFGS(Optimizer):
         _lbfgs_check(group)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Returns the first loss. `closure` clears the gradients, runs backward and gives the loss."""
+        """Returns the first loss. `closure` clears gradients, runs backward and gives a loss."""
         if not callable(closure):
             raise TypeError("LBFGS: step needs a closure that computes the loss and its gradients")
         (group,) = self.param_groups

@@ -22,7 +22,7 @@ def _line(start: float, end: float, progress: float) -> float:
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
-    """Falls along a cosine to `eta_min` and restarts: after `T_0` steps, then `T_mult` times more."""
+    """Falls along a cosine to `eta_min`, in periods that start at `T_0` and grow by `T_mult`."""
 
     def __init__(
         self,

@@ -164,7 +164,7 @@ class PolynomialLR(_ByFactor):
 
 
 class CosineAnnealingLR(_ByFactor):
-    """Follows a cosine from the initial rate down to `eta_min`, which it reaches at step `T_max`."""
+    """Follows a cosine from the initial rate down to `eta_min` at step `T_max`."""
 
     def __init__(
         self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1

@@ -213,7 +213,7 @@ class Optimizer:
         return self._through_hooks("after_save", saved)
 
     def load_state_dict(self, state_dict: StateDict) -> None:
-        """Takes a copy of what `state_dict` gave, in the parameters' precision and on their device."""
+        """Copies in what `state_dict` gave, with the parameters' precision and device."""
         saved = self._through_hooks("before_load", dict(state_dict))
         sizes, saved_sizes = (
             [len(group["params"]) for group in groups]

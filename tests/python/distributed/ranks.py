@@ -1,0 +1,175 @@
+"""What the ranks run: `mpirun -n N python ranks.py SCENARIO`."""
+
+import copy
+import datetime
+import os
+import signal
+import sys
+import time
+
+import pytest
+
+import taper
+from taper import distributed as dist
+from taper import nn
+from taper.nn.parallel import DistributedDataParallel
+from taper.testing import assert_close
+from taper.utils.checkpoint import checkpoint
+
+
+def check_collectives():
+    def of_rank(r, dtype=taper.float32):
+        return (taper.arange(6).reshape(2, 3) * 20 + r).to(dtype)
+
+    for dtype in (
+        taper.uint8,
+        taper.int16,
+        taper.int64,
+        taper.bfloat16,
+        taper.float64,
+        taper.complex64,
+    ):
+        everyone = taper.stack([of_rank(r, dtype) for r in range(size)])
+        total = of_rank(rank, dtype)
+        dist.all_reduce(total.t())
+        assert_close(total, everyone.sum(0).to(dtype))
+        dist.broadcast((sent := of_rank(rank, dtype)), size - 1)
+        assert_close(sent, everyone[-1])
+        parts = [taper.empty_like(sent) for _ in range(size)]
+        dist.all_gather(parts, of_rank(rank, dtype))
+        assert_close(taper.stack(parts), everyone)
+        dist.all_gather_into_tensor((joined := sent.new_empty(2 * size, 3)), parts[rank])
+        assert_close(joined, taper.cat(parts))
+        dist.reduce_scatter(sent, parts)
+        assert_close(sent, parts[rank] * size)
+        dist.reduce_scatter_tensor(total, joined)
+        assert_close(total, sent)
+
+    op = dist.ReduceOp
+    for how, expected in [
+        (op.AVG, (size + 1) / 2),
+        (op.MAX, size),
+        (op.MIN, 1),
+        (op.PRODUCT, {2: 2, 4: 24}[size]),
+    ]:
+        value = taper.tensor(rank + 1.0, device="lazy")
+        assert dist.all_reduce(value, how, async_op=True).wait()
+        assert value.item() == expected
+    dist.all_reduce((flags := taper.tensor([rank == 0, True, False])), op.MIN)
+    assert flags.tolist() == [False, True, False]
+    dist.all_reduce(taper.empty(0))
+    dist.all_gather_object((objects := [None] * size), {"rank": rank})
+    assert objects == [{"rank": r} for r in range(size)]
+
+    # After a disagreement the ranks are still in step.
+    with pytest.raises(RuntimeError, match=r"rank 0 called all_reduce\(f32\[2\].*f32\[3\]"):
+        dist.all_reduce(taper.ones(2 + rank))
+    with pytest.raises(RuntimeError, match="barrier"):
+        dist.broadcast(value, 0) if rank else dist.barrier()
+    with pytest.raises(RuntimeError, match="disagree"):
+        DistributedDataParallel(nn.Linear(2, 2 + rank))
+    with pytest.raises(ValueError, match="AVG"):
+        dist.all_reduce(taper.tensor(1), op.AVG)
+
+    def summed(x):
+        dist.all_reduce(y := x * 2)
+        return y
+
+    compiled = taper.compile(summed)
+    assert [compiled(taper.tensor(x)).item() for x in (1.0, 2.0, 3.0)] == [
+        2 * size * x for x in (1, 2, 3)
+    ]
+    with pytest.raises(RuntimeError, match="graph cannot hold"):
+        taper.compile(summed, fullgraph=True)(taper.ones(1))
+
+
+class Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.shared, self.rare, self.never = (nn.Linear(3, 3) for _ in range(4))
+        self.register_buffer("offset", taper.randn(3))
+
+    def forward(self, x, takes_rare, checkpoints=False):
+        x = self.first(x + self.offset).tanh()
+        for _ in range(2):
+            x = checkpoint(self.shared, x, use_reentrant=True) if checkpoints else self.shared(x)
+        return self.rare(x) if takes_rare else x
+
+
+def check_training(compiles=None, checkpoints=False, **options):
+    taper.manual_seed(0)
+    whole, data = Branching().double(), taper.randn(3, 2, size, 5, 3, dtype=taper.float64)
+    taper.manual_seed(rank)
+    own = Branching().double()
+    model = DistributedDataParallel(taper.compile(own, disable=compiles != "module"), **options)
+    optimisers = [taper.optim.AdamW(each.parameters(), lr=0.05) for each in (whole, own)]
+
+    @taper.compile(disable=compiles != "step")
+    def step(early, late):
+        with model.no_sync():
+            model(early, rank == 1, checkpoints).square().mean().backward()
+        model(late, False, checkpoints).square().mean().backward()
+        optimisers[1].step()
+        optimisers[1].zero_grad()
+
+    for early, late in data:
+        step(early[rank], late[rank])
+        outputs = taper.stack([whole(early[r], r == 1) for r in range(size)])
+        (outputs.square().mean() + whole(late, False).square().mean()).backward()
+        optimisers[0].step()
+        optimisers[0].zero_grad()
+    assert_close(own.state_dict(), whole.state_dict(), rtol=1e-9, atol=1e-10)
+
+
+def check_overlap_and_recovery():
+    model = copy.deepcopy(
+        DistributedDataParallel(nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1)), bucket_cap_mb=1e-6)
+    )
+    events = []
+    model.module[1].weight.register_post_accumulate_grad_hook(lambda _: events.append("last layer"))
+    x = taper.ones(1, requires_grad=True) * rank
+    handle = x.register_hook(lambda _: events.append("input") or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        model(x).backward(retain_graph=True)
+    assert events == ["last layer", "input"]
+    handle.remove()
+    model.zero_grad()
+    (model(x) * rank).backward()
+    assert model.module[1].bias.grad.item() == (size - 1) / 2
+
+
+def healthy():
+    cores = len(os.sched_getaffinity(0))
+    assert taper.get_num_threads() == max(cores // size, 1)
+    assert dist.get_node_local_rank() == rank
+    check_collectives()
+    check_training()
+    check_training(bucket_cap_mb=1e-5, checkpoints=True)
+    check_training(bucket_cap_mb=1e-4, compiles="module")
+    check_training(compiles="step")
+    check_overlap_and_recovery()
+    if size == 2:
+        dist.destroy_process_group()
+
+
+FAULTS = {
+    "killed": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "raises": lambda: 1 / 0,
+    "leaves": sys.exit,
+    "stuck": lambda: time.sleep(1000),
+    "other_shape": lambda: dist.all_reduce(taper.ones(2, 2)),
+}
+
+if __name__ == "__main__":
+    scenario = sys.argv[1]
+    dist.init_process_group(
+        "mpi", timeout=datetime.timedelta(seconds=3 if scenario == "stuck" else 600)
+    )
+    rank, size = dist.get_rank(), dist.get_world_size()
+    if scenario == "healthy":
+        healthy()
+    else:
+        if rank == 1:
+            FAULTS[scenario]()
+        dist.all_reduce(taper.ones(4))
+    print("finished", flush=True)
