@@ -69,7 +69,7 @@ def model_folder(model: str) -> Path:
 
 
 class Tokenizer:
-    """Byte-pair encoding: splits text into words, and merges each word's bytes in a learnt order."""
+    """Byte-pair encoding: splits text into words, and merges their bytes in a learnt order."""
 
     WORDS = re.compile(
         r"'s|'t|'re|'ve|'m|'ll|'d| ?[A-Za-z]+| ?\d+| ?[^\sA-Za-z\d]+|\s+(?!\S)|\s+", re.ASCII

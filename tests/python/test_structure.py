@@ -23,6 +23,16 @@ def test_long_lines_sort_stably(dtype, k):
         assert tensor(data).topk(k, largest=largest).indices.tolist() == order.tolist()
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("length", [0, 1, 2, 7, 100])
+def test_many_searches(side, length):
+    numbers = np.random.default_rng(length).integers(0, 30, length + 5003).astype("float32")
+    numbers[numbers == 29] = nan
+    line, queries = np.sort(numbers[:length]), numbers[length:]
+    found = taper.searchsorted(tensor(line), tensor(queries), side=side)
+    assert found.tolist() == np.searchsorted(line, queries, side).tolist()
+
+
 def test_nan_sorts_last_and_zeros_are_equal():
     x = tensor([nan, 0.0, -inf, -0.0, -nan, inf, 0.0])
     assert x.argsort().tolist() == [2, 1, 3, 6, 5, 0, 4]

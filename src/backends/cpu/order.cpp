@@ -1,5 +1,5 @@
-// Sorting and searching. Each element becomes an unsigned key with the same order. To sort, a key
-// and its position are joined into one wider integer, which makes any sort a stable one.
+// Sorting and searching. Each element becomes an unsigned key with the same order. To sort, it is
+// joined with its position into one wider integer. That makes any sort a stable one.
 #include <hwy/contrib/sort/vqsort.h>
 
 #include <bit>
@@ -22,7 +22,8 @@ auto key_of(T x) {
     return static_cast<Key>(static_cast<Key>(x) ^ kSign);
   } else {
     const auto bits = std::bit_cast<Key>(x + T(0));
-    return x != x ? ~Key{0} : ((bits & kSign) != 0 ? ~bits : bits | kSign);
+    const Key flipped = bits ^ (kSign | -(bits >> (sizeof(Key) * 8 - 1)));
+    return flipped | -static_cast<Key>(x != x);
   }
 }
 
@@ -38,35 +39,49 @@ struct Wide {
   static int64_t position(const Word& word) { return static_cast<int64_t>(word.lo); }
 };
 
+// Up to this many words are not worth a call of vqsort, which asks the system for a random seed.
+constexpr int64_t kFewWords = 32;
+
+// No two words are equal, so a word's place is how many are less.
 template <class Word>
 void sort_words(Word* words, int64_t count) {
-  if (count > 8) {
+  if (count > kFewWords) {
     static thread_local const hwy::Sorter sorter;
     return sorter(words, count, hwy::SortAscending());
   }
-  for (int64_t i = 1; i < count; ++i) {
-    for (int64_t j = i; j > 0 && words[j] < words[j - 1]; --j) std::swap(words[j], words[j - 1]);
+  Word given[kFewWords];
+  std::copy_n(words, count, given);
+  for (int64_t i = 0; i < count; ++i) {
+    int64_t place = 0;
+    for (int64_t j = 0; j < count; ++j) place += given[j] < given[i];
+    words[place] = given[i];
   }
 }
 
-// Keeps candidates until `room` is full, then sorts them and keeps the best. The worst of those is
-// a bar that few later elements pass, so a short result costs little more than one reading.
+// The worst of the best so far is a bar that few later elements pass, so a short result costs
+// little more than one reading. Those that pass are inserted, or else gathered until `room` is
+// full.
 template <class Packing, class T>
 void argsort_line(const Line<int64_t> out, const Line<T> x, bool descending,
                   typename Packing::Word* words, int64_t room) {
   using Key = decltype(key_of(T()));
   const Key flip = descending ? ~Key{0} : 0;
+  const bool inserts = out.size <= kFewWords;
   int64_t i = 0;
-  for (; i < room; ++i) words[i] = Packing::join(key_of(x[i]) ^ flip, i);
-  sort_words(words, room);
+  for (; i < (inserts ? out.size : room); ++i) words[i] = Packing::join(key_of(x[i]) ^ flip, i);
+  sort_words(words, i);
   while (i < x.size) {
-    const Key bar = key_of(x[Packing::position(words[out.size - 1])]) ^ flip;
+    const T worst = x[Packing::position(words[out.size - 1])];
+    const Key bar = key_of(worst) ^ flip;
     int64_t held = out.size;
-    for (; i < x.size && held < room; ++i) {
+    for (const int64_t full = inserts ? held + 1 : room; i < x.size && held < full; ++i) {
+      if (descending ? x[i] <= worst : x[i] >= worst) continue;
       const Key key = key_of(x[i]) ^ flip;
       if (key < bar) words[held++] = Packing::join(key, i);
     }
-    sort_words(words, held);
+    if (!inserts) sort_words(words, held);
+    for (int64_t j = held - 1; j > 0 && words[j] < words[j - 1]; --j)
+      std::swap(words[j], words[j - 1]);
   }
   for (int64_t k = 0; k < out.size; ++k) out[k] = Packing::position(words[k]);
 }
@@ -81,29 +96,42 @@ void argsort_lines(const LineSet& lines, bool descending, int64_t begin, int64_t
   });
 }
 
+// Each step of a bisection waits for a load, so several advance together.
+template <class T>
+void search_line(const Line<int64_t> out, const Line<T> sorted, const Line<T> queries, bool right,
+                 int64_t begin, int64_t end) {
+  constexpr int kTogether = 8;
+  for (int64_t first = begin; first < end; first += kTogether) {
+    const int64_t count = std::min<int64_t>(kTogether, end - first);
+    decltype(key_of(T())) query[kTogether];
+    int64_t low[kTogether] = {};
+    int64_t span[kTogether];
+    for (int64_t k = 0; k < count; ++k) {
+      query[k] = key_of(queries[first + k]);
+      span[k] = sorted.size;
+    }
+    for (int64_t longest = sorted.size; longest > 0; longest /= 2) {
+      for (int64_t k = 0; k < count; ++k) {
+        const auto key = key_of(sorted[std::min(low[k] + (span[k] >> 1), sorted.size - 1)]);
+        int64_t passed = (span[k] > 0) & ((key < query[k]) | (right & (key == query[k])));
+        // A compiler that sees it is 0 or 1 makes a branch, which is mispredicted half the time.
+        asm("" : "+r"(passed));
+        low[k] += ((span[k] >> 1) + 1) & -passed;
+        span[k] = (span[k] - passed) >> 1;
+      }
+    }
+    for (int64_t k = 0; k < count; ++k) out[first + k] = low[k];
+  }
+}
+
 // `begin` and `end` count queries, so that threads can share one long line.
 template <class T>
 void search_lines(const LineSet& lines, bool right, int64_t begin, int64_t end) {
   const int64_t length = lines.length(0);
   int64_t first = begin / length * length;
   for_points(lines.axes, begin / length, ceil_div(end, length), [&](const Odometer& at) {
-    const Line<int64_t> out = lines.line<int64_t>(0, at);
-    const Line<T> sorted = lines.line<T>(1, at);
-    const Line<T> queries = lines.line<T>(2, at);
-    for (int64_t i = std::max<int64_t>(begin - first, 0); i < std::min(end - first, length); ++i) {
-      const auto query = key_of(queries[i]);
-      const auto is_before = [&](int64_t place) {
-        const auto key = key_of(sorted[place]);
-        return (key < query) | (right & (key == query));
-      };
-      int64_t low = 0;
-      for (int64_t span = sorted.size; span > 0;) {
-        const int64_t passed = is_before(low + span / 2);
-        low += (span / 2 + 1) & -passed;
-        span = (span - passed) / 2;
-      }
-      out[i] = low;
-    }
+    search_line(lines.line<int64_t>(0, at), lines.line<T>(1, at), lines.line<T>(2, at), right,
+                std::max<int64_t>(begin - first, 0), std::min(end - first, length));
     first += length;
   });
 }
