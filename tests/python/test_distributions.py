@@ -7,8 +7,9 @@ import pickle
 
 import numpy as np
 import pytest
-import taper
 from numpy.testing import assert_allclose
+
+import taper
 from taper import distributions as D
 from taper.distributions import constraints
 
@@ -179,10 +180,8 @@ def test_compiled_gradients_match_and_still_validate(name):
 PAIRS = [
     *itertools.product(SCALAR, SCALAR),
     *itertools.product(["LowRank", "MultivariateNormal"], ["LowRank", "Precision"]),
-    *[
-        (name, name)
-        for name in "Bernoulli Binomial Categorical Dirichlet Geometric Independent OneHotCategorical Poisson".split()
-    ],
+    *[(name, name) for name in ("Bernoulli", "Binomial", "Categorical", "Dirichlet", "Geometric")],
+    *[(name, name) for name in ("Independent", "OneHotCategorical", "Poisson", "Wishart")],
     ("Bernoulli", "Poisson"),
 ]
 
@@ -285,6 +284,10 @@ def test_an_exponential_family_derives_its_entropy_and_divergence():
     assert taper.allclose(Waiting(A).entropy(), D.Exponential(A).entropy())
     want = D.kl_divergence(D.Exponential(A), D.Exponential(RAMP))
     assert taper.allclose(D.kl_divergence(Waiting(A), Waiting(RAMP)), want)
+
+
+def test_integer_parameters_become_floats():
+    assert D.Normal(taper.tensor([0, 1]), 2).sample().dtype == taper.float32
 
 
 def test_families_have_modules_of_their_own():

@@ -265,10 +265,7 @@ class LogisticNormal(_TransformedNormal):
         )
 
 
-class LogitRelaxedBernoulli(_WithOdds):
-    """The logit of a RelaxedBernoulli variable: noisy logits over a temperature."""
-
-    support: Any = constraints.real
+class _Relaxed(_WithOdds):
     has_rsample = True
 
     def __init__(
@@ -278,8 +275,14 @@ class LogitRelaxedBernoulli(_WithOdds):
         logits: Any = None,
         validate_args: bool | None = None,
     ) -> None:
-        self._set_odds(probs, logits, validate_args)
+        super().__init__(probs, logits, validate_args)
         self.temperature = taper.as_tensor(temperature, dtype=self._param.dtype)
+
+
+class LogitRelaxedBernoulli(_Relaxed):
+    """The logit of a RelaxedBernoulli variable: noisy logits over a temperature."""
+
+    support: Any = constraints.real
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         return (
@@ -304,21 +307,10 @@ class RelaxedBernoulli(LogitRelaxedBernoulli):
         return super()._log_prob(x.logit()) - x.log() - (-x).log1p()
 
 
-class ExpRelaxedCategorical(_OverCategories):
+class ExpRelaxedCategorical(_Relaxed, _OverCategories):
     """The logarithm of a RelaxedOneHotCategorical variable."""
 
     support: Any = constraints.real_vector
-    has_rsample = True
-
-    def __init__(
-        self,
-        temperature: Any,
-        probs: Any = None,
-        logits: Any = None,
-        validate_args: bool | None = None,
-    ) -> None:
-        super().__init__(probs, logits, validate_args)
-        self.temperature = taper.as_tensor(temperature, dtype=self._param.dtype)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         gumbel = -(-self._open_uniform(self._param, sample_shape).log()).log()

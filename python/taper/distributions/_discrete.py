@@ -17,6 +17,11 @@ class _WithOdds(Distribution):
     arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}
     _is_binary = True
 
+    def __init__(
+        self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
+    ) -> None:
+        self._set_odds(probs, logits, validate_args)
+
     def _given(self, probs: Any, logits: Any) -> dict[str, Any]:
         if (probs is None) == (logits is None):
             raise ValueError(f"{type(self).__name__}: needs exactly one of probs and logits")
@@ -60,11 +65,6 @@ class Bernoulli(_WithOdds):
 
     support = constraints.boolean
     has_enumerate_support = True
-
-    def __init__(
-        self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
-    ) -> None:
-        self._set_odds(probs, logits, validate_args)
 
     @property
     def mean(self) -> Tensor:
@@ -267,7 +267,7 @@ class _OverCategories(_WithOdds):
             raise ValueError(f"{type(self).__name__}: needs a vector as {name}, got a 0-d tensor")
         vars(self)[name] = given.log_softmax(-1) if probs is None else given / given.sum(-1, True)
         events = given.shape[-1:] if self._has_vector_events else ()
-        super().__init__(given.shape[:-1], events, validate_args)
+        Distribution.__init__(self, given.shape[:-1], events, validate_args)
 
     def _categories(self, sample_shape: Shape) -> Tensor:
         count, size = math.prod(sample_shape), self.param_shape[-1]

@@ -250,14 +250,13 @@ class Wishart(_WithCovariance):
             self.df / 2
         ).mvlgamma(n)
 
+    def _mean_log_det(self) -> Tensor:
+        standard = (self._half_degrees().digamma() + math.log(2)).sum(-1)
+        return standard + 2 * _half_log_det(self._factor)
+
     def entropy(self) -> Tensor:
         n = self.event_shape[0]
-        log_det = (
-            self._half_degrees().digamma().sum(-1)
-            + n * math.log(2)
-            + 2 * _half_log_det(self._factor)
-        )
-        return self._log_norm() - (self.df - n - 1) / 2 * log_det + self.df * n / 2
+        return self._log_norm() - (self.df - n - 1) / 2 * self._mean_log_det() + self.df * n / 2
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         # Bartlett's decomposition.

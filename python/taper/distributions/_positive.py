@@ -12,17 +12,20 @@ from .distribution import Distribution, Shape
 from .utils import _log_beta
 
 
-class Gamma(Distribution):
-    """The density proportional to x^(concentration - 1) exp(-rate x)."""
-
+class _ShapeAndRate(Distribution):
     arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
-    support = constraints.nonnegative
     has_rsample = True
     concentration: Tensor
     rate: Tensor
 
     def __init__(self, concentration: Any, rate: Any, validate_args: bool | None = None) -> None:
         self._set_parameters(validate_args, concentration=concentration, rate=rate)
+
+
+class Gamma(_ShapeAndRate):
+    """The density proportional to x^(concentration - 1) exp(-rate x)."""
+
+    support = constraints.nonnegative
 
     @property
     def mean(self) -> Tensor:
@@ -66,17 +69,10 @@ class Chi2(Gamma):
         return self.concentration * 2
 
 
-class InverseGamma(Distribution):
+class InverseGamma(_ShapeAndRate):
     """The reciprocal of a gamma variable."""
 
-    arg_constraints = Gamma.arg_constraints
     support = constraints.positive
-    has_rsample = True
-    concentration: Tensor
-    rate: Tensor
-
-    def __init__(self, concentration: Any, rate: Any, validate_args: bool | None = None) -> None:
-        self._set_parameters(validate_args, concentration=concentration, rate=rate)
 
     @property
     def mean(self) -> Tensor:

@@ -15,7 +15,8 @@ from .utils import _inside_unit_interval, _softplus, _sum_rightmost
 class _Monotone(Transform):
     """A bijection of single numbers, whose parameters broadcast with the argument."""
 
-    bijective, sign = True, 1
+    bijective = True
+    sign: Any = 1
 
     def forward_shape(self, shape: Shape) -> Size:
         shapes = (part.shape for part in vars(self).values() if isinstance(part, Tensor))

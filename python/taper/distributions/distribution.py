@@ -38,7 +38,9 @@ class Distribution:
 
     def _set_parameters(self, validate_args: bool | None, **parameters: Any) -> None:
         """Initialises a distribution of single numbers, whose parameters broadcast."""
-        tensors = broadcast_all(*parameters.values())
+        tensors = [
+            x if x.is_floating_point() else x * 1.0 for x in broadcast_all(*parameters.values())
+        ]
         vars(self).update(zip(parameters, tensors))
         Distribution.__init__(self, tensors[0].shape, (), validate_args)
 

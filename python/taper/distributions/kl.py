@@ -12,7 +12,7 @@ from ._bounded import Beta, ContinuousBernoulli, Dirichlet, Uniform
 from ._combined import Independent, TransformedDistribution
 from ._discrete import Bernoulli, Binomial, Categorical, Geometric, OneHotCategorical, Poisson
 from ._location_scale import EULER, Cauchy, Gumbel, HalfCauchy, HalfNormal, Laplace, Normal
-from ._multivariate import LowRankMultivariateNormal, _Gaussian
+from ._multivariate import LowRankMultivariateNormal, Wishart, _Gaussian
 from ._positive import Exponential, Gamma, InverseGamma, Pareto
 from .distribution import Distribution, ExponentialFamily
 from .utils import _log_beta, _sum_rightmost, _weighted
@@ -171,6 +171,14 @@ def _gaussians(p: Any, q: Any) -> Tensor:
     trace = q._mahalanobis(root.expand((*batch, -1, -1)).movedim(-1, 0)).sum(0)
     spread = trace + q._mahalanobis(p.loc - q.loc) - p.event_shape[0]
     return spread / 2 + q._half_log_det() - p._half_log_det()
+
+
+@register_kl(Wishart, Wishart)
+def _wisharts(p: Wishart, q: Wishart) -> Tensor:
+    _check_events(p, q)
+    ratio = taper.linalg.solve_triangular(q._factor, p._factor, upper=False)
+    traces = p.df * (ratio.square().sum((-2, -1)) - p.event_shape[0])
+    return ((p.df - q.df) * p._mean_log_det() + traces) / 2 + q._log_norm() - p._log_norm()
 
 
 @register_kl(Independent, Independent)

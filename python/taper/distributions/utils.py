@@ -14,7 +14,7 @@ def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
         raise ValueError(f"broadcast_all: needs tensors and numbers, got {kinds}")
     like = next((value for value in values if isinstance(value, Tensor)), None)
     dtype = like.dtype if like is not None and like.is_floating_point() else None
-    options = {
+    options: dict[str, Any] = {
         "dtype": dtype or taper.get_default_dtype(),
         "device": None if like is None else like.device,
     }

@@ -35,7 +35,8 @@ class Reader:
             return self.collate(self.dataset[request])
         source, indices = self.dataset, request
         while type(source) is Subset:
-            source, indices = source.dataset, [source.indices[i] for i in indices]
+            indices = [source.indices[i] for i in indices]
+            source = source.dataset
         if type(source) is TensorDataset and self.collate is default_collate:
             if len(indices) > 0 and all(type(i) is int for i in indices):
                 # One gather for each tensor gives what stacking its rows would.
