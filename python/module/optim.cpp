@@ -11,6 +11,7 @@ namespace taper::python {
 namespace {
 
 bool truth(nb::handle object) { return static_cast<bool>(nb::bool_(object)); }
+double as_double(nb::handle number) { return static_cast<double>(nb::float_(number)); }
 
 class GroupReader final : public detail::FieldVisitor {
  public:
@@ -62,13 +63,21 @@ void update_group(const char* name, nb::handle group, nb::dict states, bool only
     const Tensor gradient = only_prepares ? Tensor() : parameter.grad();
     if (!only_prepares && !gradient.defined()) continue;
     state.tensors.clear();
+    // Older checkpoints hold counters as plain numbers.
+    decltype(state.tensors) plain_counters;
     if (const nb::object known = states.attr("get")(object); !known.is_none()) {
       for (const auto [key, value] : nb::cast<nb::dict>(known)) {
-        if (!is_tensor(value.ptr()) || !PyUnicode_Check(key.ptr())) continue;
-        state.tensors.emplace_back(nb::borrow<nb::str>(key).c_str(), tensor_of(value.ptr()));
+        if (!PyUnicode_Check(key.ptr())) continue;
+        const std::string_view entry = nb::borrow<nb::str>(key).c_str();
+        if (is_tensor(value.ptr())) {
+          state.tensors.emplace_back(entry, tensor_of(value.ptr()));
+        } else if (entry == "step" || entry == "mu_product") {
+          plain_counters.emplace_back(entry, full({}, as_double(value), {float32, Device()}));
+        }
       }
     }
     const std::size_t known_count = state.tensors.size();
+    state.tensors.insert(state.tensors.end(), plain_counters.begin(), plain_counters.end());
     optim::update(parameter, gradient, state, rule);
     for (std::size_t i = known_count; i < state.tensors.size(); ++i) {
       const auto& [key, tensor] = state.tensors[i];
@@ -76,8 +85,6 @@ void update_group(const char* name, nb::handle group, nb::dict states, bool only
     }
   }
 }
-
-double as_double(nb::handle number) { return static_cast<double>(nb::float_(number)); }
 
 optim::LBFGS read_lbfgs(nb::handle group) {
   const auto count = [&](const char* name) {

@@ -35,7 +35,7 @@ class DistributedDataParallel(Module):
         gradient_as_bucket_view: bool = False,
         static_graph: bool = False,
     ) -> None:
-        from ..distributed import _check_group  # Programs that only use nn need not import it.
+        from ..distributed import _check_group  # Most users of nn never need that module.
 
         super().__init__()
         _check_group(process_group)

@@ -168,6 +168,14 @@ def test_resuming_gives_the_same_bits(name, options):
     assert taper.equal(parameter, twin)
 
 
+def test_a_count_may_be_a_plain_number():
+    parameter, optimiser, step = make("Adam", {})
+    step()
+    optimiser.state[parameter]["step"] = 41
+    step()
+    assert optimiser.state[parameter]["step"].item() == 42
+
+
 def test_groups_names_and_pickling():
     a, b, unused = (taper.ones(2, requires_grad=True) for _ in range(3))
     groups = [
