@@ -194,7 +194,10 @@ def main() -> None:
 
     options.output.mkdir(parents=True, exist_ok=True)
     for name, lines in stubs.items():
-        (options.output / f"{name}.pyi").write_text("\n".join([HEADER, *lines, ""]))
+        body = "\n".join(lines)
+        mentioned = set(re.findall(r"\b(taper\.[\w.]+)\.\w+", body)) & set(sys.modules)
+        imports = "".join(f"import {module}\n" for module in sorted(mentioned))
+        (options.output / f"{name}.pyi").write_text(f"{HEADER}{imports}\n{body}\n")
 
 
 if __name__ == "__main__":

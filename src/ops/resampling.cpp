@@ -89,8 +89,8 @@ class Resize {
   }
 
   Tensor nearest() const {
-    const double times =
-        factor_ > 0 ? factor_ : static_cast<double>(to_.estimate() / from_.estimate());
+    const int64_t whole_ratio = to_.estimate() / from_.estimate();
+    const double times = factor_ > 0 ? factor_ : static_cast<double>(whole_ratio);
     if (times == std::floor(times) && known_equal(from_ * static_cast<int64_t>(times), to_)) {
       return repeat_interleave(x_, static_cast<int64_t>(times), axis_);
     }

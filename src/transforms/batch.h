@@ -3,7 +3,7 @@
 
 #include "primitives/random.h"
 #include "taper/core/generator.h"
-#include "taper/func/randomness.h"
+#include "taper/core/randomness.h"
 #include "transforms/scope.h"
 
 namespace taper::detail {

@@ -5,7 +5,7 @@
 #include <tuple>
 #include <typeinfo>
 
-#include "taper/func/randomness.h"
+#include "taper/core/randomness.h"
 #include "taper/tensor/tensor.h"
 
 namespace taper {

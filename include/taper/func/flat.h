@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "taper/func/randomness.h"
+#include "taper/core/randomness.h"
 #include "taper/tensor/tensor.h"
 
 namespace taper::detail::flat {

@@ -87,7 +87,7 @@ const struct MatrixExp final : OfSquare {
   using OfSquare::OfSquare;
   // The upper right block of exp([[a, t], [0, a]]). t is scaled so that it adds no squarings.
   Value along(const Value& a, const Value& t) const {
-    const Size n = a.size(-1);
+    const Size& n = a.size(-1);
     const int64_t last = a.rank() - 1;
     const Value size = per_matrix(sum_elements(magnitude(stop_gradient(t))));
     const Value scale = convert(apply(Op::kMaximum, size, constant(1, size)), t.dtype());
