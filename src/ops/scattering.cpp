@@ -227,9 +227,10 @@ Tensor index_put(const Tensor& x, const Tensors& indices, const Operand& values,
 
 const Tensor& index_put_(const Tensor& x, const Tensors& indices, const Operand& values,
                          bool accumulate) {
-  std::vector<Index> subscript;
-  for (const Tensor& index : indices)
-    subscript.push_back(index.defined() ? Index(index) : Index(Slice{}));
+  std::vector<Index> subscript(indices.size(), Slice{});
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    if (indices[i].defined()) subscript[i] = indices[i];
+  }
   return x.index_put_(subscript, values, accumulate);
 }
 
