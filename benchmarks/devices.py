@@ -8,6 +8,7 @@ import functools
 import re
 import statistics
 import time
+from typing import Any
 
 import numpy as np
 import workloads
@@ -16,13 +17,13 @@ from compare import leaves
 import taper
 
 
-def moved(x, device):
+def moved(x: Any, device: str) -> Any:
     if isinstance(x, (list, tuple)):
         return type(x)(moved(item, device) for item in x)
     return x.to(device) if taper.is_tensor(x) else x
 
 
-def measure(workload, device, compiled):
+def measure(workload: Any, device: str, compiled: bool) -> tuple[float, Any]:
     """The median time of a call in milliseconds, and its result."""
     with taper.device(device):
         function, arguments = workload(taper)
@@ -30,7 +31,7 @@ def measure(workload, device, compiled):
             taper.compile(function) if compiled else function, *moved(arguments, device)
         )
         result = np.concatenate([x.numpy(force=True).ravel() for x in leaves(call())])
-        times = []
+        times: list[float] = []
         while len(times) < 3 or sum(times) < 0.5:
             start = time.perf_counter()
             call()
@@ -40,7 +41,7 @@ def measure(workload, device, compiled):
     return 1000 * statistics.median(times), result
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default=".*", help="the workloads to run")
     parser.add_argument("--device", default="xpu")

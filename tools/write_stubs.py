@@ -27,6 +27,9 @@ HEADER = """\
 import builtins
 import collections.abc
 import typing
+from typing import Any
+
+import typing_extensions
 
 import taper
 import taper.utils.hooks
@@ -154,16 +157,19 @@ def tensor_member(name: str, value: Any) -> Iterator[str]:
         yield f"{name}: {annotation_text(type(value))}"
 
 
-def root_stub(extension: ModuleType, submodules: list[str]) -> Iterator[str]:
-    others = StubGen(extension, include_private=True, quiet=True)
-    for name, value in vars(extension).items():
-        if not name.startswith("__") and name != "Tensor" and name not in submodules:
-            others.put(value, name, extension)
-    yield "import typing_extensions\nfrom typing import Any"
-    yield from (f"from . import {name} as {name}" for name in submodules)
-    yield "\nclass Tensor:"
-    for name, value in sorted(vars(extension.Tensor).items()):
-        yield from (f"    {line}" for line in tensor_member(name, value))
+def module_stub(module: ModuleType) -> Iterator[str]:
+    others = StubGen(module, include_private=True, quiet=True)
+    for name, value in vars(module).items():
+        if isinstance(value, ModuleType):
+            yield f"from . import {name} as {name}"
+        elif is_operator(value):
+            yield from operator(name, value)
+        elif name == "Tensor":
+            yield "class Tensor:"
+            for member in sorted(vars(value).items()):
+                yield from (f"    {line}" for line in tensor_member(*member))
+        elif not name.startswith("__"):
+            others.put(value, name, module)
     # A nanobind function that returns an object promises nothing about it.
     yield "\n" + re.sub(r"-> object\b", "-> Any", others.get())
 
@@ -187,14 +193,9 @@ def main() -> None:
 
     extension = import_extension(options.extension)
     submodules = {name: m for name, m in vars(extension).items() if isinstance(m, ModuleType)}
-    stubs = {"__init__": list(root_stub(extension, list(submodules)))}
-    for space, module in submodules.items():
-        functions = sorted(item for item in vars(module).items() if is_operator(item[1]))
-        stubs[space] = [line for name, function in functions for line in operator(name, function)]
-
     options.output.mkdir(parents=True, exist_ok=True)
-    for name, lines in stubs.items():
-        body = "\n".join(lines)
+    for name, stubbed in {**submodules, "__init__": extension}.items():
+        body = "\n".join(module_stub(stubbed))
         mentioned = set(re.findall(r"\b(taper\.[\w.]+)\.\w+", body)) & set(sys.modules)
         imports = "".join(f"import {module}\n" for module in sorted(mentioned))
         (options.output / f"{name}.pyi").write_text(f"{HEADER}{imports}\n{body}\n")

@@ -78,7 +78,7 @@ def get_device_properties(device: _Which = None) -> DeviceProperties:
 
 
 def synchronize(device: _Which = None) -> None:
-    """Waits for its queued work, and raises if that found a fault, such as an index out of range."""
+    """Waits for its queued work, and raises if that found a fault, such as a bad index."""
     _internal._xpu_synchronize(_index(device))
 
 

@@ -127,12 +127,14 @@ def make_scheduler(torch: Any, optimiser: Any, name: str, options: dict[str, Any
 
 def schedule(torch: Any, name: str, options: dict[str, Any]) -> Trajectory:
     """The rates and momenta of two groups at each step."""
-    groups = [{"params": [torch.ones(1, requires_grad=True)], "lr": lr} for lr in (0.1, 0.04)]
+    groups: list[dict[str, Any]] = [
+        {"params": [torch.ones(1, requires_grad=True)], "lr": lr} for lr in (0.1, 0.04)
+    ]
     optimiser = torch.optim.Adam(groups)
     scheduler = make_scheduler(torch, optimiser, name, options)
     path: Trajectory = []
     for step in range(STEPS):
-        path += [x for group in groups for x in (group["lr"], group["betas"][0])]  # type: ignore[index]
+        path += [x for group in groups for x in (group["lr"], group["betas"][0])]
         scheduler.step(*([2 + math.cos(step)] if name == "ReduceLROnPlateau" else []))
         path += scheduler.get_last_lr()
     return path

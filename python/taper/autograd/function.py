@@ -219,7 +219,8 @@ def _for_tensors(name: str, what: str, role: str, results: Any, is_tensor: list[
     count = len(is_tensor)
     if len(results) < count or any(result is not None for result in results[count:]):
         raise RuntimeError(
-            f"{name}: returned an incorrect number of {what}s (expected {count}, got {len(results)})"
+            f"{name}: returned an incorrect number of {what}s "
+            f"(expected {count}, got {len(results)})"
         )
     for i, (result, flag) in enumerate(zip(results, is_tensor)):
         if result is not None and not flag:

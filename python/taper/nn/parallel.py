@@ -41,7 +41,8 @@ class DistributedDataParallel(Module):
         _check_group(process_group)
         if device_ids or output_device is not None:
             raise ValueError(
-                "DistributedDataParallel: takes no devices. Move the module and its inputs with .to()"
+                "DistributedDataParallel: takes no devices. "
+                "Move the module and its inputs with .to()"
             )
         self.module, self.broadcast_buffers = module, broadcast_buffers
         self.bucket_bytes_cap = int((25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20)

@@ -155,7 +155,7 @@ def test_a_write_to_an_argument_reaches_the_caller():
 
 
 def test_a_transform_s_result_does_not_alias_its_argument_in_secret():
-    for run in (func.vmap(lambda x: x), lambda x: func.vjp(lambda y: y[:], x)[0]):
+    for run in (func.vmap(lambda x: x), lambda x: func.vjp(lambda v: v[:], x)[0]):
         x = leaf(1.0, 2.0)
         y = x * 1
         run(y).mul_(3)

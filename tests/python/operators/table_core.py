@@ -300,7 +300,10 @@ OPERATORS = [
     OpInfo("cpu", ONE, unchanged),
     *(
         cast(*pair.split(":"))
-        for pair in "bool:? byte:u1 char:i1 short:i2 int:i4 long:i8 half:f2 bfloat16:f4 float:f4 double:f8 cfloat:c8 cdouble:c16".split()
+        for pair in (
+            "bool:? byte:u1 char:i1 short:i2 int:i4 long:i8 half:f2 bfloat16:f4 float:f4 "
+            "double:f8 cfloat:c8 cdouble:c16"
+        ).split()
     ),
     OpInfo("item", [Sample(Random(1))], lambda x: x.item(), data_dependent=True),
     OpInfo("zeros", [Sample((2, 3)), Sample(())], np.zeros),

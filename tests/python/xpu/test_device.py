@@ -94,7 +94,8 @@ def test_a_round_trip_through_the_cpu_is_counted():
 
 def test_kernels_are_cached_on_disk_and_damage_is_a_miss(tmp_path):
     program = """
-print(*[taper.ones(n, device="xpu").tolist()[-1] for n in (2, 500)], *taper.xpu.statistics()[5:7])"""
+last = [taper.ones(n, device="xpu").tolist()[-1] for n in (2, 500)]
+print(*last, *taper.xpu.statistics()[5:7])"""
     assert run_python(program, TAPER_CACHE_DIR=str(tmp_path)) == "1.0 1.0 1 0"
     assert run_python(program, TAPER_CACHE_DIR=str(tmp_path)) == "1.0 1.0 0 1"
     (entry,) = (tmp_path / "kernels").iterdir()
