@@ -48,8 +48,10 @@ def main() -> None:
     options = parser.parse_args()
     print(f"Milliseconds on {taper.xpu.get_device_name(options.device)}")
     print(f"{'':28}{'cpu':>10}{'compiled':>10}{options.device:>10}{'compiled':>10}")
-    for name in filter(re.compile(options.pattern).search, workloads.WORKLOADS):
-        workload = getattr(workloads, name)
+    for workload in workloads.ALL:
+        name = workload.__name__
+        if not re.search(options.pattern, name):
+            continue
         runs = [
             measure(workload, device, mode)
             for device in ("cpu", options.device)

@@ -27,6 +27,7 @@ HEADER = """\
 import builtins
 import collections.abc
 import typing
+from collections.abc import Sequence
 from typing import Any
 
 import typing_extensions
@@ -198,6 +199,7 @@ def main() -> None:
         body = "\n".join(module_stub(stubbed))
         mentioned = set(re.findall(r"\b(taper\.[\w.]+)\.\w+", body)) & set(sys.modules)
         imports = "".join(f"import {module}\n" for module in sorted(mentioned))
+        imports += "" if stubbed is extension else "from . import Tensor\n"
         (options.output / f"{name}.pyi").write_text(f"{HEADER}{imports}\n{body}\n")
 
 
