@@ -21,7 +21,8 @@ NOT_OPERATORS = """
 can_cast data_ptr dim element_size get_default_dtype get_num_threads is_anomaly_enabled is_complex
 is_conj is_contiguous is_fake is_floating_point is_grad_enabled is_inference
 is_inference_mode_enabled is_neg ndimension nelement numel promote_types requires_grad_ result_type
-retain_grad set_default_dtype set_num_threads size storage_offset stride tolist
+retain_grad set_default_dtype set_num_threads size storage_offset stride sym_max sym_min tolist
+xpu
 """.split()
 
 
@@ -66,6 +67,9 @@ def test_the_table_reaches_every_primitive():
             unseen.discard(func.name)
             return func(*args)
 
+    # Only a symbolic size becomes a value. The check `symbolic` runs such graphs.
+    mean = taper.capture(taper.mean, taper.ones(3), dynamic_shapes=[0])
+    unseen -= {node.op for node in mean.nodes}
     with Watcher():
         for op in OPERATORS:
             for sample in op.samples:
