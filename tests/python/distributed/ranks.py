@@ -15,6 +15,7 @@ from taper import nn
 from taper.nn.parallel import DistributedDataParallel
 from taper.testing import assert_close
 from taper.utils.checkpoint import checkpoint
+from taper.utils.data import DistributedSampler
 
 
 def check_collectives():
@@ -142,6 +143,7 @@ def healthy():
     cores = len(os.sched_getaffinity(0))
     assert taper.get_num_threads() == max(cores // size, 1)
     assert dist.get_node_local_rank() == rank
+    assert list(DistributedSampler(range(8), shuffle=False)) == list(range(rank, 8, size))
     check_collectives()
     check_training()
     check_training(bucket_cap_mb=1e-5, checkpoints=True)
