@@ -20,6 +20,17 @@ inline Value square_matrices(const Tensor& a, const char* op) {
   return value;
 }
 
+inline void require_same_dtype(const Tensor& a, const Tensor& b, const char* op) {
+  if (a.dtype() != b.dtype())
+    fail(op, "needs operands of one dtype, got ", a.dtype(), " and ", b.dtype());
+}
+
+/// t / length, and zero where the length is.
+inline Value over_length(const Value& t, const Value& length) {
+  const Value positive = prim::ne(length, 0);
+  return prim::masked(positive, t / prim::where(positive, length, prim::constant(1, length)));
+}
+
 /// Stands for a result that was not asked for.
 inline Tensor nothing(DType dtype, Device device) {
   return wrap(prim::empty({{0}, dtype, device}));

@@ -2,11 +2,8 @@
 
 #include <cmath>
 
-#include "ops/common.h"
-#include "primitives/contract.h"
-#include "primitives/index.h"
+#include "ops/linalg/common.h"
 #include "primitives/reduce.h"
-#include "taper/ops/linalg.h"
 #include "transforms/call.h"
 
 namespace taper {
@@ -19,11 +16,6 @@ void require_inexact(const Tensor& x, const char* op) {
   if (!is_inexact(x.dtype())) fail(op, "needs a floating-point or complex tensor, got ", x.dtype());
 }
 
-void require_same_dtype(const Tensor& a, const Tensor& b, const char* op) {
-  if (a.dtype() != b.dtype())
-    fail(op, "needs operands of one dtype, got ", a.dtype(), " and ", b.dtype());
-}
-
 // The dtype that a norm's input is taken to have.
 DType norm_dtype(const Tensor& x, std::optional<DType> dtype, const char* op) {
   require_inexact(x, op);
@@ -32,12 +24,6 @@ DType norm_dtype(const Tensor& x, std::optional<DType> dtype, const char* op) {
     fail(op, "needs a dtype of the same kind that holds ", x.dtype(), ", got ", *dtype);
   }
   return dtype.value_or(x.dtype());
-}
-
-// t / length, and zero where the length is.
-Value over_length(const Value& t, const Value& length) {
-  const Value positive = prim::ne(length, 0);
-  return prim::masked(positive, t / prim::where(positive, length, prim::constant(1, length)));
 }
 
 // For real x. The reduced axes stay.
@@ -96,36 +82,6 @@ Tensor extreme(const Tensor& x, int64_t dim, bool largest) {
   return largest ? x.amax(dim, true) : x.amin(dim, true);
 }
 
-void check_distance(const Tensor& x, double p, const char* op) {
-  if (!is_floating_point(x.dtype())) fail(op, "needs a floating-point tensor, got ", x.dtype());
-  if (!(p >= 0)) fail(op, "needs p >= 0, got ", p);
-}
-
-Tensor lengths_of_rows(const Tensor& x, double p) {
-  return x.size(-1).is(0) ? x.sum(-1) : linalg::vector_norm(x, p, -1);
-}
-
-// |a|^2 - 2 a.b + |b|^2 as one product, whose operands have two more columns.
-Tensor distances_by_product(const Tensor& a, const Tensor& b) {
-  const Tensor a_squares = square(a).sum(-1, true);
-  const Tensor b_squares = square(b).sum(-1, true);
-  const Value squares = prim::matmul(value_of(cat({a * -2, a_squares, ones_like(a_squares)}, -1)),
-                                     value_of(cat({b, ones_like(b_squares), b_squares}, -1).mT()));
-  const auto slope = [](const Site& site, Inputs t) -> Values {
-    return {over_length(t[0] * 0.5, site.output())};
-  };
-  const auto root = [](Inputs in) -> Values {
-    return {prim::sqrt(prim::apply(Op::kMaximum, in[0], prim::constant(0, in[0])))};
-  };
-  return wrap(call_one({.name = "cdist",
-                        .body = root,
-                        .jvp = slope,
-                        .vjp = slope,
-                        .reads_inputs = 0,
-                        .accepts_leading_axes = true},
-                       {squares}));
-}
-
 }  // namespace
 
 Tensor linalg::vector_norm(const Tensor& x, double ord, const Dims& dims, bool keepdim,
@@ -182,46 +138,6 @@ Tensor norm(const Tensor& x, const NormOrder& p, const Dims& dims, bool keepdim,
             std::optional<DType> dtype) {
   if (!p.name || p.name == "fro") return linalg::vector_norm(x, p.p, dims, keepdim, dtype);
   return linalg::norm(x, p, dims, keepdim, dtype);
-}
-
-Tensor dist(const Tensor& a, const Tensor& b, double p) { return linalg::vector_norm(a - b, p); }
-
-Tensor cdist(const Tensor& a, const Tensor& b, double p, const std::string& compute_mode) {
-  check_distance(a, p, "cdist");
-  const Tensor x = autocast_float32(a);
-  const Tensor y = autocast_float32(b);
-  require_same_dtype(x, y, "cdist");
-  if (x.dim() < 2 || y.dim() < 2 || !require_equal(x.size(-1), y.size(-1), "cdist")) {
-    fail("cdist", "needs matrices with equally long rows, got the shapes ", x.shape(), " and ",
-         y.shape());
-  }
-  bool by_product = compute_mode == "use_mm_for_euclid_dist";
-  if (compute_mode == "use_mm_for_euclid_dist_if_necessary") {
-    constexpr int64_t kFewRows = 25;
-    by_product = Size::max(x.size(-2), y.size(-2)).estimate() > kFewRows;
-  } else if (!by_product && compute_mode != "donot_use_mm_for_euclid_dist") {
-    fail<ValueError>("cdist", "'", compute_mode, "' is not a compute_mode");
-  }
-  const Tensor u = x.to(compute_dtype(x.dtype()));
-  const Tensor v = y.to(u.dtype());
-  if (p == 2 && by_product) return distances_by_product(u, v).to(x.dtype());
-  return lengths_of_rows(u.unsqueeze(-2) - v.unsqueeze(-3), p).to(x.dtype());
-}
-
-Tensor pdist(const Tensor& x, double p) {
-  check_distance(x, p, "pdist");
-  if (x.dim() != 2) fail("pdist", "needs a matrix, got the shape ", x.shape());
-  const Size n = x.size(0);
-  const Value above = prim::lt(prim::iota_along(n, 0, 2, x.device()), prim::iota(n, x.device()));
-  const Tensor pairs = wrap(bind_one(prim::kTruePositions, {prim::reshape(above, {n * n})},
-                                     {.sizes = {n * (n - 1) / 2}}))
-                           .unsqueeze(1);
-  const Tensor wide = autocast_float32(x);
-  const auto rows = [&](const Tensor& index) {
-    return wrap(prim::take_along(value_of(wide), value_of(index), 0))
-        .to(compute_dtype(wide.dtype()));
-  };
-  return lengths_of_rows(rows(floor_divide(pairs, n)) - rows(pairs % n), p).to(wide.dtype());
 }
 
 Tensor renorm(const Tensor& x, double p, int64_t dim, double maxnorm) {

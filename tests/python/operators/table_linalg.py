@@ -184,7 +184,7 @@ OPERATORS = [
     row("dist", [Sample(Random(2, 3), Random(3), 3)], lambda a, b, p: vector_norm(a - b, p)),
     row(
         "cdist",
-        [Sample(Random(2, 3, 4), Random(2, 4), p) for p in (1, 2, math.inf)]
+        [Sample(Random(2, 3, 9), Random(2, 9), p) for p in (0, 1, 2, 2.5, math.inf)]
         + [Sample(Random(3, 4), Random(2, 4), compute_mode="use_mm_for_euclid_dist")],
         distances,
         **REAL,
