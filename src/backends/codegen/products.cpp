@@ -84,13 +84,29 @@ struct Product {
   std::vector<Slide> slides;
 };
 
-// A product that would leave tiles almost empty is a reduction instead.
+// A product that would leave tiles almost empty is a reduction instead, or just elementwise.
 void multiply_thin(Queue& queue, const Product& product) {
   Nest outer(3);
   for (const Nest* nest : {&product.batch, &product.rows, &product.columns}) {
     for (const Nest::Axis& axis : nest->axes()) outer.add(axis.size, axis.strides);
   }
-  reduce(queue, product.values[2], {product.values.data(), 2}, outer, product.depth, Combine::kSum);
+  if (product.depth.count() > 1) {
+    return reduce(queue, product.values[2], {product.values.data(), 2}, outer, product.depth,
+                  Combine::kSum);
+  }
+  Values views;
+  for (std::size_t k = 0; k < 3; ++k) {
+    Ints shape;
+    Ints strides;
+    for (const Nest::Axis& axis : outer.axes()) {
+      shape.push_back(axis.size);
+      strides.push_back(axis.strides[k]);
+    }
+    views.push_back(restrided(product.values[k], shape, strides));
+  }
+  map(queue, {&views[2], 1}, {views.data(), 2}, [](Writer& writer, const std::vector<Term>& in) {
+    return std::vector{combine(writer, Combine::kProd, in[0], in[1])};
+  });
 }
 
 class TiledKernel {
@@ -222,8 +238,9 @@ void multiply(Queue& queue, const Value& out, const Value& left, const Value& ri
   constexpr int64_t kShortestPart = 512;
   if (left.numel().is(0) || right.numel().is(0)) return fill(queue, out, 0);
   const Product product(out, left, right, convolution);
-  if (product.slides.empty() && std::min(product.rows.count(), product.columns.count()) <= kPatch)
-    return multiply_thin(queue, product);
+  const bool is_thin = std::min(product.rows.count(), product.columns.count()) <= kPatch ||
+                       product.depth.count() == 1;
+  if (is_thin && product.slides.empty()) return multiply_thin(queue, product);
   const int64_t parts =
       std::max<int64_t>(1, std::min(kEnoughTiles / TiledKernel::tile_count(product),
                                     product.depth.count() / kShortestPart));
