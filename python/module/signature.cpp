@@ -71,6 +71,7 @@ void Signature::add(std::string item) {
   if (item == "*" || item == "options") positional_ = std::min(positional_, parameters_.size());
   if (item == "*") return;
   if (item == "options") {
+    options_ = parameters_.size();
     for (const char* option :
          {"dtype=None", "device=None", "requires_grad=False", "layout=None", "pin_memory=None"})
       add(option);
@@ -153,6 +154,9 @@ bool Signature::match(const Call& call, Slots& slots, std::string* reason) const
                     parameter.kind.name, ", got ", Py_TYPE(item)->tp_name);
     }
   }
+  // A factory computes in the dtype of `out`. The package keeps every dtype's object alive.
+  if (slots.out && options_ < count && slots.items[options_] == Py_None && is_tensor(slots.out))
+    slots.items[options_] = Owned(to_python(tensor_of(slots.out).dtype())).get();
   return true;
 }
 

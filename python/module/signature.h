@@ -51,6 +51,8 @@ class Signature {
 
   std::vector<Parameter> parameters_;
   std::size_t positional_ = SIZE_MAX;
+  /// Where a factory has its dtype.
+  std::size_t options_ = SIZE_MAX;
   const char* result_;
   bool has_inplace_ = false;
   bool returns_tensors_ = false;

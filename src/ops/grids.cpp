@@ -100,8 +100,12 @@ Tensor combinations(const Tensor& x, int64_t count, bool with_replacement) {
   // Without replacement, column j holds j plus a choice that never falls.
   const Size choices = with_replacement ? x.size(0) : Size::max(x.size(0) - (count - 1), 0);
   if (choices == 0) return take(x, zeros({0, count}, whole_numbers));
-  Tensor rows = arange(choices, whole_numbers).unsqueeze(1);
-  for (int64_t width = 2; width <= count; ++width) {
+  // A result too large to hold must fail now, and not after most of its columns.
+  const int64_t fewest = std::max<int64_t>(choices.lower(), 1);
+  empty({choose(Size(fewest) + (count - 1), std::min(count, fewest - 1)), count}, x.options());
+  Tensor rows =
+      choices == 1 ? zeros({1, count}, whole_numbers) : arange(choices, whole_numbers).unsqueeze(1);
+  for (int64_t width = rows.size(1).concrete() + 1; width <= count; ++width) {
     const Value ends = prim::cumsum(value_of(Operand(choices) - rows.select(1, -1)), 0);
     const Size total =
         choose(choices + (width - 1),

@@ -140,7 +140,7 @@ class Arguments(random.Random):
             return self.spoiled_array(old)
         if isinstance(old, list):
             if not old or self.random() < 0.3:
-                return self.choice([[], old[1:], old + old[:1], old * 33])
+                return self.choice([[], old[1:], old + old[:1], (old * 65)[:130]])
             at = self.randrange(len(old))
             item = self.spoiled(name, "Tensor" if isinstance(old[at], Array) else "int", old[at])
             return self.choice([[item] * len(old), [*old[:at], item, *old[at + 1 :]]])
@@ -179,7 +179,7 @@ def operators(space):
     owner = taper
     for part in filter(None, space.split(".")):
         owner = getattr(owner, part)
-    for name, value in vars(owner).items():
+    for name, value in list(vars(owner).items()):
         if isinstance(value, (type(taper.add), type(taper.Tensor.add))) and name not in SETTINGS:
             twin = space and getattr(taper, name, None).__doc__ == value.__doc__
             if not twin and not re.match("_[a-z]", name) and re.search(PATTERN, name):
@@ -210,7 +210,7 @@ class Trial:
     def works(self, overload, given, mode="eager"):
         source = overload.source(given)
         self.note.seek(0)
-        self.note.write(f"{mode} {self.name}({source})\n".encode()[-len(self.note) :])
+        self.note.write(f"{mode} {self.name}({source[:8000]})\n".encode())
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         signal.alarm(60)
         names = {"array": array, "nan": math.nan, "inf": math.inf, "taper": taper, "torch": taper}

@@ -52,3 +52,10 @@ def test_a_detached_tensor_gains_a_history_inside_a_transform(jacobian):
     own, of_base = jacobian(function)(taper.ones(2)).tolist()
     assert own == [[100, 0], [0, 10]]
     assert of_base == [[2, 0], [0, 2]]
+
+
+def test_a_factory_computes_in_the_dtype_of_out():
+    assert taper.ones(2, out=taper.empty(0, dtype=taper.int32)).tolist() == [1, 1]
+    wide = taper.empty(0, dtype=taper.float64)
+    assert taper.full((1,), 0.1, out=wide).item() == 0.1
+    assert taper.linspace(0, 1, 4, out=wide)[1].item() == 1 / 3

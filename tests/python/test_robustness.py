@@ -75,6 +75,8 @@ def vast(x):
         lambda x: x[:1].expand(2**50).tolist(),
         lambda x: x[:1].expand(2**50).unbind(),
         lambda x: x[:1].expand(2**50).split(1),
+        lambda x: taper.combinations(x, 2**24, with_replacement=True),
+        lambda x: taper.combinations(x[:1], 2**50, with_replacement=True),
     ],
 )
 def test_an_allocation_that_cannot_succeed_raises(run):
@@ -308,3 +310,9 @@ def test_a_history_with_symbolic_sizes_outlives_its_trace(size, hooked):
     kept, fast = [], taper.compile(f, dynamic=True)
     for rows in (6, 8, 6):
         taper.testing.assert_close(outcome(fast, rows), outcome(f, rows))
+
+
+def test_an_empty_tensor_costs_nothing_however_long_its_other_axis():
+    for x in (taper.ones(0, 2**50), taper.ones(2**50, 0)):
+        assert taper.bernoulli(x).shape == x.shape
+        assert taper.linalg.svd(x, full_matrices=False).S.shape == (0,)

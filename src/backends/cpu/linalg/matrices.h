@@ -48,7 +48,7 @@ struct Matrix {
   /// LAPACK's leading dimension, for a column-major matrix.
   int64_t lead() const { return std::max<int64_t>(column_step, 1); }
   void fill(T value) const {
-    for (int64_t j = 0; j < columns; ++j) {
+    for (int64_t j = 0; rows > 0 && j < columns; ++j) {
       for (int64_t i = 0; i < rows; ++i) (*this)(i, j) = value;
     }
   }
@@ -57,7 +57,7 @@ struct Matrix {
     for (int64_t i = 0; i < std::min(rows, columns); ++i) (*this)(i, i) = 1;
   }
   void clear_above_diagonal() const {
-    for (int64_t j = 1; j < columns; ++j) block(0, j, std::min(j, rows), 1).fill(0);
+    for (int64_t j = 1; rows > 0 && j < columns; ++j) block(0, j, std::min(j, rows), 1).fill(0);
   }
   void swap_rows(int64_t a, int64_t b) const {
     for (int64_t j = 0; a != b && j < columns; ++j) std::swap((*this)(a, j), (*this)(b, j));
@@ -65,7 +65,7 @@ struct Matrix {
   /// Goes by bands of rows, so that a transposing copy stays in the cache.
   const Matrix& assign(const Matrix& source) const {
     const int64_t band = source.row_step == 1 ? rows : 32;
-    for (int64_t first = 0; first < rows; first += band) {
+    for (int64_t first = 0; columns > 0 && first < rows; first += band) {
       const int64_t last = std::min(rows, first + band);
       for (int64_t j = 0; j < columns; ++j) {
         for (int64_t i = first; i < last; ++i) (*this)(i, j) = source(i, j);
