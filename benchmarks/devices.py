@@ -17,12 +17,6 @@ from compare import leaves
 import taper
 
 
-<<<<<<< HEAD
-def moved(x: Any, device: str) -> Any:
-    if isinstance(x, (list, tuple)):
-        return type(x)(moved(item, device) for item in x)
-    return x.to(device) if taper.is_tensor(x) else x
-=======
 class OnDevice:
     """taper, except that a workload's data goes to the device."""
 
@@ -31,7 +25,6 @@ class OnDevice:
 
     def __getattr__(self, name):
         return getattr(taper, name)
->>>>>>> 64528ab (Fuse pairwise distances, and test every elementwise kernel on xpu)
 
 
 def measure(workload: Any, device: str, compiled: bool) -> tuple[float, Any]:
@@ -58,12 +51,7 @@ def main() -> None:
     print(f"Milliseconds on {taper.xpu.get_device_name(options.device)}")
     print(f"{'':28}{'cpu':>10}{'compiled':>10}{options.device:>10}{'compiled':>10}")
     for workload in workloads.ALL:
-<<<<<<< HEAD
-        name = workload.__name__
-        if not re.search(options.pattern, name):
-=======
         if not re.search(options.pattern, name := workload.__name__):
->>>>>>> 64528ab (Fuse pairwise distances, and test every elementwise kernel on xpu)
             continue
         runs = [
             measure(workload, device, mode)

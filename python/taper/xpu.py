@@ -78,11 +78,7 @@ def get_device_properties(device: _Which = None) -> DeviceProperties:
 
 
 def synchronize(device: _Which = None) -> None:
-<<<<<<< HEAD
-    """Waits for its queued work, and raises if that found a fault, such as a bad index."""
-=======
     """Waits for its queued work, and raises any fault in it, such as an index out of range."""
->>>>>>> 64528ab (Fuse pairwise distances, and test every elementwise kernel on xpu)
     _internal._xpu_synchronize(_index(device))
 
 
