@@ -1,6 +1,7 @@
 #include "taper/ops/normalization.h"
 
 #include "ops/pointwise_rule.h"
+#include "ops/reuse.h"
 #include "primitives/reduce.h"
 #include "taper/tensor/modes.h"
 
@@ -69,8 +70,14 @@ void check_parameter(const Tensor& parameter, const Shape& shape, const char* ro
 }
 
 Tensor affine(Tensor y, const Tensor& weight, const Tensor& bias) {
-  if (weight.defined()) y = y * weight;
-  return bias.defined() ? y + bias : y;
+  for (const auto& [op, operand] : {std::pair(Op::kMul, &weight), std::pair(Op::kAdd, &bias)}) {
+    if (!operand->defined()) continue;
+    const DType dtype = result_type(y, *operand);
+    Value value = prim::convert(value_of(y), dtype);
+    y = Tensor();
+    y = wrap(apply_reusing(op, std::move(value), operand_value(*operand, dtype)));
+  }
+  return y;
 }
 
 int64_t first_normalized_dim(const Tensor& x, const Shape& shape, const char* op) {
@@ -139,10 +146,10 @@ Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& 
   check_parameter(weight, normalized_shape, "a weight", "layer_norm");
   check_parameter(bias, normalized_shape, "a bias", "layer_norm");
   const Tensor wide = widened_float(x, "layer_norm");
-  const Tensor y = first == x.dim() - 1
-                       ? standardize_lines(wide, eps)
-                       : reshape(standardize_lines(flatten(wide, first), eps), x.shape());
-  return rounded_like(affine(y, weight, bias), x);
+  Tensor y = first == x.dim() - 1
+                 ? standardize_lines(wide, eps)
+                 : reshape(standardize_lines(flatten(wide, first), eps), x.shape());
+  return rounded_like(affine(std::move(y), weight, bias), x);
 }
 
 Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,

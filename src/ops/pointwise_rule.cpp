@@ -1,5 +1,7 @@
 #include "ops/pointwise_rule.h"
 
+#include "ops/reuse.h"
+
 namespace taper::detail {
 
 Tensor widened_float(const Tensor& x, const char* op) {
@@ -66,9 +68,9 @@ Tensor apply_pointwise(PointwiseRule rule, Values inputs) {
 Tensor clamp_to_numbers(const Tensor& x, std::optional<Scalar> min, std::optional<Scalar> max,
                         bool inclusive) {
   const auto body = [=](Inputs in) {
-    const Value raised =
-        min ? prim::apply(Op::kMaximum, in[0], prim::constant(*min, in[0])) : in[0];
-    return max ? prim::apply(Op::kMinimum, raised, prim::constant(*max, raised)) : raised;
+    Value raised = min ? prim::apply(Op::kMaximum, in[0], prim::constant(*min, in[0])) : in[0];
+    return max ? apply_reusing(Op::kMinimum, std::move(raised), prim::constant(*max, in[0]))
+               : raised;
   };
   const auto partial = [=](std::size_t, const Site& site, const Value& t) {
     const Value at = site.input(0);

@@ -207,7 +207,9 @@ void run_planes(const IndexedNest& nest, int64_t split, const View& dense, const
   if (split < 0) return run(0, nest.axes[0].size);
   const int64_t size = nest.axes[split].size;
   const int64_t grain = ceil_div(kParallelBytes / 8, point_count(nest.axes) / size);
-  parallel_for(size, std::max<int64_t>(grain, split == 0 ? 128 : 1), run);
+  // Rows are cut as seldom as the threads allow.
+  const int64_t shortest = split == 0 ? std::max<int64_t>(128, size / get_num_threads()) : 1;
+  parallel_for(size, std::max(grain, shortest), run);
 }
 
 // The outermost of the allowed axes that is long enough to share evenly, or else the longest.

@@ -31,8 +31,14 @@ void copy_strided(char* to, const char* from, CopyAxis inner, CopyAxis outer) {
 }
 
 void copy_long_rows(char* to, const char* from, int64_t bytes, CopyAxis outer) {
-  for (int64_t row = 0; row < outer.size; ++row) {
-    std::memcpy(to + row * outer.to, from + row * outer.from, bytes);
+  // For longer pieces memcpy uses an instruction that is slow if the two sides are aligned unlike.
+  constexpr int64_t kLongestUnaligned = 2048;
+  for (int64_t row = 0; row < outer.size; ++row, to += outer.to, from += outer.from) {
+    const bool alike =
+        (reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from)) % 32 == 0;
+    const int64_t piece = alike ? bytes : kLongestUnaligned;
+    for (int64_t at = 0; at < bytes; at += piece)
+      std::memcpy(to + at, from + at, std::min(piece, bytes - at));
   }
 }
 
