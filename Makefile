@@ -25,6 +25,7 @@ CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 900 --te
 
 all: build/build.ninja  ## Build the library, and the package that .venv/bin/python imports
 	$(BUILD) all python_stubs
+	@$(BIN)/python -m compileall -q python/taper
 
 demo: build/build.ninja  ## Train a classifier on Fashion-MNIST and find its hardest images
 	$(BUILD) fashion_mnist
