@@ -20,10 +20,10 @@ import taper
 class OnDevice:
     """taper, except that a workload's data goes to the device."""
 
-    def __init__(self, device):
+    def __init__(self, device: str) -> None:
         self.from_numpy = lambda array: taper.from_numpy(array).to(device)
 
-    def __getattr__(self, name):
+    def __getattr__(self, name: str) -> Any:
         return getattr(taper, name)
 
 
