@@ -149,7 +149,7 @@ def fill_diagonal_(self: Tensor, fill_value: complex, wrap: bool = False) -> Ten
     """Sets the main diagonal. With `wrap`, a tall matrix gets another after each skipped row."""
     if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
         raise RuntimeError(f"fill_diagonal_: needs a matrix or a cube, got {list(self.shape)}")
-    for first in range(0, len(self) if wrap else 1, self.shape[1] + 1):
+    for first in range(0, len(self) if wrap and self.shape[1] > 0 else 1, self.shape[1] + 1):
         diagonal = self[first:]
         while diagonal.ndim > 1:
             diagonal = diagonal.diagonal()

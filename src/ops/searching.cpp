@@ -31,6 +31,7 @@ class Rows {
 
   // Stable sorts from the last column to the first give the order of a dictionary.
   Value sorted() const {
+    if (keys_.size(0).upper() < 2) return unsorted();
     Value order;
     for (int64_t column = keys_.size(1).concrete(); column-- > 0;) {
       const Value keys = prim::select(keys_, 1, column);

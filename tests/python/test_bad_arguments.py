@@ -175,7 +175,27 @@ class Overload:
         return f"*{[given[name] for name in names[:count]]}, **{keywords}"
 
 
+# Subscripts and the methods written in Python get signatures like the operators' own.
+def indexed(input, index, spread=False, value=None):
+    """(input: Tensor, index: Any, spread: bool = False, value: Tensor | complex = None)"""
+    key = (..., *index) if spread else index
+    return input[key] if value is None else input.__setitem__(key, value)
+
+
+def sliced(input, start, stop, step, value=None):
+    """(input: Tensor, start: int, stop: int, step: int, value: Tensor | complex = None)"""
+    return indexed(input, slice(start, stop, step), value=value)
+
+
+def fill_diagonal(input, value, wrap=False):
+    """(input: Tensor, value: complex, wrap: bool = False)"""
+    return input.fill_diagonal_(value, wrap)
+
+
 def operators(space):
+    if space == "Tensor":
+        others = (indexed, sliced, fill_diagonal)
+        yield from ((f.__name__, f) for f in others if re.search(PATTERN, f.__name__))
     owner = taper
     for part in filter(None, space.split(".")):
         owner = getattr(owner, part)

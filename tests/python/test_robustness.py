@@ -315,4 +315,6 @@ def test_a_history_with_symbolic_sizes_outlives_its_trace(size, hooked):
 def test_an_empty_tensor_costs_nothing_however_long_its_other_axis():
     for x in (taper.ones(0, 2**50), taper.ones(2**50, 0)):
         assert taper.bernoulli(x).shape == x.shape
+        assert x.fill_diagonal_(1, wrap=True) is x
         assert taper.linalg.svd(x, full_matrices=False).S.shape == (0,)
+    assert taper.unique(taper.ones(0, 2**50), dim=0).shape == (0, 2**50)
