@@ -100,7 +100,12 @@ void accumulate(Value& total, Value term) {
   }
   if (total.is_plain() && term.is_plain()) {
     const bool total_is_spare = is_exclusive(total);
-    if (total_is_spare || is_exclusive(term)) {
+    // A sum is laid out as its first full operand, whichever buffer it reuses.
+    const auto term_has_the_layout = [&] {
+      return known_equal(total.strides(), term.strides()) ||
+             is_expanded(total.shape(), total.strides());
+    };
+    if (total_is_spare || (is_exclusive(term) && term_has_the_layout())) {
       const Value operands[] = {total_is_spare ? total : term, total_is_spare ? term : total};
       if (try_execute_in_place(prim::primitive_of(Op::kAdd), operands)) {
         total = operands[0];
