@@ -245,13 +245,13 @@ void multiply(Queue& queue, const Value& out, const Value& left, const Value& ri
       std::max<int64_t>(1, std::min(kEnoughTiles / TiledKernel::tile_count(product),
                                     product.depth.count() / kShortestPart));
   if (parts == 1) {
-    TiledKernel(queue, product, out, 1);
+    const TiledKernel launched(queue, product, out, 1);
     return;
   }
   // A partial result has the output's own dense strides.
   const int64_t count = out.numel().concrete();
   const Value partial = queue.temporary({parts, count}, compute_dtype(out.dtype()));
-  TiledKernel(queue, product, partial, parts);
+  const TiledKernel launched(queue, product, partial, parts);
   Nest elements(2);
   elements.add(count, {1, 1});
   Nest across(1);
