@@ -194,7 +194,7 @@ namespace taper::distributed {
 
 using namespace detail;
 
-Work& Work::operator=(Work&& other) {
+Work& Work::operator=(Work&& other) noexcept(false) {
   wait();
   poll_ = std::exchange(other.poll_, nullptr);
   return *this;

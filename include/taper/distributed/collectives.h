@@ -21,7 +21,7 @@ class Work {
   /// `poll(blocks)` says whether the operation is over.
   explicit Work(std::function<bool(bool)> poll) : poll_(std::move(poll)) {}
   Work(Work&& other) noexcept : poll_(std::exchange(other.poll_, nullptr)) {}
-  Work& operator=(Work&& other);
+  Work& operator=(Work&& other) noexcept(false);
   ~Work() noexcept(false);
 
   /// Returns when the results are in their tensors.

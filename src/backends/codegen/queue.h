@@ -31,7 +31,7 @@ struct Failure {
   /// In the reason, a first "{}" stands for a detail of type `detail`, and a second for a limit.
   std::string op, reason;
   DType detail = int64;
-  auto operator<=>(const Failure&) const = default;
+  auto operator<=>(const Failure&) const = default;  // NOLINT: its hidden 0 is no pointer.
 };
 
 /// The device memory in which the first failure is recorded.
