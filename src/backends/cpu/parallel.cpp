@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -64,13 +65,14 @@ class Pool {
     run_ = run;
     context_ = context;
     count_ = count;
+    taken_.store(0, std::memory_order_relaxed);
     unfinished_.store(count, std::memory_order_relaxed);
     unclaimed_.store(count);
     if (sleepers_.load() > 0) {
       ++alarm_;
       alarm_.notify_all();
     }
-    work();
+    work(0);
     while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
       if (const int left = unfinished_.load()) unfinished_.wait(left);
     }
@@ -99,11 +101,25 @@ class Pool {
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
 
-  void work() {
+  // For a thread that has claimed a task. It prefers its own share, which its cache may still hold
+  // from the last operator, and then takes from the far end of another's.
+  int choose_task(int thread) {
+    const int home = std::min(thread * count_ / thread_count, count_ - 1);
+    while (true) {
+      const uint64_t free = ~taken_.load(std::memory_order_relaxed) & UINT64_MAX >> (64 - count_);
+      const int task = free >> home ? home + std::countr_zero(free >> home)
+                                    : static_cast<int>(std::bit_width(free)) - 1;
+      const uint64_t bit = uint64_t{1} << task;
+      if ((taken_.fetch_or(bit, std::memory_order_relaxed) & bit) == 0) return task;
+    }
+  }
+
+  void work(int thread) {
     for (int left = unclaimed_.load(); left > 0; left = unclaimed_.load()) {
       if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
+      const int task = count_ <= 64 ? choose_task(thread) : count_ - left;
       try {
-        if (!failed_.load(std::memory_order_relaxed)) run_(context_, count_ - left);
+        if (!failed_.load(std::memory_order_relaxed)) run_(context_, task);
       } catch (...) {
         if (!failed_.exchange(true)) error_ = std::current_exception();
       }
@@ -115,7 +131,7 @@ class Pool {
     const auto wanted = [&] { return number < thread_count; };
     while (true) {
       if (wanted() && spin_until([&] { return unclaimed_.load(std::memory_order_relaxed) > 0; })) {
-        work();
+        work(number);
         continue;
       }
       const int alarm = alarm_.load();
@@ -126,6 +142,7 @@ class Pool {
   }
 
   alignas(64) std::atomic<int> unclaimed_{0};
+  std::atomic<uint64_t> taken_{0};
   void (*run_)(const void*, int64_t) = nullptr;
   const void* context_ = nullptr;
   int count_ = 0;
