@@ -300,10 +300,13 @@ Value CallTracer::read(const Value& value) {
     expected = prim::copy(seen, range(0, seen.rank()));
   }
   if (!require_equal(value.shape(), seen.shape(), kBranchCheck)) fail("compile", "lost a size");
-  expected = prim::transfer(expected, value.device());
-  Value same = prim::eq(value, expected);
-  if (is_inexact(value.dtype()))
-    same = same | (prim::ne(value, value) & prim::ne(expected, expected));
+  // A device that queues its work would report the check too late to choose another branch.
+  const bool is_queued = value.device().type == DeviceType::kXpu;
+  const Value found = is_queued ? prim::transfer(value, Device()) : value;
+  expected = prim::transfer(expected, found.device());
+  Value same = prim::eq(found, expected);
+  if (is_inexact(found.dtype()))
+    same = same | (prim::ne(found, found) & prim::ne(expected, expected));
   prim::check(same, ErrorKind::kRuntime, kBranchCheck, "a value is not the one that was read");
   call_->has_branches = true;
   return seen;

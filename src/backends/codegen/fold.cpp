@@ -13,6 +13,9 @@ constexpr int64_t kManyLines = 1 << 14;
 // No work item adds more terms than this in a row, which bounds the rounding error.
 constexpr int64_t kLongestRun = 128;
 
+// A running total that is longer than this is shared between groups.
+constexpr int64_t kLongestScan = 1 << 14;
+
 int64_t lanes_for(int64_t length) {
   return std::clamp<int64_t>(std::bit_floor<uint64_t>(length / 8), 1, kGroupSize);
 }
@@ -86,11 +89,12 @@ void assign_lanes(Writer& writer, int64_t lanes) {
 }
 
 // Each line is cut into `parts`. The results of each part follow those of the one before.
-void reduce_parts(Queue& queue, const Value& out, Inputs factors, const Nest& outer,
+void reduce_parts(Queue& queue, const Value& out, const Summand& summand, const Nest& outer,
                   const Nest& inner, Combine how, bool position, int64_t lanes, int64_t parts) {
   Writer writer(queue);
-  const DType wide = compute_dtype(factors[0].dtype());
-  const std::vector<Operand> operands = writer.operands(factors);
+  const DType wide = compute_dtype((position ? summand.inputs[0] : out).dtype());
+  const std::vector<Operand> inputs = writer.operands(summand.inputs);
+  const std::vector<Operand> byproducts = writer.operands(summand.byproducts);
   const Operand target = writer.operand(out);
   Fold fold(writer, position ? Scan::kPosition : Scan::kTotal, how, wide);
   assign_lanes(writer, lanes);
@@ -102,12 +106,13 @@ void reduce_parts(Queue& queue, const Value& out, Inputs factors, const Nest& ou
   const std::vector<Code> start = writer.offsets(outer, text("line - part * ", count));
   writer.line("for (long i = lane; i < length; i += lanes) {");
   const std::vector<Code> at = writer.offsets(inner, "begin + i");
-  const auto factor = [&](std::size_t k) {
-    return convert(writer, writer.let(operands[k][text(start[k], " + ", at[k])]), wide);
-  };
-  const Term first = factor(0);
-  fold.set("next", factors.size() == 1 ? first : combine(writer, Combine::kProd, first, factor(1)),
-           {"begin + i", int64});
+  const auto offset = [&](std::size_t k) { return text(start[k], " + ", at[k]); };
+  std::vector<Term> terms;
+  for (std::size_t k = 0; k < inputs.size(); ++k) terms.push_back(writer.let(inputs[k][offset(k)]));
+  terms = summand.body(writer, terms);
+  for (std::size_t k = 0; k < byproducts.size(); ++k)
+    writer.store(byproducts[k], offset(inputs.size() + k), terms[k]);
+  fold.set("next", terms.back(), {"begin + i", int64});
   fold.extend("i == lane");
   writer.line("}\nshared[LOCAL_ID] = total;\nfor (int gap = ", kGroupSize / 2,
               "; gap > 0; gap /= 2) {\nBARRIER;");
@@ -122,10 +127,45 @@ void reduce_parts(Queue& queue, const Value& out, Inputs factors, const Nest& ou
   writer.launch(outer.count() * parts * lanes);
 }
 
+// Each work item totals a piece of a line. Those totals are scanned, and then it goes over its
+// piece again. The nest's operands, like the steps, are the input's and the output's.
+void scan_in_pieces(Queue& queue, const Value& out, const Value& x, const Nest& lines,
+                    const Ints& steps, int64_t length, Combine how, bool backwards, DType wide) {
+  const int64_t pieces = ceil_div(length, kLongestRun);
+  const Value totals = queue.temporary({lines.count(), pieces}, wide);
+  Writer writer(queue);
+  const std::vector<Operand> operands = writer.operands(Values{x, out, totals});
+  const Code is_final = writer.number(0);
+  const Code count = writer.number(pieces);
+  const Code size = writer.number(length);
+  writer.line("if (item >= ", writer.number(lines.count() * pieces), ") return;");
+  writer.line("const long line = quotient(item, ", count, "), begin = (item - line * ", count,
+              ") * ", kLongestRun, ";");
+  const std::vector<Code> start = writer.offsets(lines, "line");
+  const auto offset = [&](std::size_t k) {
+    return text(start[k], " + at * ", writer.number(steps[k]));
+  };
+  const Term total = writer.let(zero(writer, wide));
+  writer.line("const long first = ", is_final, " ? 0 : begin;\nif (begin > first) ", total.code,
+              " = ", operands[2]["item - 1"].code, ";");
+  writer.line("for (long i = begin; i < min(begin + ", kLongestRun, ", ", size,
+              "); ++i) {\nconst long at = ", writer.number(backwards), " ? ", size,
+              " - 1 - i : i;");
+  const Term next = convert(writer, writer.let(operands[0][offset(0)]), wide);
+  writer.line(total.code, " = i == first ? ", next.code, " : ",
+              combine(writer, how, total, next).code, ";\nif (", is_final, ") {");
+  writer.store(operands[1], offset(1), convert(writer, total, out.dtype()));
+  writer.line("}\n}\nif (!", is_final, ") ", operands[2]["item"].code, " = ", total.code, ";");
+  writer.launch(lines.count() * pieces);
+  scan(queue, totals, {&totals, 1}, 1, Scan::kTotal, how, false);
+  writer.set(is_final, 1);
+  writer.launch(lines.count() * pieces);
+}
+
 }  // namespace
 
-void reduce(Queue& queue, const Value& out, Inputs factors, const Nest& outer, const Nest& inner,
-            Combine how, bool position) {
+void reduce(Queue& queue, const Value& out, const Summand& summand, const Nest& outer,
+            const Nest& inner, Combine how, bool position) {
   const int64_t length = inner.count();
   const int64_t count = outer.count();
   if (length == 0) return fill(queue, out, how == Combine::kProd || how == Combine::kMin);
@@ -135,7 +175,7 @@ void reduce(Queue& queue, const Value& out, Inputs factors, const Nest& outer, c
   const int64_t lanes = lines_are_adjacent ? 1 : lanes_for(length);
   const int64_t parts =
       position ? 1 : ceil_div(length, ceil_div(length, ceil_div(length, lanes * kLongestRun)));
-  if (parts == 1) return reduce_parts(queue, out, factors, outer, inner, how, position, lanes, 1);
+  if (parts == 1) return reduce_parts(queue, out, summand, outer, inner, how, position, lanes, 1);
 
   const Value partial = queue.temporary({parts, count}, compute_dtype(out.dtype()));
   Nest into_partial(outer.operands());
@@ -147,10 +187,10 @@ void reduce(Queue& queue, const Value& out, Inputs factors, const Nest& outer, c
     from_partial.add(axis.size, {stride, std::exchange(strides.back(), stride)});
     into_partial.add(axis.size, strides);
   }
-  reduce_parts(queue, partial, factors, into_partial, inner, how, false, lanes, parts);
+  reduce_parts(queue, partial, summand, into_partial, inner, how, false, lanes, parts);
   Nest across(1);
   across.add(parts, {count});
-  reduce(queue, out, {&partial, 1}, from_partial, across, how);
+  reduce(queue, out, {{&partial, 1}}, from_partial, across, how);
 }
 
 // Each lane totals its piece of the line, takes in the totals before it, and goes over its piece
@@ -168,10 +208,13 @@ void scan(Queue& queue, const Value& out, Inputs inputs, int64_t axis, Scan kind
   const int64_t lanes = lines.count() >= kManyLines ? 1 : lanes_for(length);
   const DType given = inputs[0].dtype();
   const bool widens = kind != Scan::kPosition && is_inexact(given) && queue.has_float64();
+  const DType wide = widens ? promote_types(given, float64) : compute_dtype(given);
+  if (kind == Scan::kTotal && length > kLongestScan)
+    return scan_in_pieces(queue, out, inputs[0], lines, steps, length, how, backwards, wide);
 
   Writer writer(queue);
   const std::vector<Operand> operands = writer.operands(all);
-  Fold fold(writer, kind, how, widens ? promote_types(given, float64) : compute_dtype(given), true);
+  Fold fold(writer, kind, how, wide, true);
   assign_lanes(writer, lanes);
   const Code size = writer.number(length);
   const Code piece = writer.number(ceil_div(length, lanes));

@@ -39,6 +39,13 @@ bool try_special(Queue& queue, Call call) {
   return true;
 }
 
+// Large counts need float64 to be exact.
+bool try_sample(Queue& queue, Call call) {
+  if (!queue.has_float64()) return false;
+  sample(queue, call.outputs[0], call.inputs, static_cast<prim::Sampler>(call.attrs.option));
+  return true;
+}
+
 void iota(Queue& queue, Call call) {
   map(queue, call.outputs, {}, [](Writer&, const Terms&) { return Terms{{"item", int64}}; });
 }
@@ -117,7 +124,7 @@ void reduction(Queue& queue, Call call) {
     if (call.attrs.ints.contains(axis))
       inner.add(x.size(axis).concrete(), {x.strides()[axis].concrete()});
   }
-  reduce(queue, call.outputs[0], call.inputs, outer, inner, kHow, kPosition);
+  reduce(queue, call.outputs[0], {call.inputs}, outer, inner, kHow, kPosition);
 }
 
 template <Scan kKind, Combine kHow>
@@ -189,6 +196,8 @@ const std::unordered_map<std::string_view, void (*)(Queue&, Call)>& kernels() {
        }},
       {"contract", contract},
       {"convolution", convolve},
+      {"matrix_exp",
+       [](Queue& queue, Call call) { matrix_exp(queue, call.outputs[0], call.inputs[0]); }},
       {"random",
        [](Queue& queue, Call call) {
          random(queue, call.outputs[0], call.inputs[0],
@@ -207,7 +216,9 @@ bool try_run(Queue& queue, const KernelCall& call) {
   }
   const std::string_view name = call.primitive->name();
   const auto found = kernels().find(name);
-  if (found == kernels().end()) return name == "special" && try_special(queue, call);
+  if (found == kernels().end())
+    return name == "special" ? try_special(queue, call)
+                             : name == "sample" && try_sample(queue, call);
   found->second(queue, call);
   return true;
 }

@@ -6,6 +6,7 @@
 #include "backends/codegen/expressions.h"
 #include "primitives/convolution.h"
 #include "primitives/random.h"
+#include "primitives/special.h"
 
 namespace taper::detail::codegen {
 
@@ -21,11 +22,18 @@ Value as_bits(const Value& value);
 /// The same memory under another shape and strides.
 Value restrided(const Value& value, const Ints& shape, const Ints& strides);
 
-/// Combines the factors' product over the nest `inner`, at each point of the nest `outer`. The
-/// nests' operands are the factors and, in `outer`, then the output. With `position`, the output is
-/// where the first extreme is.
-void reduce(Queue& queue, const Value& out, Inputs factors, const Nest& outer, const Nest& inner,
-            Combine how, bool position = false);
+/// What a reduction combines: the last term that `body` makes from an element of each input. The
+/// terms before it are stored in the `byproducts`.
+struct Summand {
+  Inputs inputs;
+  MapBody body = [](Writer&, const std::vector<Term>& in) { return in; };
+  Inputs byproducts = {};
+};
+/// Combines over the nest `inner`, at each point of the nest `outer`. The nests' operands are the
+/// inputs, the byproducts and, in `outer`, then the output. Work is laid out to suit the first.
+/// With `position`, the output is where the first extreme is.
+void reduce(Queue& queue, const Value& out, const Summand& summand, const Nest& outer,
+            const Nest& inner, Combine how, bool position = false);
 
 enum class Scan : uint8_t { kTotal, kPosition, kRecurrence };
 /// The inputs are those of the primitives in primitives/scan.h.
@@ -52,5 +60,9 @@ void multiply(Queue& queue, const Value& out, const Value& left, const Value& ri
               const prim::Convolution& product);
 
 void random(Queue& queue, const Value& out, const Value& keys, prim::Distribution distribution);
+/// The inputs are those of the primitive "sample". It needs float64.
+void sample(Queue& queue, const Value& out, Inputs inputs, prim::Sampler sampler);
+/// It reads one number back, which says how many products the largest matrix takes.
+void matrix_exp(Queue& queue, const Value& out, const Value& matrices);
 
 }  // namespace taper::detail::codegen

@@ -91,8 +91,13 @@ void multiply_thin(Queue& queue, const Product& product) {
     for (const Nest::Axis& axis : nest->axes()) outer.add(axis.size, axis.strides);
   }
   if (product.depth.count() > 1) {
-    return reduce(queue, product.values[2], {product.values.data(), 2}, outer, product.depth,
-                  Combine::kSum);
+    const auto times = [](Writer& writer, const std::vector<Term>& in) {
+      const DType wide = compute_dtype(in[0].dtype);
+      const Term first = convert(writer, in[0], wide);
+      return std::vector{combine(writer, Combine::kProd, first, convert(writer, in[1], wide))};
+    };
+    return reduce(queue, product.values[2], {{product.values.data(), 2}, times}, outer,
+                  product.depth, Combine::kSum);
   }
   Values views;
   for (std::size_t k = 0; k < 3; ++k) {
@@ -256,7 +261,7 @@ void multiply(Queue& queue, const Value& out, const Value& left, const Value& ri
   elements.add(count, {1, 1});
   Nest across(1);
   across.add(parts, {count});
-  reduce(queue, out, {&partial, 1}, elements, across, Combine::kSum);
+  reduce(queue, out, {{&partial, 1}}, elements, across, Combine::kSum);
 }
 
 }  // namespace taper::detail::codegen

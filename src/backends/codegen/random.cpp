@@ -1,5 +1,5 @@
-// Philox 4x32-10, and the distributions, as backends/cpu/random.cpp defines them. A work item makes
-// one group of 16 bytes.
+// Philox 4x32-10 and the distributions, as backends/cpu/random.cpp defines them, and the samplers
+// of backends/cpu/special/samplers.cpp.
 #include "backends/codegen/launchers.h"
 
 namespace taper::detail::codegen {
@@ -17,8 +17,75 @@ FUNCTION void philox(uint* word, ulong seed, ulong draw, ulong group) {
 }
 )";
 
+// They draw the same numbers as the CPU's, with loops in place of recursion.
+constexpr const char* kSamplers = R"(
+FUNCTION double next_uniform(ulong* state) {
+  ulong z = *state += 0x9e3779b97f4a7c15UL;
+  z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9UL;
+  z = (z ^ z >> 27) * 0x94d049bb133111ebUL;
+  return ((double)((z ^ z >> 31) >> 12) + 0.5) * 0x1p-52;
+}
+FUNCTION double next_gamma(ulong* state, double shape) {
+  const double boost = shape < 1 ? pow(next_uniform(state), 1 / shape) : 1;
+  const double d = (shape < 1 ? shape + 1 : shape) - 1.0 / 3, c = 1 / sqrt(9 * d);
+  for (;;) {
+    const double radius = sqrt(-2 * log(next_uniform(state)));
+    const double z = radius * cos(6.283185307179586 * next_uniform(state)), w = c * z;
+    if (w <= -1) continue;
+    const double u = next_uniform(state);
+    if (u < 1 - 0.0331 * z * z * z * z ||
+        log(u) < z * z / 2 + d * (3 * log1p(w) - w * (3 + w * (3 + w))))
+      return d * (1 + w) * (1 + w) * (1 + w) * boost;
+  }
+}
+FUNCTION double next_binomial(ulong* state, double trials, double p) {
+  double known = 0, direction = 1;
+  for (;;) {
+    if (p > 0.5) known += direction * trials, direction = -direction, p = 1 - p;
+    if (!(trials * p > 16)) break;
+    const double rank = floor(trials * p), before = next_gamma(state, rank);
+    const double position = before / (before + next_gamma(state, trials + 1 - rank));
+    if (position >= p) trials = rank - 1, p /= position;
+    else known += direction * rank, trials -= rank, p = (p - position) / (1 - position);
+  }
+  while (p > 0 && (trials -= ceil(log(next_uniform(state)) / log1p(-p))) >= 0) known += direction;
+  return known;
+}
+FUNCTION double next_poisson(ulong* state, double rate) {
+  double count = 0;
+  while (rate > 16) {
+    const double arrivals = floor(rate - sqrt(rate)), time = next_gamma(state, arrivals);
+    if (time >= rate) return count + next_binomial(state, arrivals - 1, rate / time);
+    count += arrivals, rate -= time;
+  }
+  const double limit = exp(-rate);
+  for (double product = next_uniform(state); product > limit; product *= next_uniform(state))
+    count += 1;
+  return count;
+}
+FUNCTION double gamma_sample(ulong seed, double a, double b) { return fmax(next_gamma(&seed, a), b); }
+FUNCTION double poisson_sample(ulong seed, double a, double b) { return next_poisson(&seed, a); }
+FUNCTION double binomial_sample(ulong seed, double a, double b) {
+  return b >= 0 && b <= 1 ? next_binomial(&seed, floor(a), b) : NAN;
+}
+)";
+
 }  // namespace
 
+void sample(Queue& queue, const Value& out, Inputs inputs, prim::Sampler sampler) {
+  map(queue, {&out, 1}, inputs, [&](Writer& writer, const std::vector<Term>& in) {
+    constexpr const char* kNames[] = {"gamma", "poisson", "binomial"};
+    writer.define(kSamplers);
+    const Code a = convert(writer, in[1], float64).code;
+    const Code b = convert(writer, in[2], float64).code;
+    const Code drawn =
+        text("!(", a, " >= 0) ? NAN : isinf(", a, ") ? ", a, " : ",
+             kNames[static_cast<int>(sampler)], "_sample(", in[0].code, ", ", a, ", ", b, ")");
+    return std::vector{convert(writer, writer.let({drawn, float64}), out.dtype())};
+  });
+}
+
+// A work item makes one group of 16 bytes.
 void random(Queue& queue, const Value& out, const Value& keys, prim::Distribution distribution) {
   const int64_t blocks = keys.numel().concrete() / 2;
   const int64_t length = out.numel().concrete() / blocks;

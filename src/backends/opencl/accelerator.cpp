@@ -7,6 +7,7 @@
 #include <atomic>
 #include <bit>
 #include <cstdlib>
+#include <functional>
 
 #include "core/thread_state.h"
 
@@ -22,6 +23,17 @@ std::array<std::atomic<Accelerator*>, 256> opened;
 // The driver's threads and handles do not survive a fork.
 std::atomic<bool> is_forked = false;
 
+// Old drivers, such as Mesa's Clover, list devices that cannot run the kernels.
+bool is_usable(Handle id) {
+  const bool has_int64 =
+      device_text(id, kDeviceProfile) == "FULL_PROFILE" ||
+      device_text(id, kDeviceExtensions).find("cles_khr_int64") != std::string::npos;
+  return has_int64 && device_text(id, kDeviceLanguageVersion) >= "OpenCL C 1.2" &&
+         device_number(id, kDeviceHasCompiler) != 0 &&
+         device_number(id, kDeviceIsLittleEndian) != 0 &&
+         device_number(id, kDeviceMaxGroupSize) >= codegen::kGroupSize;
+}
+
 std::vector<Handle> find_devices() {
   constexpr uint32_t kMost = 64;
   std::vector<Handle> devices;
@@ -36,6 +48,7 @@ std::vector<Handle> find_devices() {
     if (cl().GetDeviceIDs(platforms[i], kDeviceTypeAll, kMost, found, &count) == 0)
       devices.insert(devices.end(), found, found + std::min(count, kMost));
   }
+  std::erase_if(devices, std::not_fn(is_usable));
   std::stable_partition(devices.begin(), devices.end(), [](Handle id) {
     return (device_number(id, kDeviceType) & kDeviceTypeGpu) != 0;
   });
@@ -83,7 +96,7 @@ Accelerator& Accelerator::of(Device device) {
          "a process that was forked after OpenCL started cannot use it. Spawn the process instead");
   if (Accelerator* accelerator = opened[device.index]) return *accelerator;
   if (all().empty()) {
-    fail("xpu", "found no OpenCL ", try_load_api() ? "device" : "library",
+    fail("xpu", "found no OpenCL ", try_load_api() ? "1.2 device" : "library",
          ". Install a loader (on Debian, ocl-icd-libopencl1) and the ",
          "driver of your GPU, or pocl-opencl-icd to run on the CPU");
   }

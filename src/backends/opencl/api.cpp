@@ -66,9 +66,11 @@ uint64_t device_number(Handle device, uint32_t property) {
 }
 
 std::string device_text(Handle device, uint32_t property) {
-  char letters[1024] = {};
-  cl().GetDeviceInfo(device, property, sizeof(letters) - 1, letters, nullptr);
-  return letters;
+  size_t size = 0;
+  cl().GetDeviceInfo(device, property, 0, nullptr, &size);
+  std::string letters(size, '\0');
+  cl().GetDeviceInfo(device, property, size, letters.data(), nullptr);
+  return letters.substr(0, letters.find('\0'));
 }
 
 }  // namespace taper::detail::opencl

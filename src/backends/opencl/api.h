@@ -16,7 +16,10 @@ using std::size_t;
 inline constexpr uint64_t kDeviceTypeGpu = 1 << 2, kDeviceTypeAll = 0xFFFFFFFF;
 inline constexpr uint64_t kMemReadWrite = 1 << 0, kMemCopyHostPtr = 1 << 5;
 inline constexpr uint64_t kCorrectlyRoundedDivideSqrt = 1 << 7;
-inline constexpr uint32_t kDeviceType = 0x1000, kDeviceMaxAllocation = 0x1010,
+inline constexpr uint32_t kDeviceType = 0x1000, kDeviceMaxGroupSize = 0x1004,
+                          kDeviceIsLittleEndian = 0x1026, kDeviceHasCompiler = 0x1028,
+                          kDeviceProfile = 0x102E, kDeviceExtensions = 0x1030,
+                          kDeviceLanguageVersion = 0x103D, kDeviceMaxAllocation = 0x1010,
                           kDeviceSingleConfig = 0x101B, kDeviceMemory = 0x101F,
                           kDeviceName = 0x102B, kDriverVersion = 0x102D, kDeviceVersion = 0x102F,
                           kDeviceDoubleConfig = 0x1032;

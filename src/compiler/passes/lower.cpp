@@ -59,6 +59,7 @@ class Lowering {
         view = build_.number(0, type.dtype, shape_of(id));
       if (!view) view = lower_view(node, shape_of(id), type.dtype);
       if (!view) view = lower_elementwise(node, shape_of(id), type.dtype);
+      if (!view) view = lower_reduction(node, shape_of(id));
       if (!view && type.device.is_cpu()) view = lower_on_cpu(node, shape_of(id), type.dtype);
       if (view) {
         views_[id] = std::move(*view);
@@ -98,6 +99,21 @@ class Lowering {
     return build_.array_of(result).device == build_.device ? std::optional(result) : std::nullopt;
   }
 
+  std::optional<View> lower_reduction(const GraphNode& node, const Ints& shape) {
+    const Primitive* primitive = node.primitive;
+    const bool is_sum = primitive == &prim::kSum;
+    if ((!is_sum && primitive != &prim::kMax && primitive != &prim::kMin) ||
+        is_empty(node.inputs[0]))
+      return std::nullopt;
+    const View& input = views_[node.inputs[0]];
+    // Only the CPU's regions take the products that a sum may become.
+    if (is_sum && build_.device.is_cpu())
+      return build_.reshape(build_.sum(input, node.attrs.ints), shape);
+    const Combine extreme = primitive == &prim::kMax ? Combine::kMax : Combine::kMin;
+    return build_.reshape(build_.reduce(is_sum ? Combine::kSum : extreme, input, node.attrs.ints),
+                          shape);
+  }
+
   std::optional<View> lower_on_cpu(const GraphNode& node, const Ints& shape, DType dtype) {
     const Primitive* primitive = node.primitive;
     const Attrs& attrs = node.attrs;
@@ -115,14 +131,9 @@ class Lowering {
                              {{whole_view(-1, shape), views_[node.inputs[0]]},
                               {view_of(window), views_[node.inputs[1]], attrs.option == 1}});
     }
-    if (std::any_of(node.inputs.begin(), node.inputs.end(), [&](int id) { return is_empty(id); }))
+    if (primitive != &prim::kContract || is_empty(node.inputs[0]) || is_empty(node.inputs[1]))
       return std::nullopt;
-    if (primitive == &prim::kContract) return contract(node);
-    if (primitive == &prim::kSum)
-      return build_.reshape(build_.sum(views_[node.inputs[0]], attrs.ints), shape);
-    if (primitive != &prim::kMax && primitive != &prim::kMin) return std::nullopt;
-    const Combine combine = primitive == &prim::kMax ? Combine::kMax : Combine::kMin;
-    return build_.reshape(build_.reduce(combine, views_[node.inputs[0]], attrs.ints), shape);
+    return contract(node);
   }
 
   View concat(const GraphNode& node, const Ints& shape, DType dtype) {

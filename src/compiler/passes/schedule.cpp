@@ -96,6 +96,7 @@ class Scheduler {
 
   // Whether tiles may be cut along this axis of a statement's loop.
   static bool can_tile(const Array& array, const Statement& statement, int64_t axis) {
+    if (is_elementwise_only(array)) return true;
     if (statement.kind == Statement::Kind::kContract) {
       if (array.dtype != float32 && array.dtype != float64) return false;
       for (const View* view : {&statement.out, &statement.arguments[0], &statement.arguments[1]}) {
@@ -215,6 +216,8 @@ class Scheduler {
 
   bool join_readers(int id) {
     const Array& array = program_.arrays[id];
+    if (is_elementwise_only(array) && array.statements[0].kind != Statement::Kind::kMap)
+      return false;
     // For each group that reads it at this stage, that group's axis along each of the array's.
     std::map<int, Ints> found;
     Mask shared;

@@ -127,10 +127,35 @@ def test_a_compiled_elementwise_chain_is_one_kernel_for_every_size():
     assert known[0] == known[1]
 
 
+def test_elementwise_work_fuses_into_the_reduction_that_reads_it():
+    def distances(x, y):
+        return (x[:, None] - y).square().sum(-1)
+
+    x, y = taper.randn(30, 50), taper.randn(20, 50)
+    moved = x.xpu(), y.xpu()
+    launches = taper.xpu.statistics().launches
+    got = taper.compile(distances, fullgraph=True)(*moved)
+    assert taper.xpu.statistics().launches == launches + 1
+    assert_close(got.cpu(), distances(x, y))
+
+
+def test_a_compiled_function_follows_the_values_that_it_reads():
+    def branching(x, total):
+        total.add_(1)
+        return x * x.max().item() if x.sum() > 0 else x - 1
+
+    fast, total = taper.compile(branching), taper.zeros((), device="xpu")
+    for number in (1.0, -1.0, 2.0, 1.0, -3.0):
+        x = taper.full((3,), number)
+        assert_close(fast(x.xpu(), total).cpu(), branching(x, taper.zeros(())))
+    assert total.item() == 5
+
+
 def test_a_region_with_more_operands_than_a_kernel_takes():
     rows = taper.randn(150, 9)
-    got = taper.compile(lambda *terms: sum(terms), fullgraph=True)(*[row.xpu() for row in rows])
-    assert_close(got.cpu(), sum(rows))
+    fast = taper.compile(lambda *terms: (sum(terms), sum(terms).amax()), fullgraph=True)
+    total, largest = fast(*[row.xpu() for row in rows])
+    assert_close((total.cpu(), largest.cpu()), (sum(rows), sum(rows).amax()))
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -83,6 +83,12 @@ def test_scans(shape):
     agree(lambda x: (x.cumsum(0), x.cumsum(-1), *x.round().cummax(0)), x)
 
 
+def test_a_long_scan_is_shared_between_groups():
+    x = numbers(2, 20_001)
+    agree(with_gradients(lambda x: x.cumsum(1)), x / 100, tolerance=1e-3)
+    agree(lambda x: (x > 0).flatten().cumsum(0), x, tolerance=0)
+
+
 def test_the_gradient_of_a_running_product_with_a_zero():
     x = 1 + numbers(2, 300) / 20
     x[0, 100] = 0
@@ -148,3 +154,36 @@ def test_random_numbers_are_those_of_the_cpu(dtype):
 
     for ours, theirs, tolerance in zip(draw("xpu"), draw("cpu"), [0, 0, 1e-5]):
         taper.testing.assert_close(ours.cpu(), theirs, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("name", ["standard_gamma", "poisson", "binomial"])
+def test_samplers_draw_what_the_cpu_draws(name):
+    def draw(sizes, probabilities):
+        taper.manual_seed(3)
+        return getattr(taper, name)(sizes, *[probabilities][: name == "binomial"])
+
+    sizes = taper.cat([taper.logspace(-2, 9, 198), taper.tensor([0, taper.inf])]).double()
+    agree(draw, sizes, (taper.arange(200) % 11).double() / 10, tolerance=1e-10)
+
+
+@pytest.mark.parametrize("dtype", [taper.float32, taper.complex128])
+def test_matrix_exp_reads_back_one_number(dtype):
+    x = numbers(4, 6, 6, dtype=dtype) * taper.tensor([0.01, 1, 5, taper.inf])[:, None, None]
+    moved = x.to("xpu")
+    before = taper.xpu.statistics()
+    got = taper.linalg.matrix_exp(moved)
+    after = taper.xpu.statistics()
+    assert after.downloaded_bytes - before.downloaded_bytes == dtype.to_real().itemsize
+    want = taper.linalg.matrix_exp(x)
+    taper.testing.assert_close(got[:3].cpu(), want[:3], rtol=1e-3, atol=1e-5)
+    assert got[3].isnan().all()
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (70, 300), (2, 9000)])
+def test_reductions_in_fused_regions(shape):
+    def mixed(x, row):
+        y = (row - x.t().contiguous().t()).tanh()
+        return y, (y * x).sum(0), y.amax(1), y.square().sum(), (x > 0).sum(1), y.softmax(1)
+
+    fast = taper.compile(mixed, fullgraph=True)
+    agree(fast, numbers(*shape), numbers(shape[1]), tolerance=1e-3)
