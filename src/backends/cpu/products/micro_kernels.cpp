@@ -33,9 +33,76 @@ HWY_INLINE void store_sum(hn::Vec<D> v, D d, T* to, int64_t count, bool accumula
 
 #include "backends/cpu/products/packing-inl.h"
 
+// Which tables of steps a tile reads. They cost up to a fifth of its time, and are not needed where
+// the lines of `b` are evenly spaced, or the elements of `a` adjacent too.
+enum class Walk { kBothTables, kTableOfA, kNoTable };
+
+// x * y + sum, in the sum's own register. Left to itself in an unrolled loop, GCC moves the sums
+// from register to register and then to the stack, which costs a fifth of the speed.
+template <class V>
+HWY_INLINE V add_product(V x, V y, V sum) {
+#if HWY_TARGET <= HWY_AVX2
+  auto raw = sum.raw;
+  if constexpr (sizeof(hn::TFromV<V>) == 4) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(y.raw));
+  } else {
+    asm volatile("vfmadd231pd %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(y.raw));
+  }
+  return V{raw};
+#else
+  return hn::MulAdd(x, y, sum);
+#endif
+}
+
+template <class T, int kRows, int kVectors>
+struct Tile {
+  using D = hn::ScalableTag<T>;
+  hn::Vec<D> sums[kRows * kVectors];
+
+  HWY_INLINE Tile() {
+    HWY_UNROLL(24)
+    for (auto& sum : sums) sum = hn::Zero(D());
+  }
+
+  template <bool kUnrolled>
+  HWY_INLINE void add(const T* const (&a)[kRows], int64_t step, const T* line) {
+    hn::Vec<D> right[kVectors];
+    HWY_UNROLL(4)
+    for (int j = 0; j < kVectors; ++j) right[j] = hn::LoadU(D(), line + j * kLanes<T>);
+    HWY_UNROLL(6)
+    for (int i = 0; i < kRows; ++i) {
+      const auto left = hn::Set(D(), a[i][step]);
+      HWY_UNROLL(4)
+      for (int j = 0; j < kVectors; ++j) {
+        auto& sum = sums[i * kVectors + j];
+        sum = kUnrolled ? add_product(left, right[j], sum) : hn::MulAdd(left, right[j], sum);
+      }
+    }
+  }
+
+  template <Walk kWalk>
+  HWY_INLINE void add_all(const BlockWork<T>& work, const T* const (&a)[kRows], const T* b) {
+    const int64_t depth = work.depth;
+    const int64_t* a_steps = work.a_steps + depth;
+    const int64_t* b_steps = work.b_steps + depth;
+    int64_t k = -depth;
+    if constexpr (kWalk != Walk::kBothTables) {
+      const int64_t stride = b_steps[k + 1] - b_steps[k];
+      const T* line = b + b_steps[k];
+      for (int64_t step = a_steps[k]; k <= -4; k += 4, step += 4, line += 4 * stride) {
+        HWY_UNROLL(4)
+        for (int i = 0; i < 4; ++i) {
+          add<true>(a, kWalk == Walk::kTableOfA ? a_steps[k + i] : step + i, line + i * stride);
+        }
+      }
+    }
+    for (; k != 0; ++k) add<false>(a, a_steps[k], b + b_steps[k]);
+  }
+};
+
 // `count` tiles side by side, whose last vectors have `last_width` columns. Surplus rows repeat
 // the last one and are not stored.
-template <class T, int kRows, int kVectors>
+template <class T, int kRows, int kVectors, Walk kWalk = Walk::kBothTables>
 HWY_NOINLINE void multiply_tiles(const BlockWork<T>& work, int64_t row, int64_t first_tile,
                                  int64_t count, int64_t last_width) {
   const hn::ScalableTag<T> d;
@@ -45,9 +112,8 @@ HWY_NOINLINE void multiply_tiles(const BlockWork<T>& work, int64_t row, int64_t 
   const T* a[kRows];
   HWY_UNROLL(6)
   for (int i = 0; i < kRows; ++i) a[i] = work.a + work.a_rows[row + (i < rows ? i : rows - 1)];
-  for (int64_t tile = first_tile; tile < first_tile + count; ++tile) {
-    const T* b = work.b + tile * work.panel_stride;
-    T* out = work.out + tile * kWidth;
+  for (int64_t number = first_tile; number < first_tile + count; ++number) {
+    T* out = work.out + number * kWidth;
     if (work.depth >= kWorthPrefetching) {
       for (int64_t i = 0; i < rows; ++i) {
         HWY_UNROLL(4)
@@ -56,26 +122,8 @@ HWY_NOINLINE void multiply_tiles(const BlockWork<T>& work, int64_t row, int64_t 
         }
       }
     }
-    hn::Vec<decltype(d)> sums[kRows * kVectors];
-    HWY_UNROLL(24)
-    for (auto& sum : sums) sum = hn::Zero(d);
-    const int64_t* a_steps = work.a_steps + work.depth;
-    const int64_t* b_steps = work.b_steps + work.depth;
-    int64_t k = -work.depth;
-    do {
-      const T* line = b + b_steps[k];
-      hn::Vec<decltype(d)> right[kVectors];
-      HWY_UNROLL(4)
-      for (int j = 0; j < kVectors; ++j) right[j] = hn::LoadU(d, line + j * kLanes<T>);
-      HWY_UNROLL(6)
-      for (int i = 0; i < kRows; ++i) {
-        const auto left = hn::Set(d, a[i][a_steps[k]]);
-        HWY_UNROLL(4)
-        for (int j = 0; j < kVectors; ++j) {
-          sums[i * kVectors + j] = hn::MulAdd(left, right[j], sums[i * kVectors + j]);
-        }
-      }
-    } while (++k != 0);
+    Tile<T, kRows, kVectors> tile;
+    tile.template add_all<kWalk>(work, a, work.b + number * work.panel_stride);
     const bool accumulate = work.accumulate;
     const int64_t* out_rows = work.out_rows + row;
     HWY_UNROLL(6)
@@ -84,7 +132,7 @@ HWY_NOINLINE void multiply_tiles(const BlockWork<T>& work, int64_t row, int64_t 
       T* line = out + out_rows[i];
       HWY_UNROLL(4)
       for (int j = 0; j < kVectors; ++j) {
-        store_sum(sums[i * kVectors + j], d, line + j * kLanes<T>,
+        store_sum(tile.sums[i * kVectors + j], d, line + j * kLanes<T>,
                   j + 1 < kVectors ? kLanes<T> : last_width, accumulate);
       }
     }
@@ -103,26 +151,57 @@ HWY_INLINE void multiply_last_tile(const BlockWork<T>& work, int64_t row, int64_
 }
 
 template <class T, int kRows>
-HWY_INLINE void multiply_rows(const BlockWork<T>& work, int64_t row) {
+HWY_INLINE void multiply_rows(const BlockWork<T>& work, int64_t row, Walk walk) {
   constexpr uint64_t kWidth = kTileVectors * kLanes<T>;
   const int64_t tiles = work.columns / kWidth;
-  if (tiles > 0) multiply_tiles<T, kRows, kTileVectors>(work, row, 0, tiles, kLanes<T>);
+  if (walk == Walk::kNoTable) {
+    multiply_tiles<T, kRows, kTileVectors, Walk::kNoTable>(work, row, 0, tiles, kLanes<T>);
+  } else if (walk == Walk::kTableOfA) {
+    multiply_tiles<T, kRows, kTileVectors, Walk::kTableOfA>(work, row, 0, tiles, kLanes<T>);
+  } else if (tiles > 0) {
+    multiply_tiles<T, kRows, kTileVectors>(work, row, 0, tiles, kLanes<T>);
+  }
   multiply_last_tile<T, kRows>(work, row, tiles, work.columns % kWidth);
+}
+
+bool is_evenly_spaced(const int64_t* offsets, int64_t count, int64_t step) {
+  const hn::ScalableTag<int64_t> d;
+  constexpr int64_t kCount = kLanes<int64_t>;
+  auto faults = hn::Zero(d);
+  for (int64_t i = 0; i < count - 1; i += kCount) {
+    const int64_t* from = offsets + std::min(i, count - 1 - kCount);
+    const auto gaps = hn::Sub(hn::LoadU(d, from + 1), hn::LoadU(d, from));
+    faults = hn::Or(faults, hn::Xor(gaps, hn::Set(d, step)));
+  }
+  return hn::AllTrue(d, hn::Eq(faults, hn::Zero(d)));
+}
+
+template <class T>
+Walk choose_walk(const BlockWork<T>& work) {
+  constexpr int64_t kWidth = kTileVectors * kLanes<T>;
+  const bool is_worth_looking =
+      work.depth >= 16 && work.columns >= kWidth && work.rows * work.columns >= 16 * kWidth;
+  if (!is_worth_looking ||
+      !is_evenly_spaced(work.b_steps, work.depth, work.b_steps[1] - work.b_steps[0])) {
+    return Walk::kBothTables;
+  }
+  return is_evenly_spaced(work.a_steps, work.depth, 1) ? Walk::kNoTable : Walk::kTableOfA;
 }
 
 template <class T>
 void multiply_block(const BlockWork<T>& work) {
+  const Walk walk = choose_walk(work);
   for (int64_t row = 0; row < work.rows;) {
     const int64_t left = work.rows - row;
     // Two rows have too few sums to fill the pipeline, so eight are better as four and four.
     if (left > 8 || left == 6 || left == 5) {
-      multiply_rows<T, kTileRows>(work, row);
+      multiply_rows<T, kTileRows>(work, row, walk);
       row += kTileRows;
     } else if (left > 2) {
-      multiply_rows<T, 4>(work, row);
+      multiply_rows<T, 4>(work, row, walk);
       row += 4;
     } else {
-      multiply_rows<T, 2>(work, row);
+      multiply_rows<T, 2>(work, row, Walk::kBothTables);
       row += 2;
     }
   }

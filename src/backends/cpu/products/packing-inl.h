@@ -121,13 +121,23 @@ HWY_INLINE void move_strip(D d, T* packed, int64_t width, T* strided, const int6
   }
 }
 
+// Short runs that lie far apart are over before the processor has seen a pattern in them.
+template <class T>
+HWY_INLINE void fetch_run(const T* first, int64_t length) {
+  constexpr int64_t kLongestFetched = 1024 / sizeof(T);
+  length = std::min(length, kLongestFetched);
+  for (int64_t i = 0; i < length; i += 64 / sizeof(T)) __builtin_prefetch(first + i);
+}
+
 // Line after line, so that strided memory is walked in order.
 template <Move kMove, class T>
 void move_lines(Panels<T> panels, T* strided, int64_t length, Offsets outer) {
   const hn::ScalableTag<T> d;
   const int64_t rest = length % kLanes<T>;
-  for (const int64_t offset : outer) {
-    T* line = strided + offset;
+  constexpr int64_t kAhead = 3;
+  for (int64_t o = 0; o < std::ssize(outer); ++o) {
+    if (o + kAhead < std::ssize(outer)) fetch_run(strided + outer[o + kAhead], length);
+    T* line = strided + outer[o];
     T* const end = line + (length - rest);
     T* panel = panels.data;
     int64_t i = 0;
@@ -166,6 +176,10 @@ void move_panels(Panels<T> panels, T* strided, Offsets inner, Offsets outer) {
     int64_t i = 0;
     while (i + kNarrow <= width) {
       const int64_t* lines = &inner[first + i];
+      const int64_t ahead_end = outer_is_run ? std::min(count, first + i + 2 * kWide) : 0;
+      for (int64_t ahead = first + i + kWide; ahead < ahead_end; ++ahead) {
+        fetch_run(strided + inner[ahead] + outer[0], std::ssize(outer));
+      }
       if (i + kWide <= width && (starts_run<kWide>(lines) || !starts_run<kNarrow>(lines))) {
         move_strip<kMove>(wide, panels.data + i, panels.width, strided, lines, outer, outer_is_run);
         i += kWide;
