@@ -5,6 +5,7 @@ With `async_op` a call returns a `Work`, once all ranks have made it and before 
 """
 
 import datetime as _datetime
+import os as _os
 import pickle as _pickle
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from ._C import Tensor
 from ._C import _distributed as _native
 from ._C import _functions as _ops
+from ._types import device as _device
 from ._types import uint8
 
 __all__ = [
@@ -25,6 +27,8 @@ __all__ = [
     "broadcast",
     "broadcast_object_list",
     "destroy_process_group",
+    "gather",
+    "gather_object",
     "get_backend",
     "get_node_local_rank",
     "get_rank",
@@ -34,8 +38,10 @@ __all__ = [
     "is_available",
     "is_initialized",
     "is_mpi_available",
+    "reduce",
     "reduce_scatter",
     "reduce_scatter_tensor",
+    "scatter",
 ]
 
 ReduceOp = _native.ReduceOp
@@ -76,11 +82,15 @@ def init_process_group(
     timeout: _datetime.timedelta | None = None,
     world_size: int = -1,
     rank: int = -1,
+    *,
+    device_id: _device | int | None = None,
 ) -> None:
     """Joins the other ranks. A collective raises after `timeout`, by default half an hour.
 
-    MPI carries everything, whichever of PyTorch's backends is named. `mpirun` decides the rank and
-    the world size, and any that are given must agree with it.
+    MPI carries everything, through host memory, whichever of PyTorch's backends and whichever
+    `device_id` is named. `mpirun` decides the rank and the world size, and any that are given, here
+    or as RANK and WORLD_SIZE in the environment, must agree with it. Those two variables and
+    LOCAL_RANK are then set.
     """
     if backend is not None and backend.lower() not in ("mpi", "gloo", "nccl", "xccl"):
         raise ValueError(f"init_process_group: unknown backend {backend!r}. Use 'mpi'")
@@ -88,12 +98,20 @@ def init_process_group(
         raise ValueError(f"init_process_group: mpirun connects the ranks, and not {init_method!r}")
     if timeout is not None and not isinstance(timeout, _datetime.timedelta):
         raise TypeError(f"init_process_group: timeout must be a timedelta, got {timeout!r}")
+    # Processes from another launcher would each be a world of one, and train alone.
+    world_size = int(_os.environ.get("WORLD_SIZE", -1)) if world_size == -1 else world_size
+    rank = int(_os.environ.get("RANK", -1)) if rank == -1 else rank
     _native.init_process_group(1800.0 if timeout is None else timeout.total_seconds())
     if world_size not in (-1, get_world_size()) or rank not in (-1, get_rank()):
         raise ValueError(
             f"init_process_group: got rank={rank} and world_size={world_size}, but this is rank "
             f"{get_rank()} of {get_world_size()}. Start the program with mpirun"
         )
+    _os.environ.update(
+        RANK=str(get_rank()),
+        WORLD_SIZE=str(get_world_size()),
+        LOCAL_RANK=str(get_node_local_rank()),
+    )
 
 
 def is_initialized() -> bool:
@@ -186,8 +204,60 @@ def reduce_scatter_tensor(
     return _finish(_native.reduce_scatter_tensor(output, input, op), async_op)
 
 
-def barrier(group: object = None, async_op: bool = False) -> Work | None:
-    """Returns when all ranks have called it."""
+def _is_root(name: str, root: int, group: object) -> bool:
+    if not 0 <= root < get_world_size(group):
+        raise ValueError(f"{name}: there is no rank {root} among {get_world_size()}")
+    return get_rank() == root
+
+
+def _check_root_list(name: str, root: int, items: Sequence[Any] | None, group: object) -> None:
+    needed, got = get_world_size() if _is_root(name, root, group) else 0, len(items or ())
+    if got != needed:
+        raise ValueError(f"{name}: rank {get_rank()} needs a list of {needed} items, got {got}")
+
+
+def reduce(
+    tensor: Tensor,
+    dst: int,
+    op: ReduceOp = ReduceOp.SUM,
+    group: object = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Replaces the tensor of rank `dst` with the combination of all."""
+    target = tensor if _is_root("reduce", dst, group) else tensor.detach().clone()
+    return all_reduce(target, op, group, async_op)
+
+
+def gather(
+    tensor: Tensor,
+    gather_list: Sequence[Tensor] | None = None,
+    dst: int = 0,
+    group: object = None,
+    async_op: bool = False,
+) -> Work | None:
+    """On rank `dst`, fills `gather_list[r]` with the tensor of rank r."""
+    _check_root_list("gather", dst, gather_list, group)
+    parts = gather_list or [_ops.empty_like(tensor)] * get_world_size()
+    return all_gather(parts, tensor, group, async_op)
+
+
+def scatter(
+    tensor: Tensor,
+    scatter_list: Sequence[Tensor] | None = None,
+    src: int = 0,
+    group: object = None,
+    async_op: bool = False,
+) -> Work | None:
+    """Gives rank r the `scatter_list[r]` of rank `src`."""
+    _check_root_list("scatter", src, scatter_list, group)
+    parts = scatter_list or [_ops.zeros_like(tensor)] * get_world_size()
+    return reduce_scatter(tensor, parts, ReduceOp.SUM, group, async_op)
+
+
+def barrier(
+    group: object = None, async_op: bool = False, device_ids: Sequence[int] | None = None
+) -> Work | None:
+    """Returns when all ranks have called it. It involves no device."""
     _check_group(group)
     return _finish(_native.barrier(), async_op)
 
@@ -214,3 +284,11 @@ def broadcast_object_list(object_list: list[Any], src: int = 0, group: object = 
 def all_gather_object(object_list: list[Any], obj: Any, group: object = None) -> None:
     """Sets `object_list[r]` to the object of rank r, which is sent as a pickle."""
     object_list[:] = [_object_of(rank, obj) for rank in range(get_world_size(group))]
+
+
+def gather_object(
+    obj: Any, object_gather_list: list[Any] | None = None, dst: int = 0, group: object = None
+) -> None:
+    """On rank `dst`, sets `object_gather_list[r]` to the object of rank r."""
+    _check_root_list("gather_object", dst, object_gather_list, group)
+    all_gather_object(object_gather_list or [], obj, group)

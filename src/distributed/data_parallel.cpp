@@ -33,7 +33,9 @@ Tensor next_part(const Tensor& flat, Size& start, const Tensor& like) {
 }  // namespace
 
 // Buckets hold the parameters last first, which is about the order in which backward finishes them.
-// All ranks send them in that order, each as soon as it and those before it are full.
+// All ranks send them in that order, each as soon as it and those before it are full. If a backward
+// pass reaches several wrappers, all but the first wait for its end: their buckets could otherwise
+// interleave differently on ranks that leave different parameters unused.
 class DistributedDataParallel::Buckets {
  public:
   Buckets(Tensors parameters, int64_t bucket_bytes) {
@@ -44,8 +46,8 @@ class DistributedDataParallel::Buckets {
     if (parameters.empty()) fail(kOp, "the module has no parameter that requires a gradient");
     if (!std::all_of(parameters.begin(), parameters.end(), std::mem_fn(&Tensor::is_leaf)))
       fail(kOp, "a parameter is not a leaf");
-    layout_ = text(bucket_bytes, " bytes a bucket, ", describe_all(parameters));
-    agree(kOp, layout_);
+    agree(kOp, text(bucket_bytes, " bytes a bucket, ", describe_all(parameters)));
+    number_ = wrappers_made_++;
     int64_t bytes = 0;
     for (std::size_t i = parameters.size(); i-- > 0;) {
       const Tensor& parameter = parameters[i];
@@ -86,7 +88,7 @@ class DistributedDataParallel::Buckets {
     // Reentrant checkpoints can add to a gradient that has left already.
     if (index < sent_) must_resend_ = true;
     bucket.is_ready[place] = true;
-    while (sent_ < buckets_.size() &&
+    while (sends_early_ && sent_ < buckets_.size() &&
            !std::count(buckets_[sent_].is_ready.begin(), buckets_[sent_].is_ready.end(), false)) {
       send(buckets_[sent_++]);
     }
@@ -95,13 +97,15 @@ class DistributedDataParallel::Buckets {
 
   void begin_pass() {
     if (is_grad_enabled()) fail(kOp, "cannot average gradients under create_graph=True");
-    agree(kOp, text("backward, ", layout_));
+    agree(kOp, text("backward through wrapper ", number_));
     sent_ = 0;
     must_resend_ = false;
     for (Bucket& bucket : buckets_) bucket.is_ready.assign(bucket.parameters.size(), false);
     // The callback is dropped if backward raises, and the next pass then starts afresh.
     const auto token = std::make_shared<bool>();
     current_pass_ = token;
+    sends_early_ = early_sender_.expired();
+    if (sends_early_) early_sender_ = token;
     after_backward([this, token, alive = std::weak_ptr(alive_)] {
       if (!alive.expired()) end_pass();
     });
@@ -147,14 +151,17 @@ class DistributedDataParallel::Buckets {
     }
   }
 
+  static inline int64_t wrappers_made_ = 0;
+  static inline std::weak_ptr<bool> early_sender_;
+
   const EarlyLeaves early_leaves_;
-  std::string layout_;
+  int64_t number_;
   std::vector<Bucket> buckets_;
   std::vector<autograd::HookHandle> hooks_;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   std::weak_ptr<bool> current_pass_;
   std::size_t sent_ = 0;
-  bool must_resend_ = false;
+  bool sends_early_ = false, must_resend_ = false;
 };
 
 DistributedDataParallel::DistributedDataParallel(const Tensors& parameters, int64_t bucket_bytes)

@@ -6,7 +6,7 @@
 
 namespace taper::detail {
 
-enum class Element : uint8_t { kUint8, kInt8, kInt16, kInt32, kInt64, kFloat32, kFloat64 };
+enum class Element : uint8_t { kUint8, kInt16, kInt32, kInt64, kFloat32, kFloat64 };
 enum class Reduction : uint8_t { kSum, kProduct, kMin, kMax, kAnd, kOr, kXor };
 
 /// One collective operation. It works in place, except where it has a `source`.

@@ -4,12 +4,26 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._C import _distributed
+from .._C import Tensor, _distributed
 from .._C._functions import is_grad_enabled
+from .._tree import tree_map
 from .._types import device
 from .modules.module import Module
 
 __all__ = ["DistributedDataParallel"]
+
+
+def _named_device(module: Module, names: Sequence[int | device]) -> device | None:
+    if not names:
+        return None
+    named = [device("xpu", name) if isinstance(name, int) else device(name) for name in names]
+    homes = list({parameter.device for parameter in module.parameters()})
+    if named != homes or len(homes) > 1:
+        raise ValueError(
+            "DistributedDataParallel: device_ids and output_device must name the one device of "
+            f"the module, got {named} for a module on {homes}"
+        )
+    return named[0]
 
 
 class DistributedDataParallel(Module):
@@ -18,7 +32,8 @@ class DistributedDataParallel(Module):
     It starts from the weights of rank 0, unless `init_sync` is false. With `broadcast_buffers`,
     each training call starts from the buffers of rank 0 too. Gradients travel while backward runs,
     in buckets of `bucket_cap_mb`. Unused parameters are always handled, at no cost, so
-    `find_unused_parameters`, `static_graph` and `gradient_as_bucket_view` change no result.
+    `find_unused_parameters`, `static_graph` and `gradient_as_bucket_view` change no result. With
+    `device_ids`, which names the module's one xpu device, a call first moves its inputs there.
     """
 
     def __init__(
@@ -39,11 +54,9 @@ class DistributedDataParallel(Module):
 
         super().__init__()
         _check_group(process_group)
-        if device_ids or output_device is not None:
-            raise ValueError(
-                "DistributedDataParallel: takes no devices. "
-                "Move the module and its inputs with .to()"
-            )
+        self.device_ids = list(device_ids) if device_ids else None
+        self._input_device = _named_device(module, device_ids or ())
+        _named_device(module, () if output_device is None else [output_device])
         self.module, self.broadcast_buffers = module, broadcast_buffers
         self.bucket_bytes_cap = int((25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20)
         self.require_backward_grad_sync = True
@@ -52,9 +65,9 @@ class DistributedDataParallel(Module):
             _distributed.broadcast_all([*module.parameters(), *module.buffers()], 0)
 
     def _attach(self) -> None:
-        self._averager = _distributed.Averager(
-            list(self.module.parameters()), self.bucket_bytes_cap
-        )
+        parameters = list(self.module.parameters())
+        self._averager = _distributed.Averager(parameters, self.bucket_bytes_cap)
+        self._frozen = [parameter for parameter in parameters if not parameter.requires_grad]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_averager"}
@@ -75,8 +88,14 @@ class DistributedDataParallel(Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Calls the module. Under no_grad it involves no other rank."""
         if is_grad_enabled():
+            if any(parameter.requires_grad for parameter in self._frozen):
+                self._attach()
             syncs = self.require_backward_grad_sync
             self._averager.set_sync(syncs)
             if syncs and self.broadcast_buffers and (buffers := list(self.module.buffers())):
                 _distributed.broadcast_all(buffers, 0)
+        if (home := self._input_device) is not None:
+            args, kwargs = tree_map(
+                lambda x: x.to(home) if isinstance(x, Tensor) else x, (args, kwargs)
+            )
         return self.module(*args, **kwargs)

@@ -29,8 +29,8 @@ class MpiTransport final : public Transport {
   }
 
   void* start(const Exchange& e) override {
-    const MPI_Datatype types[] = {MPI_UINT8_T, MPI_INT8_T, MPI_INT16_T, MPI_INT32_T,
-                                  MPI_INT64_T, MPI_FLOAT,  MPI_DOUBLE};
+    const MPI_Datatype types[] = {MPI_UINT8_T, MPI_INT16_T, MPI_INT32_T,
+                                  MPI_INT64_T, MPI_FLOAT,   MPI_DOUBLE};
     const MPI_Op ops[] = {MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_BAND, MPI_BOR, MPI_BXOR};
     MPI_Datatype type = types[static_cast<int>(e.element)];
     MPI_Op op = ops[static_cast<int>(e.reduction)];

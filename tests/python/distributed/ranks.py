@@ -62,6 +62,15 @@ def check_collectives():
     dist.all_gather_object((objects := [None] * size), {"rank": rank})
     assert objects == [{"rank": r} for r in range(size)]
 
+    dist.reduce((own := taper.tensor([rank + 1.0])), dst=1)
+    assert own.item() == (size * (size + 1) / 2 if rank == 1 else rank + 1)
+    parts = [taper.zeros(2) for _ in range(size)] if rank == 0 else None
+    dist.gather(taper.full((2,), 10.0 * rank), parts)
+    dist.scatter((own := taper.ones(2)), parts and parts[::-1])
+    assert own.tolist() == [10 * (size - 1 - rank)] * 2
+    dist.gather_object(rank, (objects := [None] * size if rank == 1 else None), dst=1)
+    assert objects == (list(range(size)) if rank == 1 else None)
+
     # After a disagreement the ranks are still in step.
     with pytest.raises(RuntimeError, match=r"rank 0 called all_reduce\(f32\[2\].*f32\[3\]"):
         dist.all_reduce(taper.ones(2 + rank))
@@ -139,10 +148,45 @@ def check_overlap_and_recovery():
     assert model.module[1].bias.grad.item() == (size - 1) / 2
 
 
+def check_two_wrappers_in_one_backward():
+    taper.manual_seed(0)
+    wholes = nn.Sequential(Branching(), Branching()).double()
+    wholes[0].never = wholes[1].never = None
+    owns, data = copy.deepcopy(wholes), taper.randn(size, 5, 3, dtype=taper.float64)
+
+    def loss(first, second, r):
+        return second(first(data[r], True), r == 0).square().mean()
+
+    loss(*(wrappers := [DistributedDataParallel(own) for own in owns]), rank).backward()
+    (sum(loss(*wholes, r) for r in range(size)) / size).backward()
+    for wrapper, whole in zip(wrappers, wholes):
+        assert_close(*([x.grad for x in each.parameters()] for each in (wrapper, whole)))
+
+
+def check_a_parameter_that_is_unfrozen_later():
+    layer = nn.Linear(1, 1)
+    layer.bias.requires_grad_(False)
+    model = DistributedDataParallel(layer)
+    layer.bias.requires_grad_()
+    (model(taper.ones(1)) * rank).backward()
+    assert layer.bias.grad.item() == layer.weight.grad.item() == (size - 1) / 2
+
+
+def check_on_xpu():
+    taper.manual_seed(0)
+    whole, data = nn.Linear(3, 2), taper.randn(size, 5, 3)
+    model = DistributedDataParallel(copy.deepcopy(whole).to("xpu:0"), device_ids=[0])
+    model(data[rank]).square().mean().backward()
+    whole(data).square().mean().backward()
+    assert_close(model.module.weight.grad, whole.weight.grad.to("xpu:0"))
+    with pytest.raises(ValueError, match="must name the one device"):
+        DistributedDataParallel(whole, device_ids=[0])
+
+
 def healthy():
     cores = len(os.sched_getaffinity(0))
     assert taper.get_num_threads() == max(cores // size, 1)
-    assert dist.get_node_local_rank() == rank
+    assert dist.get_node_local_rank() == int(os.environ["LOCAL_RANK"]) == rank
     assert list(DistributedSampler(range(8), shuffle=False)) == list(range(rank, 8, size))
     check_collectives()
     check_training()
@@ -150,7 +194,10 @@ def healthy():
     check_training(bucket_cap_mb=1e-4, compiles="module")
     check_training(compiles="step")
     check_overlap_and_recovery()
+    check_two_wrappers_in_one_backward()
+    check_a_parameter_that_is_unfrozen_later()
     if size == 2:
+        check_on_xpu()
         dist.destroy_process_group()
 
 
@@ -170,6 +217,12 @@ if __name__ == "__main__":
     rank, size = dist.get_rank(), dist.get_world_size()
     if scenario == "healthy":
         healthy()
+    elif scenario == "killed_in_backward":
+        model = DistributedDataParallel(nn.Linear(2, 2))
+        x = taper.ones(2, requires_grad=True)
+        x.register_hook(lambda _: FAULTS["killed"]() if rank == 1 else None)
+        model(x * 2).sum().backward()
+        dist.barrier()
     else:
         if rank == 1:
             FAULTS[scenario]()

@@ -63,6 +63,7 @@ def test_collectives_and_the_weights_of_one_process(ranks):
     ("fault", "message"),
     [
         ("killed", "signal 9"),
+        ("killed_in_backward", "signal 9"),
         ("raises", "ZeroDivisionError"),
         ("leaves", "rank 1 called exit"),
         ("stuck", "timed out after 3"),
@@ -90,6 +91,14 @@ def test_a_process_without_mpirun_is_a_world_of_one():
     program = "from taper.distributed import *; init_process_group(); print(get_world_size())"
     done = run(sys.executable, "-c", program)
     assert (done.returncode, done.stdout) == (0, "1\n"), done.stderr
+
+
+@needs_mpi
+def test_a_process_from_another_launcher_does_not_train_alone():
+    program = "import taper; taper.distributed.init_process_group('gloo')"
+    done = run(sys.executable, "-c", program, RANK="0", WORLD_SIZE="2")
+    assert done.returncode != 0
+    assert "Start the program with mpirun" in done.stderr
 
 
 def test_without_the_plugin_it_says_what_to_install(tmp_path):
