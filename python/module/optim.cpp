@@ -18,15 +18,7 @@ class GroupReader final : public detail::FieldVisitor {
   GroupReader(nb::handle group, const char* op) : group_(group), op_(op) {}
 
   void visit(const char* name, Operand& number) override {
-    nb::object item;
-    if (std::strncmp(name, "beta", 4) == 0) {
-      const nb::object betas = group_["betas"];
-      if (nb::len(betas) != 2)
-        detail::fail<ValueError>(op_, "needs two betas, got ", nb::len(betas));
-      item = betas[name[4] - '1'];
-    } else {
-      item = group_[name];
-    }
+    nb::object item = option(name);
     // While compile traces, a float that varies is a stand-in with a tensor. A zero in these two
     // options leaves out a part of the rule.
     if (!PyFloat_CheckExact(item.ptr()) && !PyLong_CheckExact(item.ptr()) &&
@@ -40,6 +32,21 @@ class GroupReader final : public detail::FieldVisitor {
   bool group_flag(const char* name) const { return truth(group_.attr("get")(name)); }
 
  private:
+  // Python has some options in pairs.
+  nb::object option(std::string_view name) const {
+    static constexpr const char* kPairs[][3] = {{"betas", "beta1", "beta2"},
+                                                {"etas", "eta_minus", "eta_plus"},
+                                                {"step_sizes", "step_min", "step_max"}};
+    for (const auto& [key, first, second] : kPairs) {
+      if (name != first && name != second) continue;
+      const nb::object pair = group_[key];
+      if (nb::len(pair) != 2)
+        detail::fail<ValueError>(op_, "needs two ", key, ", got ", nb::len(pair));
+      return pair[name == first ? 0 : 1];
+    }
+    return group_[nb::str(name.data(), name.size())];
+  }
+
   nb::handle group_;
   const char* op_;
 };

@@ -22,10 +22,15 @@ PyObject* construct(PyTypeObject* type, PyObject* arguments, PyObject* keywords)
     }
     PyObject* first = PyTuple_GET_SIZE(arguments) > 0 ? PyTuple_GET_ITEM(arguments, 0) : nullptr;
     if (!first) return new_tensor_object(type, empty({0}));
+    // A subclass's further arguments are for its __init__.
+    const bool has_more = type == tensor_type && PyTuple_GET_SIZE(arguments) > 1;
+    if (has_more || (!PySequence_Check(first) && !is_tensor(first) && PyIndex_Check(first)))
+      return new_tensor_object(type, empty(from_python<Shape>(arguments, "Tensor")));
     if (is_tensor(first))
       return new_tensor_object(type, tensor_of(first).view(tensor_of(first).shape()));
-    if (PyLong_Check(first))
-      return new_tensor_object(type, empty(from_python<Shape>(arguments, "Tensor")));
+    static PyObject* const size_type = package_attribute("taper._types", "Size");
+    if (PyObject_TypeCheck(first, reinterpret_cast<PyTypeObject*>(size_type)))
+      return new_tensor_object(type, empty(from_python<Shape>(first, "Tensor")));
     return new_tensor_object(type, tensor_from_data(first, {get_default_dtype()}));
   });
 }

@@ -3,10 +3,9 @@
 import builtins as _builtins
 import importlib as _importlib
 import math as _math
-import os as _os
 import typing as _typing
 
-from . import _C, _tensor, _types
+from . import _C, _paths, _tensor, _types
 from . import autograd as autograd
 from . import func as func
 from ._C import SymInt as SymInt
@@ -34,7 +33,13 @@ from .amp.autocast_mode import set_autocast_dtype as set_autocast_dtype
 from .amp.autocast_mode import set_autocast_enabled as set_autocast_enabled
 from .autograd.grad_mode import *  # noqa: F403
 from .func import vmap as vmap
-from .random import *  # noqa: F403
+from .random import Generator as Generator
+from .random import default_generator as default_generator
+from .random import get_rng_state as get_rng_state
+from .random import initial_seed as initial_seed
+from .random import manual_seed as manual_seed
+from .random import seed as seed
+from .random import set_rng_state as set_rng_state
 
 __version__ = "0.1.0"
 
@@ -60,6 +65,11 @@ channels_last_3d = memory_format("channels_last_3d")
 # Public names that are imported at first use, and the modules that hold them.
 _LAZY_NAMES: dict[str, str] = {
     "compile": "._compile",
+    "GradScaler": ".amp",
+    "to_dlpack": "._exchange",
+    "get_num_interop_threads": "._settings",
+    "set_num_interop_threads": "._settings",
+    "set_flush_denormal": "._settings",
     "are_deterministic_algorithms_enabled": "._settings",
     "get_float32_matmul_precision": "._settings",
     "set_float32_matmul_precision": "._settings",
@@ -77,7 +87,8 @@ _LAZY_NAMES: dict[str, str] = {
 }
 
 
-is_nonzero = Tensor.is_nonzero
+is_nonzero, is_signed = Tensor.is_nonzero, Tensor.is_signed
+is_same_size, get_device = Tensor.is_same_size, Tensor.get_device
 
 
 def is_tensor(obj: object) -> _builtins.bool:
@@ -91,11 +102,16 @@ def broadcast_shapes(*shapes: _builtins.int | _typing.Sequence[_builtins.int]) -
 
 
 def __getattr__(name: str) -> _typing.Any:
-    """Imports submodules at first use, which keeps `import taper` quick."""
     if name in _LAZY_NAMES:
         value = getattr(_importlib.import_module(_LAZY_NAMES[name], __name__), name)
-        return globals().setdefault(name, value)
-    path = _os.path.join(_os.path.dirname(__file__), name)
-    if not name.startswith("_") and (_os.path.isdir(path) or _os.path.isfile(path + ".py")):
-        return _importlib.import_module(f".{name}", __name__)
-    raise AttributeError(f"module 'taper' has no attribute {name!r}")
+    elif name.startswith("_foreach_") and hasattr(Tensor, name.removeprefix("_foreach_")):
+        from ._foreach import for_each
+
+        value = for_each(name.removeprefix("_foreach_"))
+    else:
+        return _paths.submodule_importer(__name__)(name)
+    return globals().setdefault(name, value)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY_NAMES})

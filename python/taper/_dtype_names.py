@@ -1,11 +1,12 @@
 """The limits of each dtype, and the tensor classes that are named after one."""
 
 import math
+import numbers
 from typing import Any
 
 from . import _types
 from ._C import Tensor
-from ._C._functions import empty, get_default_dtype, tensor
+from ._C._functions import empty, get_default_dtype, set_default_dtype, tensor
 
 __all__ = [
     "BFloat16Tensor",
@@ -20,6 +21,8 @@ __all__ = [
     "ShortTensor",
     "finfo",
     "iinfo",
+    "set_default_tensor_type",
+    "typename",
 ]
 
 # The bits of the fraction and of the exponent.
@@ -72,7 +75,7 @@ class _TensorOfDtype(type):
     dtype: _types.dtype
 
     def __call__(cls, *args: Any, device: Any = None) -> Tensor:
-        if len(args) == 1 and not isinstance(args[0], (int, _types.Size)):
+        if len(args) == 1 and not isinstance(args[0], (numbers.Integral, _types.Size)):
             return tensor(args[0], dtype=cls.dtype, device=device)
         return empty(*args or (0,), dtype=cls.dtype, device=device)
 
@@ -84,7 +87,9 @@ _CLASSES: dict[str, _TensorOfDtype] = {}
 
 
 def _tensor_class(word: str, dtype: _types.dtype) -> _TensorOfDtype:
-    made = _TensorOfDtype(f"{word}Tensor", (), {"dtype": dtype, "__module__": "taper"})
+    summary = f"Makes a {dtype._name} tensor from data or sizes. All such are its instances."
+    members = {"dtype": dtype, "__module__": "taper", "__doc__": summary}
+    made = _TensorOfDtype(f"{word}Tensor", (), members)
     return _CLASSES.setdefault(made.__name__, made)
 
 
@@ -102,17 +107,34 @@ _tensor_class("ComplexFloat", _types.complex64)
 _tensor_class("ComplexDouble", _types.complex128)
 
 
+def _dtype_of(kind: Any) -> Any:
+    if isinstance(kind, str):
+        if kind.rpartition(".")[2] not in _CLASSES:
+            raise ValueError(f"type: needs a name such as 'taper.FloatTensor', got {kind!r}")
+        kind = _CLASSES[kind.rpartition(".")[2]]
+    if kind is Tensor:
+        return get_default_dtype()
+    return kind.dtype if isinstance(kind, _TensorOfDtype) else kind
+
+
+def set_default_tensor_type(t: Any) -> None:
+    """`set_default_dtype`, given a class such as DoubleTensor or its name."""
+    set_default_dtype(_dtype_of(t))
+
+
+def typename(obj: Any) -> str:
+    """What `type()` says of a tensor, and for anything else the name of its class."""
+    if isinstance(obj, Tensor):
+        return str(type_(obj))
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
+
+
 def type_(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """Its class's name, or the tensor converted to a dtype, such a class or its name."""
     if dtype is None:
         return next(f"taper.{name}" for name, cls in _CLASSES.items() if cls.dtype is self.dtype)
-    if isinstance(dtype, str):
-        if dtype.rpartition(".")[2] not in _CLASSES:
-            raise ValueError(f"type: needs a name such as 'taper.FloatTensor', got {dtype!r}")
-        dtype = _CLASSES[dtype.rpartition(".")[2]]
-    if dtype is Tensor:
-        dtype = get_default_dtype()
-    return self.to(dtype.dtype if isinstance(dtype, _TensorOfDtype) else dtype, non_blocking)
+    return self.to(_dtype_of(dtype), non_blocking)
 
 
 def new(self: Tensor, *args: Any, device: Any = None) -> Tensor:

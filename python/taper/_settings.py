@@ -3,7 +3,7 @@ takes the other, so it only remembers them."""
 
 import types
 
-_asked = types.SimpleNamespace(deterministic=False, precision="highest")
+_asked = types.SimpleNamespace(deterministic=False, precision="highest", interop_threads=1)
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
@@ -28,3 +28,20 @@ def set_float32_matmul_precision(precision: str) -> None:
 def get_float32_matmul_precision() -> str:
     """What `set_float32_matmul_precision` was last given."""
     return str(_asked.precision)
+
+
+def set_flush_denormal(mode: bool) -> bool:
+    """Allows subnormal numbers to become zero. They never do, so it returns False."""
+    return False
+
+
+def set_num_interop_threads(count: int) -> None:
+    """Allows threads for independent operators. Those run one after another regardless."""
+    if count < 1:
+        raise RuntimeError(f"set_num_interop_threads: needs at least 1, got {count}")
+    _asked.interop_threads = count
+
+
+def get_num_interop_threads() -> int:
+    """What `set_num_interop_threads` was last given, and at first 1."""
+    return int(_asked.interop_threads)

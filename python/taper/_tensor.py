@@ -57,11 +57,6 @@ def __index__(self: Tensor) -> int:
 
 
 @method
-def __pos__(self: Tensor) -> Tensor:
-    return self
-
-
-@method
 def __iter__(self: Tensor) -> Iterator[Tensor]:
     if self.ndim == 0:
         raise TypeError("iter: cannot iterate over a 0-d tensor")
@@ -79,6 +74,12 @@ def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
     if dtype is not None and array.dtype != dtype and copy is False:
         raise ValueError(f"__array__: converting {self.dtype} to {dtype} needs a copy")
     return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
+
+
+@method
+def __array_wrap__(self: Tensor, array: Any, context: Any = None, scalar: bool = False) -> Tensor:
+    # So that NumPy's functions of a tensor give tensors.
+    return _numpy.as_tensor(array)
 
 
 @method
@@ -133,6 +134,44 @@ def get_device(self: Tensor) -> int:
 
 
 @method
+def cuda(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """Raises, because taper reaches GPUs as `xpu`."""
+    return self.to("cuda")
+
+
+@method
+def pin_memory(self: Tensor) -> Tensor:
+    """Itself: no device copies faster from special memory."""
+    return self
+
+
+@method
+def is_pinned(self: Tensor) -> bool:
+    """False."""
+    return False
+
+
+@method
+def to_dense(self: Tensor) -> Tensor:
+    """Itself: every tensor is dense."""
+    return self
+
+
+@method
+def is_same_size(self: Tensor, other: Tensor) -> bool:
+    """Whether both have one shape."""
+    return self.shape == other.shape
+
+
+@method
+def apply_(self: Tensor, callable: Callable[[Any], Any]) -> Tensor:
+    """Replaces each element with a Python function of it. It is slow, and has no derivative."""
+    if self.requires_grad:
+        raise RuntimeError("apply_: the tensor requires grad. Use tensor.detach().apply_()")
+    return self.copy_(self.new_tensor(list(map(callable, self.flatten().tolist()))).view_as(self))
+
+
+@method
 def is_signed(self: Tensor) -> bool:
     """Whether its dtype holds negative numbers."""
     return self.dtype.is_signed
@@ -179,6 +218,13 @@ def as_subclass(self: Tensor, cls: type) -> Any:
     return _internal._as_subclass(self, cls, False)
 
 
+def _part(view: Callable[[Tensor], Tensor], summary: str) -> property:
+    def assign(self: Tensor, value: Any) -> None:
+        view(self).copy_(value)
+
+    return property(lambda self: view(self), assign, doc=summary)
+
+
 def _make_subclass(cls: type, data: Tensor, require_grad: bool = False) -> Any:
     return _internal._as_subclass(data, cls, True).requires_grad_(require_grad)
 
@@ -214,11 +260,10 @@ for _name, _value in {
     "__dlpack__": _exchange.dlpack,
     "__dlpack_device__": _exchange.dlpack_device,
     "grad_fn": property(_nodes.grad_fn),
-    "real": property(lambda self: _functions.real(self), lambda self, to: self.real.copy_(to)),
-    "imag": property(lambda self: _functions.imag(self), lambda self, to: self.imag.copy_(to)),
+    "real": _part(_functions.real, "A view of the real part."),
+    "imag": _part(_functions.imag, "A view of the imaginary part of a complex tensor."),
     "layout": strided,
-    "is_sparse": False,
-    "is_cuda": False,
+    **dict.fromkeys(("is_cuda", "is_mps", "is_nested", "is_quantized", "is_sparse"), False),
     "_make_subclass": staticmethod(_make_subclass),
     "__torch_function__": classmethod(overrides._run_and_keep_class),
     # NumPy's operators give way to Tensor's.

@@ -63,7 +63,10 @@ class device:
             index, colon = int(number), ""
         count = 256 if name == "xpu" else 1
         if name not in _DEVICE_TYPES or colon or not 0 <= (index or 0) < count:
-            raise RuntimeError(f"device: got {type!r}, and needs cpu, meta, lazy, xpu or xpu:N")
+            hint = ". GPUs are reached through OpenCL, as xpu" if name in ("cuda", "mps") else ""
+            raise RuntimeError(
+                f"device: got {type!r}, and needs cpu, meta, lazy, xpu or xpu:N{hint}"
+            )
         self.type, self.index = name, index
         self._code = _DEVICE_TYPES.index(name) << 8 | (index or 0)
 
@@ -113,6 +116,14 @@ class Size(tuple[int, ...]):
 
     def __add__(self, other: Any) -> Size:
         return Size(tuple(self) + other)
+
+    def __radd__(self, other: Any) -> Size:
+        return Size(other + tuple(self))
+
+    def __mul__(self, count: Any) -> Size:
+        return Size(tuple(self) * count)
+
+    __rmul__ = __mul__
 
     def __repr__(self) -> str:
         return f"taper.Size([{', '.join(map(str, self))}])"

@@ -12,6 +12,9 @@ class _Absent:
     enabled = benchmark = deterministic = allow_tf32 = False
     matmul: "_Absent"
 
+    def version(self) -> None:
+        """None."""
+
 
 cuda, cudnn, mps = _Absent(), _Absent(), _Absent()
 cuda.matmul = _Absent()

@@ -1,7 +1,7 @@
-"""`capture` under PyTorch's name."""
+"""`capture` under PyTorch's name, and TorchScript's decorators."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from . import _tree, nn
 from ._C import Tensor
@@ -10,7 +10,19 @@ from ._capture import Graph
 from .autograd.grad_mode import enable_grad, no_grad
 from .random import get_rng_state, set_rng_state
 
-__all__ = ["TracedModule", "TracingCheckError", "trace"]
+__all__ = [
+    "TracedModule",
+    "TracingCheckError",
+    "export",
+    "ignore",
+    "is_scripting",
+    "script",
+    "trace",
+    "unused",
+]
+
+
+_T = TypeVar("_T")
 
 
 class TracingCheckError(RuntimeError):
@@ -98,3 +110,16 @@ def trace(
             positional, named = (args, kwargs) if inputs is None else given
             _check(func, graph, positional, named, check_tolerance)
     return TracedModule(func, graph) if isinstance(func, nn.Module) else graph
+
+
+def script(obj: _T) -> _T:
+    """The function or module itself, since TorchScript is Python. For speed, use `compile`."""
+    return obj
+
+
+export = ignore = unused = script
+
+
+def is_scripting() -> bool:
+    """False."""
+    return False

@@ -1,5 +1,7 @@
 """Seeds and generators."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from ._C import Tensor, _functions, _GeneratorBase
@@ -9,6 +11,7 @@ from ._types import uint8
 __all__ = [
     "Generator",
     "default_generator",
+    "fork_rng",
     "get_rng_state",
     "initial_seed",
     "manual_seed",
@@ -50,6 +53,10 @@ class Generator(_GeneratorBase):
         self.manual_seed(seed).set_offset(offset)
         return self
 
+    def clone_state(self) -> "Generator":
+        """A new generator that will give the same numbers."""
+        return Generator(self.device).set_state(self.get_state())
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Generator, (self.device,), (self.initial_seed(), self.get_offset())
 
@@ -65,3 +72,14 @@ seed = default_generator.seed
 initial_seed = default_generator.initial_seed
 get_rng_state = default_generator.get_state
 set_rng_state = default_generator.set_state
+
+
+@contextlib.contextmanager
+def fork_rng(devices: Any = None, enabled: bool = True) -> Iterator[None]:
+    """Restores the default generator at the end. It serves all devices, whichever are named."""
+    state = get_rng_state()
+    try:
+        yield
+    finally:
+        if enabled:
+            set_rng_state(state)

@@ -4,8 +4,28 @@ from typing import NamedTuple
 
 from . import _types
 from ._C import _internal
-from .random import manual_seed as manual_seed
-from .random import manual_seed as manual_seed_all  # noqa: F401
+from .random import manual_seed
+
+__all__ = [
+    "DeviceProperties",
+    "Statistics",
+    "current_device",
+    "device_count",
+    "empty_cache",
+    "get_device_name",
+    "get_device_properties",
+    "is_available",
+    "manual_seed",
+    "manual_seed_all",
+    "max_memory_allocated",
+    "memory_allocated",
+    "memory_reserved",
+    "set_device",
+    "statistics",
+    "synchronize",
+]
+
+manual_seed_all = manual_seed
 
 _Which = _types.device | str | int | None
 

@@ -23,7 +23,8 @@ Device::Device(const std::string& name) {
   type = static_cast<DeviceType>(valid ? kind : 0);
   if (type == DeviceType::kXpu && colon == std::string::npos) index = detail::current_xpu;
   if (!valid || (index != 0 && type != DeviceType::kXpu)) {
-    detail::fail("device", "got '", name, "', and needs cpu, meta, lazy, xpu or xpu:N");
+    detail::fail("device", "got '", name, "', and needs cpu, meta, lazy, xpu or xpu:N",
+                 name.starts_with("cuda") ? ". GPUs are reached through OpenCL, as xpu" : "");
   }
 }
 

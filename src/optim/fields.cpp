@@ -4,8 +4,8 @@ namespace taper::detail {
 namespace {
 
 // In the order of Rule's alternatives.
-constexpr const char* kNames[] = {"SGD",      "Adam",   "AdamW", "RMSprop", "Adagrad",
-                                  "Adadelta", "Adamax", "NAdam", "RAdam"};
+constexpr const char* kNames[] = {"SGD",    "Adam",  "AdamW", "RMSprop", "Adagrad", "Adadelta",
+                                  "Adamax", "NAdam", "RAdam", "ASGD",    "Rprop"};
 static_assert(std::size(kNames) == std::variant_size_v<optim::Rule>);
 
 template <class Options>
@@ -24,6 +24,12 @@ void visit_options(Options& options, FieldVisitor& visitor) {
   TAPER_FIELD(momentum_decay);
   TAPER_FIELD(dampening);
   TAPER_FIELD(initial_accumulator_value);
+  TAPER_FIELD(lambd);
+  TAPER_FIELD(t0);
+  TAPER_FIELD(eta_minus);
+  TAPER_FIELD(eta_plus);
+  TAPER_FIELD(step_min);
+  TAPER_FIELD(step_max);
   TAPER_FIELD(nesterov);
   TAPER_FIELD(amsgrad);
   TAPER_FIELD(centered);
@@ -61,6 +67,8 @@ class RangeCheck final : public FieldVisitor {
     };
     if (name.starts_with("beta")) require(value >= 0 && value < 1, "a value in [0, 1)");
     if (name == "rho") require(value >= 0 && value <= 1, "a value in [0, 1]");
+    if (name == "eta_minus") require(value > 0 && value < 1, "a value in (0, 1)");
+    if (name == "eta_plus") require(value > 1, "a value above 1");
     if (name != "dampening") require(value >= 0, "a value of at least 0");
     if (name == "momentum" ? value == 0 : name == "dampening" && value != 0)
       suits_nesterov_ = false;

@@ -66,9 +66,13 @@ class Step {
     return advance("step", 0, [](const Number& steps) { return steps + 1; });
   }
 
+  void ascend(bool maximize) {
+    if (maximize) operands_.coefficients[kSign] = -1;
+  }
+
   template <class Options>
   void decay(const Options& options, bool is_decoupled = false) {
-    if (options.maximize) operands_.coefficients[kSign] = -1;
+    ascend(options.maximize);
     const Number rate(options.weight_decay);
     if (rate.is_zero()) return;
     operands_.coefficients[is_decoupled ? kShrinkage : kCoupledDecay] =
@@ -301,6 +305,48 @@ void take(Step& step, const AdadeltaOptions& options) {
                const Value delta = prim::sqrt(delta_square + eps) / prim::sqrt(square + eps) * g;
                track_square(delta_square, delta, keep, fraction);
                p = p - delta * lr;
+             });
+}
+
+void take(Step& step, const ASGDOptions& options) {
+  const Number lr(options.lr), lambd(options.lambd), count = step.count();
+  // Each step leaves the next its rate, and its weight in the average.
+  Number rate;
+  step.advance("eta", 0, [&](const Number& left) {
+    rate = count.if_above(1, left, lr);
+    return lr / (1 + lambd * lr * count).power(Number(options.alpha));
+  });
+  const auto weight_after = [&](const Number& steps) {
+    const Number averaged = steps - Number(options.t0);
+    return 1 / averaged.if_above(1, averaged, 1);
+  };
+  step.advance("mu", 1, [&](const Number&) { return weight_after(count); });
+  step.decay(options);
+  step.apply({step.buffer("ax")}, {rate, 1 - lambd * rate, weight_after(count - 1)},
+             [](Variables& v) {
+               const auto [rate, keep, weight] = begin<3>(v);
+               auto& [p, g, average, unused, unused2] = v.arrays;
+               p = p * keep - g * rate;
+               track(average, p, weight);
+             });
+}
+
+void take(Step& step, const RpropOptions& options) {
+  step.count();
+  step.ascend(options.maximize);
+  step.apply({step.buffer("prev"), step.buffer("step_size", Number(options.lr))},
+             {Number(options.eta_minus), Number(options.eta_plus), Number(options.step_min),
+              Number(options.step_max), 0.0},
+             [](Variables& v) {
+               const auto [shrink, grow, least, most, zero] = begin<5>(v);
+               auto& [p, g, previous, size, unused] = v.arrays;
+               const Value agreement = g * previous;
+               const Value flipped = prim::apply(Op::kLt, agreement, zero);
+               size = prim::where(prim::apply(Op::kLt, zero, agreement), size * grow,
+                                  prim::where(flipped, size * shrink, size));
+               size = prim::apply(Op::kMinimum, prim::apply(Op::kMaximum, size, least), most);
+               previous = prim::where(flipped, zero, g);
+               p = p - prim::apply(Op::kSign, previous) * size;
              });
 }
 

@@ -1,11 +1,17 @@
 """The ways of running a recorded case, each of which must give PyTorch's answer."""
 
-import functools
 import re
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 import taper
+
+Array = np.ndarray[Any, Any]
+# As record.py writes them: one sample with its answers, and one tensor.
+Case = dict[str, Any]
+Recorded = dict[str, Any]
 
 TOLERANCE = {"float32": 2e-4, "complex64": 2e-4, "float16": 5e-2, "bfloat16": 5e-2}
 # The result's size or Python value depends on the data, so vmap and meta have no answer.
@@ -19,36 +25,38 @@ class Skip(Exception):
     """The case has nothing to say about this mode."""
 
 
-def is_tensor(x):
+def is_tensor(x: Any) -> bool:
     return isinstance(x, dict) and "tensor" in x
 
 
-def reads_values(name, case):
-    return DATA_DEPENDENT.match(name) or (name == "narrow" and is_tensor(case["call"][0][2]))
+def reads_values(name: str, case: Case) -> bool:
+    return bool(DATA_DEPENDENT.match(name)) or (name == "narrow" and is_tensor(case["call"][0][2]))
 
 
-def array(x):
+def array(x: Recorded) -> Array:
     dtype = "float32" if x["tensor"] == "bfloat16" else x["tensor"]
     return np.frombuffer(x["data"], dtype).reshape(x["shape"]).copy()
 
 
-def tensor(x):
+def tensor(x: Recorded) -> taper.Tensor:
     return taper.from_numpy(array(x)).to(getattr(taper, x["tensor"]))
 
 
-def to_numpy(t):
+def to_numpy(t: taper.Tensor) -> Array:
     return (t.float() if t.dtype == taper.bfloat16 else t).numpy(force=True)
 
 
-def flatten(x):
+def flatten(x: Any) -> list[Any]:
     return [leaf for v in x for leaf in flatten(v)] if isinstance(x, (list, tuple)) else [x]
 
 
-def bind(name, case, make, free=()):
+def bind(
+    name: str, case: Case, make: Callable[[Recorded], Any], free: Any = ()
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     """The case as a function of the leaves at `free`, and the values of those leaves."""
     count, given = 0, {}
 
-    def build(x, values):
+    def build(x: Any, values: Any) -> Any:
         nonlocal count
         if isinstance(x, (list, tuple)):
             return type(x)(build(v, values) for v in x)
@@ -63,11 +71,13 @@ def bind(name, case, make, free=()):
             return value.clone() if name.endswith(("_", "_norm", "embedding", "_bag")) else value
         return getattr(taper, x["attribute"]) if isinstance(x, dict) else x
 
-    def function(*values):
+    def function(*values: Any) -> Any:
         nonlocal count
         count = 0
         args, kwargs = build(case["call"], dict(zip(free, values)))
-        target = functools.reduce(lambda m, part: getattr(m, part, None), name.split("."), taper)
+        target: Any = taper
+        for part in name.split("."):
+            target = getattr(target, part, None)
         if not callable(target) or name.startswith("__"):
             if "." in name:
                 raise AttributeError(f"taper.{name} is missing")
@@ -80,8 +90,8 @@ def bind(name, case, make, free=()):
     return function, tuple(given[i] for i in free)
 
 
-def expect_close(got, want, dtype):
-    tolerance = TOLERANCE.get(dtype, 1e-6 if want.dtype.kind in "fc" else 0)
+def expect_close(got: Any, want: Any, dtype: str | None) -> None:
+    tolerance = TOLERANCE.get(dtype or "", 1e-6 if want.dtype.kind in "fc" else 0)
     assert got.shape == want.shape, f"shape {got.shape}, expected {want.shape}"
     if tolerance:
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
@@ -89,12 +99,12 @@ def expect_close(got, want, dtype):
         np.testing.assert_array_equal(got, want)
 
 
-def expect_meta(got, want):
+def expect_meta(got: taper.Tensor, want: Recorded) -> None:
     assert tuple(got.shape) == want["shape"], f"shape {got.shape}, expected {want['shape']}"
     assert got.dtype == getattr(taper, want["tensor"]), f"{got.dtype}, expected {want['tensor']}"
 
 
-def expect(outputs, wanted, case):
+def expect(outputs: Any, wanted: Any, case: Case) -> None:
     for got, want in zip(outputs, wanted, strict=True):
         if is_tensor(want):
             expect_meta(got, want)
@@ -105,43 +115,43 @@ def expect(outputs, wanted, case):
             assert got == want, f"{got}, expected {want}"
 
 
-def differentiable(name, case, key="vjp"):
+def differentiable(name: str, case: Case, key: str = "vjp") -> tuple[Any, Any, Any, Any]:
     if key not in case:
         raise Skip
     function, primals = bind(name, case, tensor, case["wrt"])
     u, v = tuple(map(tensor, case["u"])), tuple(map(tensor, case["v"]))
 
-    def live_outputs(*values):
+    def live_outputs(*values: Any) -> Any:
         outputs = function(*values)
         return tuple(outputs[i] for i in case["live"])
 
     return live_outputs, primals, u, v
 
 
-def value(name, case):
+def value(name: str, case: Case) -> None:
     expect(bind(name, case, tensor)[0](), case["out"], case)
 
 
-def strided(name, case):
+def strided(name: str, case: Case) -> None:
     if name in ("view", "view_as", "view_as_complex"):
         raise Skip
     gappy = lambda x: taper.stack([taper.zeros_like(tensor(x)), tensor(x)], -1)[..., 1]  # noqa: E731
     expect(bind(name, case, gappy)[0](), case["out"], case)
 
 
-def backward(name, case):
+def backward(name: str, case: Case) -> None:
     function, primals, u, _ = differentiable(name, case)
     primals = [p.requires_grad_() for p in primals]
     grads = taper.autograd.grad(function(*primals), primals, u, materialize_grads=True)
     expect(grads, case["vjp"], case)
 
 
-def vjp(name, case):
+def vjp(name: str, case: Case) -> None:
     function, primals, u, _ = differentiable(name, case)
     expect(taper.func.vjp(function, *primals)[1](u), case["vjp"], case)
 
 
-def jvp(name, case):
+def jvp(name: str, case: Case) -> None:
     """Forward mode is right when <u, J v> equals the recorded <u J, v>."""
     function, primals, _, v = differentiable(name, case)
     tangents = taper.func.jvp(function, primals, v)[1]
@@ -152,7 +162,7 @@ def jvp(name, case):
     expect_close(np.float64(got), np.float64(want), None)
 
 
-def vmap(name, case):
+def vmap(name: str, case: Case) -> None:
     if not case.get("batches") or reads_values(name, case):
         raise Skip
     if name.endswith(("batch_norm", "instance_norm", "embedding", "embedding_bag")):
@@ -168,10 +178,10 @@ def vmap(name, case):
         expect([o[1] for o in outputs], second, case)
 
 
-def vmapjvpvjp(name, case):
+def vmapjvpvjp(name: str, case: Case) -> None:
     function, primals, u, v = differentiable(name, case, "hvp")
 
-    def hvp(*direction):
+    def hvp(*direction: Any) -> Any:
         return taper.func.jvp(lambda *x: taper.func.vjp(function, *x)[1](u), primals, direction)[1]
 
     outputs = taper.func.vmap(hvp)(*[taper.stack([t, -2 * t]) for t in v])
@@ -179,7 +189,7 @@ def vmapjvpvjp(name, case):
     expect([o[1] / -2 for o in outputs], case["hvp"], case)
 
 
-def meta(name, case):
+def meta(name: str, case: Case) -> None:
     leaves = flatten(case["call"][0])
     if name == "to" or reads_values(name, case) or not any(map(is_tensor, leaves)):
         raise Skip
@@ -191,16 +201,22 @@ def meta(name, case):
             expect_meta(got, want)
 
 
-def compiled(name, case):
+def compiled(name: str, case: Case) -> None:
     function, inputs = bind(name, case, tensor, None)
-    whole, entered = not reads_values(name, case), []
-    fast = taper.compile(lambda *values: entered.append(1) or function(*values), fullgraph=whole)
+    whole = not reads_values(name, case)
+    entered: list[int] = []
+
+    def counted(*values: Any) -> Any:
+        entered.append(1)
+        return function(*values)
+
+    fast = taper.compile(counted, fullgraph=whole)
     for _ in range(3):
         expect(fast(*inputs), case["out"], case)
     assert not whole or len(entered) < 3, "the Python body ran on every call"
 
 
-def complex_value_and_vjp(name, case):
+def complex_value_and_vjp(name: str, case: Case) -> None:
     value(name, case)
     if "vjp" in case:
         vjp(name, case)

@@ -38,7 +38,12 @@ OPTIMISERS: dict[str, list[dict[str, Any]]] = {
     "Adamax": [{"betas": (0.5, 0.8), "eps": 0.01}],
     "NAdam": [{"momentum_decay": 0.5}, DECOUPLED],
     "RAdam": [{"eps": 0.01}, DECOUPLED],
+    "ASGD": [{"lambd": 0.5, "t0": 5, "alpha": 0.5}],
 }
+RPROP: list[dict[str, Any]] = [
+    {},
+    {"etas": (0.3, 1.5), "step_sizes": (0.01, 0.1), "maximize": True},
+]
 WOLFE = {"line_search_fn": "strong_wolfe"}
 LBFGS: list[dict[str, Any]] = [
     {"lr": 0.1, "max_iter": 4},
@@ -80,6 +85,9 @@ SCHEDULERS: list[tuple[str, dict[str, Any]]] = [
         "ReduceLROnPlateau",
         {"patience": 0, "mode": "max", "threshold": 0.3, "threshold_mode": "abs"},
     ),
+    ("SWALR", {"swa_lr": [0.01, 0.2], "anneal_epochs": 5}),
+    ("SWALR", {"swa_lr": 0.01, "anneal_strategy": "linear"}),
+    ("SWALR", {"swa_lr": 0.01, "anneal_epochs": 0}),
     ("ChainedScheduler", {"schedulers": [WARM, COSINE, STAIRS]}),
     ("SequentialLR", {"schedulers": [WARM, COSINE], "milestones": [4]}),
     ("SequentialLR", {"schedulers": [RAMP, STAIRS, RESTARTS], "milestones": [3, 11]}),
@@ -122,7 +130,8 @@ def make_scheduler(torch: Any, optimiser: Any, name: str, options: dict[str, Any
     if "schedulers" in options:
         parts = [make_scheduler(torch, optimiser, *part) for part in options["schedulers"]]
         options = {**options, "schedulers": parts}
-    return getattr(torch.optim.lr_scheduler, name)(optimizer=optimiser, **options)
+    module = torch.optim.swa_utils if name == "SWALR" else torch.optim.lr_scheduler
+    return getattr(module, name)(optimizer=optimiser, **options)
 
 
 def schedule(torch: Any, name: str, options: dict[str, Any]) -> Trajectory:
@@ -165,6 +174,7 @@ def trajectories(library: str) -> dict[str, Trajectory]:
         for name, more in OPTIMISERS.items()
         for options in ({}, DECAY, *more)
     ]
+    runs += [("Rprop", options) for options in RPROP]
     runs += [("LBFGS", options) for options in LBFGS]
     cases: dict[str, Callable[[Any], Trajectory]] = {"GradScaler": scale_losses}
     for name, options in runs:

@@ -125,6 +125,20 @@ Tensor vander(const Tensor& x, const std::optional<Size>& n = {});
 
 }  // namespace linalg
 
+/// A is about U diag(S) V^H.
+struct LowRank {
+  Tensor U, S, V;
+};
+
+/// About the `q` leading singular triples of A - M, from a random subspace that `niter` passes
+/// refine (Halko, Martinsson and Tropp).
+LowRank svd_lowrank(const Tensor& a, int64_t q = 6, int64_t niter = 2, const Tensor& m = {});
+/// svd_lowrank of rows that are first centred. The columns of V are the principal directions.
+LowRank pca_lowrank(const Tensor& a, std::optional<int64_t> q = {}, bool center = true,
+                    int64_t niter = 2);
+/// A matrix with the powers n - 1 to 0 of each element of a vector in a row, or with `increasing` 0
+/// to n - 1.
+Tensor vander(const Tensor& x, const std::optional<Size>& n = {}, bool increasing = false);
 /// The X with A X = B, given the Cholesky factor of A.
 Tensor cholesky_solve(const Tensor& b, const Tensor& factor, bool upper = false);
 /// The inverse of A, given its Cholesky factor.

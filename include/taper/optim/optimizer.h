@@ -57,6 +57,8 @@ using Adadelta = OptimizerOf<AdadeltaOptions>;
 using Adamax = OptimizerOf<AdamaxOptions>;
 using NAdam = OptimizerOf<NAdamOptions>;
 using RAdam = OptimizerOf<RAdamOptions>;
+using ASGD = OptimizerOf<ASGDOptions>;
+using Rprop = OptimizerOf<RpropOptions>;
 
 }  // namespace taper::optim
 

@@ -68,9 +68,23 @@ struct RAdamOptions {
   bool decoupled_weight_decay = false, maximize = false;
 };
 
+/// SGD with a falling rate, which also averages the parameter from step `t0` on (Polyak and
+/// Juditsky).
+struct ASGDOptions {
+  Operand lr = 1e-2, lambd = 1e-4, alpha = 0.75, t0 = 1e6, weight_decay = 0;
+  bool maximize = false;
+};
+
+/// Follows the gradient's sign, in steps that grow while it holds (Riedmiller and Braun).
+struct RpropOptions {
+  Operand lr = 1e-2, eta_minus = 0.5, eta_plus = 1.2, step_min = 1e-6, step_max = 50;
+  bool maximize = false;
+};
+
 /// An update rule and its options.
 using Rule = std::variant<SGDOptions, AdamOptions, AdamWOptions, RMSpropOptions, AdagradOptions,
-                          AdadeltaOptions, AdamaxOptions, NAdamOptions, RAdamOptions>;
+                          AdadeltaOptions, AdamaxOptions, NAdamOptions, RAdamOptions, ASGDOptions,
+                          RpropOptions>;
 
 /// What a rule remembers about one parameter.
 struct State {

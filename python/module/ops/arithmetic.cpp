@@ -45,6 +45,11 @@ const Bindings bindings([] {
       [](X a, Y b, const Scalar& alpha) { return a.add_(b, alpha); });
   def("Tensor.sub_ Tensor.subtract_ Tensor.__isub__", scaled,
       [](X a, Y b, const Scalar& alpha) { return a.sub_(b, alpha); });
+  // Hand-written optimisers still use PyTorch's older form, with the factor first.
+  def("Tensor.add_", "input, alpha, other",
+      [](X a, const Scalar& alpha, X b) { return a.add_(b, alpha); });
+  def("Tensor.add", "input, alpha, other",
+      [](X a, const Scalar& alpha, X b) { return taper::add(a, b, alpha); });
   def("Tensor.mul_ Tensor.multiply_ Tensor.__imul__", pair, [](X a, Y b) { return a.mul_(b); });
   def("Tensor.div_ Tensor.divide_ Tensor.__itruediv__", rounded,
       [](X a, Y b, const std::optional<std::string>& mode) {

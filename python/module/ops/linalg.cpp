@@ -48,6 +48,11 @@ void define_spectral() {
     refuse_driver(driver);
     return linalg::svdvals(a);
   });
+  def("svd_lowrank", "A, q?=6, niter?=2, M=None",
+      [](X a, std::optional<int64_t> q, std::optional<int64_t> niter, X m) {
+        return svd_lowrank(a, q.value_or(6), niter.value_or(2), m);
+      });
+  def("pca_lowrank", "A, q=None, center=True, niter=2", taper::pca_lowrank);
   const char* tolerances = "input|A, *, atol=None, rtol=None, hermitian=False";
   def("linalg.matrix_rank", tolerances, linalg::matrix_rank);
   def("linalg.matrix_rank", "input|A, tol, hermitian=False",
@@ -94,6 +99,7 @@ void define_functions() {
     return matrices.size() == 1 ? matrices[0].clone() : linalg::multi_dot(matrices);
   });
   def("linalg.vander", "x, *, N=None", linalg::vander);
+  def("vander", "x, N=None, increasing=False", taper::vander);
 }
 
 // The spellings from before `linalg`, whose arguments differ.

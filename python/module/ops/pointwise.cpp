@@ -35,6 +35,14 @@ const Bindings bindings([] {
   def("rsqrt", "input", taper::rsqrt, kInPlace);
   def("addcmul", "input, tensor1, tensor2, *, value=1", taper::addcmul, kInPlace);
   def("addcdiv", "input, tensor1, tensor2, *, value=1", taper::addcdiv, kInPlace);
+  // PyTorch's older forms, with the factor first.
+  const char* const factor_first = "input, value, tensor1, tensor2";
+  def(
+      "Tensor.addcmul", factor_first,
+      [](X x, const Scalar& value, X a, X b) { return addcmul(x, a, b, value); }, kInPlace);
+  def(
+      "Tensor.addcdiv", factor_first,
+      [](X x, const Scalar& value, X a, X b) { return addcdiv(x, a, b, value); }, kInPlace);
   def("lerp", "input, end, weight", taper::lerp, kInPlace);
   def("float_power", "input, exponent", taper::float_power, kInPlace);
   def("exp2 special.exp2", "input", taper::exp2, kInPlace);

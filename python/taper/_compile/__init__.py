@@ -10,6 +10,9 @@ from .._C import _CompiledFunction
 
 __all__ = ["CompiledFunction", "compile"]
 
+_BACKENDS = ("inductor", "aot_eager", "eager")
+_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
 
 class CompiledFunction(_CompiledFunction):
     """A function that runs as cached, fused programs."""
@@ -68,13 +71,21 @@ def compile(
     dynamic: bool | None = None,
     check: bool = False,
     disable: bool = False,
+    backend: str = "inductor",
+    mode: str | None = None,
 ) -> Any:
     """Compiles a function or a module. Without one, returns a decorator.
 
     `fullgraph` makes reading a tensor's elements an error. `dynamic` says whether the arguments'
     sizes are symbolic: by default, those that have been seen to change. `check` runs the function
     on every call too, and raises if the program's results differ. `disable` returns it as it is.
+    `backend` and `mode` choose among PyTorch's compilers. The one here stands for any of them.
     """
+    if backend not in _BACKENDS or mode not in _MODES:
+        raise RuntimeError(
+            f"compile: needs a backend among {_BACKENDS} and a mode among {_MODES}, "
+            f"got {backend!r} and {mode!r}"
+        )
     options: dict[str, Any] = {"fullgraph": fullgraph, "dynamic": dynamic, "check": check}
     if model is None:
         return functools.partial(compile, **options, disable=disable)

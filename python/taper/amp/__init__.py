@@ -1,5 +1,6 @@
 """Mixed precision."""
 
-from .autocast_mode import autocast as autocast
-from .autocast_mode import is_autocast_available as is_autocast_available
-from .grad_scaler import GradScaler as GradScaler
+from .autocast_mode import autocast, custom_bwd, custom_fwd, is_autocast_available
+from .grad_scaler import GradScaler
+
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]

@@ -1,11 +1,16 @@
 """Running products and convolutions in low precision."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
-from .._C import _internal
-from .._types import _DEVICE_TYPES, bfloat16, float16
+from .._C import Tensor, _internal
+from .._tree import tree_map
+from .._types import _DEVICE_TYPES, bfloat16, float16, float64
 from .._types import dtype as _dtype
 from ..autograd.grad_mode import _Setting
+
+__all__ = ["autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]
 
 # No tensor is ever on one of these, so a setting for them applies to nothing.
 _ABSENT_DEVICES = ("cuda", "mps")
@@ -75,3 +80,39 @@ class autocast(_Setting):
     def _restore(self, previous: Any) -> None:
         set_autocast_enabled(self.device, previous[0])
         set_autocast_dtype(self.device, previous[1])
+
+
+def custom_fwd(
+    fwd: Callable[..., Any] | None = None, *, device_type: str, cast_inputs: _dtype | None = None
+) -> Any:
+    """Decorates a Function's `forward`. Under autocast, `cast_inputs` converts and turns it off."""
+    if fwd is None:
+        return functools.partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)
+
+    def cast(x: Any) -> Any:
+        applies = isinstance(x, Tensor) and x.is_floating_point() and x.device.type == device_type
+        return x.to(cast_inputs) if applies and x.dtype is not float64 else x
+
+    @functools.wraps(fwd)
+    def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        is_on = is_autocast_enabled(device_type)
+        ctx._autocast = get_autocast_dtype(device_type), is_on and cast_inputs is None
+        if is_on and cast_inputs is not None:
+            args, kwargs = tree_map(cast, (args, kwargs))
+        with autocast(device_type, *ctx._autocast):
+            return fwd(ctx, *args, **kwargs)
+
+    return forward
+
+
+def custom_bwd(bwd: Callable[..., Any] | None = None, *, device_type: str) -> Any:
+    """Decorates a Function's `backward`, so that it has the autocast that `custom_fwd` had."""
+    if bwd is None:
+        return functools.partial(custom_bwd, device_type=device_type)
+
+    @functools.wraps(bwd)
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        with autocast(device_type, *ctx._autocast):
+            return bwd(ctx, *gradients)
+
+    return backward

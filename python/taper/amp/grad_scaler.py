@@ -32,7 +32,7 @@ class GradScaler:
                 "GradScaler: needs growth_factor > 1, 0 < backoff_factor < 1 and init_scale > 0, "
                 f"got {growth_factor}, {backoff_factor} and {init_scale}"
             )
-        self._device, self._enabled = device, enabled
+        self._enabled = enabled
         self._growth_factor, self._backoff_factor = growth_factor, backoff_factor
         self._growth_interval = growth_interval
         # In tensors, so that a compiled step can change them.

@@ -1,9 +1,8 @@
 """Probability distributions, which work under every transform."""
 
 import re as _re
-import sys as _sys
-from types import ModuleType as _ModuleType
 
+from .._paths import add_modules as _add_modules
 from . import constraints, transforms, utils
 from ._bounded import Beta, ContinuousBernoulli, Dirichlet, Kumaraswamy, Uniform, VonMises
 from ._combined import (
@@ -120,9 +119,7 @@ def _add_family_modules() -> None:
         family = globals()[name]
         if isinstance(family, type) and issubclass(family, Distribution):
             short = _IRREGULAR_MODULES.get(name) or _re.sub(r"\B([A-Z])", r"_\1", name).lower()
-            path = f"{__name__}.{short}"
-            globals()[short] = module = _sys.modules.setdefault(path, _ModuleType(path))
-            setattr(module, name, family)
+            _add_modules(__name__, {short: name})
 
 
 _add_family_modules()

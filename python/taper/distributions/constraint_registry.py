@@ -7,6 +7,8 @@ from typing import Any
 from . import constraints, transforms
 from .transforms import AffineTransform, ComposeTransform, ExpTransform, Transform
 
+__all__ = ["ConstraintRegistry", "biject_to", "transform_to"]
+
 
 class ConstraintRegistry:
     """Call it with a constraint to get a transform onto it."""

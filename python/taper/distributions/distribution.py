@@ -11,6 +11,8 @@ from taper._C import _internal
 from . import constraints
 from .utils import broadcast_all
 
+__all__ = ["Distribution", "ExponentialFamily"]
+
 Shape = Sequence[int]
 
 

@@ -17,6 +17,8 @@ from ._positive import Exponential, Gamma, InverseGamma, Pareto
 from .distribution import Distribution, ExponentialFamily
 from .utils import _log_beta, _sum_rightmost, _weighted
 
+__all__ = ["kl_divergence", "register_kl"]
+
 _Rule = TypeVar("_Rule", bound=Callable[[Any, Any], Tensor])
 _RULES: dict[tuple[type, type], Callable[[Any, Any], Tensor]] = {}
 

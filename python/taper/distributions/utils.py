@@ -6,6 +6,8 @@ from typing import Any
 import taper
 from taper import Tensor
 
+__all__ = ["broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits"]
+
 
 def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
     """Tensors and numbers as tensors of one shape. Numbers take the first tensor's type."""
@@ -43,10 +45,10 @@ class _Derived:
     """A property that an instance may store instead, as with whichever parameter it was given."""
 
     def __init__(self, compute: Callable[[Any], Any]) -> None:
-        self.compute, self.__doc__ = compute, compute.__doc__
+        self._compute, self.__doc__ = compute, compute.__doc__
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else self.compute(instance)
+        return self if instance is None else self._compute(instance)
 
 
 class lazy_property(_Derived):
@@ -56,7 +58,7 @@ class lazy_property(_Derived):
         if instance is None:
             return self
         with taper.enable_grad():
-            return vars(instance).setdefault(self.compute.__name__, self.compute(instance))
+            return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
 
 
 def _sum_rightmost(value: Tensor, count: int) -> Tensor:

@@ -10,7 +10,26 @@ from .._tree import tree_map
 from .._types import device
 from .modules.module import Module
 
-__all__ = ["DistributedDataParallel"]
+__all__ = ["DataParallel", "DistributedDataParallel"]
+
+
+class DataParallel(Module):
+    """Calls `module` on the whole batch, as PyTorch's does without GPUs. `dim` is not cut."""
+
+    def __init__(
+        self,
+        module: Module,
+        device_ids: Sequence[int | device] | None = None,
+        output_device: int | device | None = None,
+        dim: int = 0,
+    ) -> None:
+        super().__init__()
+        if device_ids or output_device is not None:
+            raise ValueError("DataParallel: takes no devices. Move the module and inputs with .to()")
+        self.module, self.dim = module, dim
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
 
 
 def _named_device(module: Module, names: Sequence[int | device]) -> device | None:

@@ -11,6 +11,7 @@ from ..autograd.grad_mode import enable_grad
 from .optimizer import Optimizer, ParamsT
 
 __all__ = [
+    "ASGD",
     "LBFGS",
     "SGD",
     "Adadelta",
@@ -21,6 +22,7 @@ __all__ = [
     "NAdam",
     "RAdam",
     "RMSprop",
+    "Rprop",
 ]
 
 Number = float | Tensor
@@ -246,6 +248,47 @@ class RAdam(_ByRule):
         foreach: bool | None = None,
         maximize: bool = False,
         capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(params, _options(locals()))
+
+
+class ASGD(_ByRule):
+    """SGD with a falling rate, whose state "ax" averages the parameter from step `t0` on."""
+
+    _rule = "ASGD"
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Number = 1e-2,
+        lambd: Number = 1e-4,
+        alpha: Number = 0.75,
+        t0: Number = 1e6,
+        weight_decay: Number = 0,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:
+        super().__init__(params, _options(locals()))
+
+
+class Rprop(_ByRule):
+    """Follows the gradient's sign, in steps that grow while it holds and shrink when it flips."""
+
+    _rule = "Rprop"
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Number = 1e-2,
+        etas: tuple[Number, Number] = (0.5, 1.2),
+        step_sizes: tuple[Number, Number] = (1e-6, 50),
+        *,
+        capturable: bool = False,
+        foreach: bool | None = None,
+        maximize: bool = False,
         differentiable: bool = False,
     ) -> None:
         super().__init__(params, _options(locals()))

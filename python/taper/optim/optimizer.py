@@ -10,18 +10,33 @@ from .._C import Tensor
 from ..autograd.grad_mode import no_grad
 from ..utils.hooks import RemovableHandle
 
-__all__ = ["Optimizer", "register_optimizer_step_post_hook", "register_optimizer_step_pre_hook"]
+__all__ = [
+    "Optimizer",
+    "register_optimizer_step_post_hook",
+    "register_optimizer_step_pre_hook",
+    "required",
+]
 
 ParamsT = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 StateDict = dict[str, Any]
 Hook = Callable[..., Any]
 
-required: Any = type("Required", (), {"__repr__": lambda self: "<required parameter>"})()
-"""As a default, makes each parameter group give the option itself."""
+
+class _Required:
+    """As a default, makes each parameter group give the option itself."""
+
+    def __repr__(self) -> str:
+        return "<required parameter>"
+
+    def __reduce__(self) -> str:
+        return "required"
+
+
+required: Any = _Required()
 
 _EVENTS = ("before_step", "after_step", "before_save", "after_save", "before_load", "after_load")
 # These scalars keep their precision and place, whatever the parameter's are.
-_COUNTERS = ("step", "mu_product")
+_COUNTERS = ("step", "mu_product", "eta", "mu")
 _before_every_step: dict[int, Hook] = OrderedDict()
 _after_every_step: dict[int, Hook] = OrderedDict()
 

@@ -109,13 +109,15 @@ def checkpoint(
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
     context_fn: Callable[[], tuple[Any, Any]] | None = None,
+    determinism_check: str = "default",
+    early_stop: bool = True,
     **kwargs: Any,
 ) -> Any:
     """`function(*args, **kwargs)`, without keeping its intermediate tensors for backward.
 
     In eager, backward calls the function again. Under a transform, a mode or `functional_call`, its
     surroundings will be gone by then, so backward repeats the primitives that it ran instead.
-    Either value of `use_reentrant` gives the same gradients.
+    `use_reentrant`, `determinism_check` and `early_stop` allow shortcuts that are never taken.
     """
     region = functools.partial(function, *args, **kwargs)
     first, again = context_fn() if context_fn else (contextlib.nullcontext(),) * 2

@@ -5,6 +5,7 @@
 
 #include "ops/linalg/common.h"
 #include "taper/ops/matmul.h"
+#include "taper/ops/rearranging.h"
 #include "taper/ops/scans.h"
 
 namespace taper {
@@ -112,6 +113,12 @@ Tensor linalg::vander(const Tensor& x, const std::optional<Size>& n) {
   if (shape.back() < 0) fail("vander", "needs N >= 0, got ", shape.back());
   const Tensor first = wrap(prim::iota(shape.back(), x.device())) == 0;
   return cumprod(where(first, true, column.expand(shape)), -1);
+}
+
+Tensor vander(const Tensor& x, const std::optional<Size>& n, bool increasing) {
+  if (x.dim() != 1) fail("vander", "needs a vector, got the shape ", x.shape());
+  const Tensor powers = linalg::vander(x, n);
+  return increasing ? powers : flip(powers, -1);
 }
 
 }  // namespace taper

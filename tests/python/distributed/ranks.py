@@ -18,6 +18,19 @@ from taper.utils.checkpoint import checkpoint
 from taper.utils.data import DistributedSampler
 
 
+def check_sync_batch_norm():
+    taper.manual_seed(0)
+    whole = (taper.randn(size * (size + 1) // 2, 3, 2, dtype=taper.float64) + 5).requires_grad_()
+    plain = nn.Sequential(nn.BatchNorm1d(3, momentum=None)).double()
+    synced = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(plain))
+    own = slice(rank * (rank + 1) // 2, (rank + 1) * (rank + 2) // 2)
+    expected, got = plain(whole), synced(whole[own])
+    assert_close(got, expected[own])
+    slopes = [taper.autograd.grad(y.sin().sum(), whole)[0][own] for y in (got, expected)]
+    assert_close(*slopes)
+    assert_close(synced.state_dict(), plain.state_dict())
+
+
 def check_collectives():
     def of_rank(r, dtype=taper.float32):
         return (taper.arange(6).reshape(2, 3) * 20 + r).to(dtype)
@@ -189,6 +202,7 @@ def healthy():
     assert dist.get_node_local_rank() == int(os.environ["LOCAL_RANK"]) == rank
     assert list(DistributedSampler(range(8), shuffle=False)) == list(range(rank, 8, size))
     check_collectives()
+    check_sync_batch_norm()
     check_training()
     check_training(bucket_cap_mb=1e-5, checkpoints=True)
     check_training(bucket_cap_mb=1e-4, compiles="module")

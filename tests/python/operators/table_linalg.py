@@ -20,6 +20,10 @@ def adjoint(a):
     return a.swapaxes(-1, -2).conj()
 
 
+def product_of(u, s, v):
+    return (u * s.unsqueeze(-2)) @ v.mH
+
+
 def identity_like(a):
     return taper.eye(*a.shape[-2:], dtype=a.dtype, device=a.device)
 
@@ -372,4 +376,19 @@ OPERATORS = [
         lambda a, b, c: a @ b @ c,
     ),
     row("linalg.vander", [Sample(Random(2, 3), N=4)], lambda x, N: x[..., None] ** np.arange(N)),
+    row("vander", [Sample(Random(3)), Sample(Random(2), 4, True)], np.vander),
+    row(
+        "svd_lowrank",
+        [Sample(regular(2, 4, 3), 3), Sample(regular(3, 4), 5, 1, Random(4, low=0, high=0.5))],
+        lambda a, q, niter=2, m=0: a - m,
+        op=lambda *args: product_of(*taper.svd_lowrank(*args)),
+        random=True,
+    ),
+    row(
+        "pca_lowrank",
+        [Sample(regular(5, 3))],
+        lambda a: a - a.mean(0),
+        op=lambda a: product_of(*taper.pca_lowrank(a)),
+        random=True,
+    ),
 ]

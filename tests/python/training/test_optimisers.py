@@ -20,6 +20,8 @@ CASES = [
     ("Adamax", {}),
     ("NAdam", {"momentum_decay": 0.3}),
     ("RAdam", {"betas": (0.9, 0.9)}),
+    ("ASGD", {"lambd": 0.3, "t0": 3, "weight_decay": 0.1}),
+    ("Rprop", {"lr": 0.4, "step_sizes": (0.1, 0.5), "maximize": True}),
 ]
 each_rule = pytest.mark.parametrize(("name", "options"), CASES)
 
@@ -34,7 +36,7 @@ def textbook(name, o, p, gradient_of, steps):
         if o.get("decoupled_weight_decay"):
             p = p * (1 - lr * o["weight_decay"])
         else:
-            g = g + o["weight_decay"] * p
+            g = g + o.get("weight_decay", 0) * p
         if "betas" in o:
             m, v = b1 * m + (1 - b1) * g, b2 * v + (1 - b2) * g * g
             move = m / (1 - b1**t)
@@ -54,6 +56,13 @@ def textbook(name, o, p, gradient_of, steps):
             v = 0.9 * v + 0.1 * g * g
             move = g * np.sqrt((m + eps) / (v + eps))
             m = 0.9 * m + 0.1 * move**2
+        elif name == "ASGD":
+            move = (g + o["lambd"] * p) / (1 + o["lambd"] * lr * (t - 1)) ** o["alpha"]
+        elif name == "Rprop":
+            factor = np.select([g * m > 0, g * m < 0], o["etas"][::-1], 1)
+            v = np.clip((lr if t == 1 else v) * factor, *o["step_sizes"])
+            m = np.where(g * m < 0, 0, g)
+            move = np.sign(m) * v / lr
         elif name == "Adamax":
             peak = np.maximum(b2 * peak, abs(g) + eps)
             move = move / peak

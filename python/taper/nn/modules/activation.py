@@ -39,14 +39,16 @@ __all__ = [
 ]
 
 
-class _InPlace(_Layer):
+class _Activation(_Layer):
+    def extra_repr(self) -> str:
+        return super().extra_repr().removesuffix("inplace=False").removesuffix(", ")
+
+
+class _InPlace(_Activation):
     """An activation whose only setting is whether it overwrites its input."""
 
     def __init__(self, inplace: bool = False) -> None:
         super().__init__(inplace=inplace)
-
-    def extra_repr(self) -> str:
-        return "inplace=True" if self.inplace else ""
 
 
 class _Plain(_Layer):
@@ -140,7 +142,7 @@ class Tanhshrink(_Plain):
         return F.tanhshrink(input)
 
 
-class LeakyReLU(_Layer):
+class LeakyReLU(_Activation):
     """x above zero, and negative_slope * x below."""
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
@@ -150,7 +152,7 @@ class LeakyReLU(_Layer):
         return F.leaky_relu(input, self.negative_slope, self.inplace)
 
 
-class ELU(_Layer):
+class ELU(_Activation):
     """x above zero, and alpha * (exp(x) - 1) below."""
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
@@ -160,7 +162,7 @@ class ELU(_Layer):
         return F.elu(input, self.alpha, self.inplace)
 
 
-class CELU(_Layer):
+class CELU(_Activation):
     """x above zero, and alpha * (exp(x / alpha) - 1) below."""
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
@@ -190,7 +192,7 @@ class GLU(_Layer):
         return F.glu(input, self.dim)
 
 
-class Hardtanh(_Layer):
+class Hardtanh(_Activation):
     """x, clamped."""
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
@@ -230,7 +232,7 @@ class Softplus(_Layer):
         return F.softplus(input, self.beta, self.threshold)
 
 
-class Threshold(_Layer):
+class Threshold(_Activation):
     """x above the threshold, and otherwise a value."""
 
     def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
@@ -277,7 +279,7 @@ class Softmax2d(_Plain):
         return F.softmax(input, -3)
 
 
-class RReLU(_Layer):
+class RReLU(_Activation):
     """LeakyReLU with random slopes in training, and their mean otherwise."""
 
     def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:

@@ -1,10 +1,13 @@
 """Normalisation of each channel, which may keep running statistics."""
 
+import math
 from typing import Any
 
 from ..._C import Tensor, _functions
-from ..._types import float64, int64
+from ..._types import float32, float64, int64
+from ...autograd.function import Function
 from .. import functional as F
+from .module import Module
 from .normalization import _Scaled
 
 __all__ = [
@@ -14,6 +17,7 @@ __all__ = [
     "InstanceNorm1d",
     "InstanceNorm2d",
     "InstanceNorm3d",
+    "SyncBatchNorm",
 ]
 
 
@@ -82,9 +86,10 @@ class _BatchNorm(_NormBase):
             momentum = 1 / count.to(float64) if momentum is None else momentum
         uses_batch = self.training or mean is None
         momentum = 0.0 if momentum is None else momentum
-        return F.batch_norm(
-            input, mean, var, self.weight, self.bias, uses_batch, momentum, self.eps
-        )
+        return self._normalize(input, mean, var, uses_batch, momentum)
+
+    def _normalize(self, x: Tensor, mean: Any, var: Any, uses_batch: bool, momentum: Any) -> Tensor:
+        return F.batch_norm(x, mean, var, self.weight, self.bias, uses_batch, momentum, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):
@@ -103,6 +108,82 @@ class BatchNorm3d(_BatchNorm):
     """Zero mean and unit variance for each channel of [N, C, D, H, W], over the batch."""
 
     _ranks = (5,)
+
+
+class _SumOverRanks(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        from ...distributed import all_reduce
+
+        total = x.clone()
+        all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return _SumOverRanks.apply(gradient)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch normalisation of [N, C, ...] that in training pools the batches of all ranks."""
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: object = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        from ...distributed import _check_group  # Most users of nn never need that module.
+
+        _check_group(process_group)
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, *args, **kwargs)
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim < 2 or input.shape[1] != self.num_features:
+            raise ValueError(
+                f"SyncBatchNorm: needs [N, {self.num_features}, ...], got {list(input.shape)}"
+            )
+
+    def _normalize(self, x: Tensor, mean: Any, var: Any, uses_batch: bool, momentum: Any) -> Tensor:
+        from ...distributed import get_world_size, is_initialized
+
+        if not self.training or not is_initialized() or get_world_size() == 1:
+            return super()._normalize(x, mean, var, uses_batch, momentum)
+        wide = x.movedim(1, -1).to(_functions.promote_types(x.dtype, float32))
+        axes = tuple(range(x.ndim - 1))
+        own_count = wide.new_full((1,), math.prod(wide.shape[:-1]))
+        sums = _SumOverRanks.apply(_functions.cat([wide.sum(axes), own_count]))
+        count = sums[-1].detach()
+        centre = sums[:-1] / count
+        # A second exchange, because the mean of the squares less the squared mean would cancel.
+        squares = _SumOverRanks.apply((wide - centre).square().sum(axes))
+        for running, batch in (
+            () if mean is None else ((mean, centre), (var, squares / (count - 1)))
+        ):
+            running.add_((batch.detach() - running) * momentum)
+        y = (wide - centre) * (squares / count + self.eps).rsqrt()
+        y = y if self.weight is None else y * self.weight
+        y = y if self.bias is None else y + self.bias
+        return y.to(x.dtype).movedim(-1, 1)  # type: ignore[no-any-return]
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: object = None) -> Module:
+        """The module with one of these for each of its BatchNorms, on the same tensors."""
+        if isinstance(module, _BatchNorm):
+            settings = module.eps, module.momentum, module.affine, module.track_running_stats
+            synced = cls(module.num_features, *settings, process_group).train(module.training)
+            synced._parameters.update(module._parameters)
+            synced._buffers.update(module._buffers)
+            return synced
+        for name, child in module._modules.items():
+            if child is not None:
+                module._modules[name] = cls.convert_sync_batchnorm(child, process_group)
+        return module
 
 
 class _InstanceNorm(_NormBase):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
@@ -14,6 +13,14 @@ from ...utils.hooks import RemovableHandle
 from ..parameter import Parameter, is_lazy
 from ._hooks import Hook, Hooks, add_hook, call_with_hooks
 from ._state_dict import ModuleState
+
+__all__ = [
+    "Module",
+    "register_module_forward_hook",
+    "register_module_forward_pre_hook",
+    "register_module_full_backward_hook",
+    "register_module_full_backward_pre_hook",
+]
 
 M = TypeVar("M", bound="Module")
 
@@ -42,6 +49,7 @@ class Module(ModuleState):
         vars(self).update(_backward_pre_hooks=OrderedDict(), _backward_hooks=OrderedDict())
 
     def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The computation. Call the module rather than this, so that its hooks run."""
         raise NotImplementedError(f"{type(self).__name__}: has no forward() method")
 
     forward: Callable[..., Any] = _missing_forward
@@ -197,6 +205,10 @@ class Module(ModuleState):
         """Moves it to the CPU."""
         return self.to("cpu")
 
+    def cuda(self: M, device: Any = None) -> M:
+        """Raises, because taper reaches GPUs as `xpu`."""
+        return self.to("cuda")
+
     def xpu(self: M, device: int | None = None) -> M:
         """Moves it to an OpenCL device."""
         return self.to(_types.device("xpu", device))
@@ -218,9 +230,9 @@ class Module(ModuleState):
         body = "\n".join([extra, *children] if extra else children).replace("\n", "\n  ")
         return f"{self._get_name()}(\n  {body}\n)"
 
-    def type(self: M, dst_type: _types.dtype) -> M:
+    def type(self: M, dst_type: Any) -> M:
         """Converts all of its tensors, integer ones included."""
-        return self._apply(lambda x: x.to(dst_type))
+        return self._apply(lambda x: x.type(dst_type))
 
 
 @no_grad
@@ -238,11 +250,26 @@ def _register_global_hook(kind: str, hook: Callable[..., Any], **options: bool) 
     return add_hook(Module._global_hooks[kind], Hook(hook, **options))
 
 
-# As the methods of similar names, for every module.
-register_module_forward_pre_hook = functools.partial(_register_global_hook, "forward_pre")
-register_module_forward_hook = functools.partial(_register_global_hook, "forward")
-register_module_full_backward_pre_hook = functools.partial(_register_global_hook, "backward_pre")
-register_module_full_backward_hook = functools.partial(_register_global_hook, "backward")
+def register_module_forward_pre_hook(hook: Callable[..., Any]) -> RemovableHandle:
+    """As `Module.register_forward_pre_hook`, for every module."""
+    return _register_global_hook("forward_pre", hook)
+
+
+def register_module_forward_hook(
+    hook: Callable[..., Any], *, with_kwargs: bool = False, always_call: bool = False
+) -> RemovableHandle:
+    """As `Module.register_forward_hook`, for every module."""
+    return _register_global_hook("forward", hook, with_kwargs=with_kwargs, always_call=always_call)
+
+
+def register_module_full_backward_pre_hook(hook: Callable[..., Any]) -> RemovableHandle:
+    """As `Module.register_full_backward_pre_hook`, for every module."""
+    return _register_global_hook("backward_pre", hook)
+
+
+def register_module_full_backward_hook(hook: Callable[..., Any]) -> RemovableHandle:
+    """As `Module.register_full_backward_hook`, for every module."""
+    return _register_global_hook("backward", hook)
 
 
 class _Layer(Module):

@@ -1,8 +1,10 @@
 """Small helpers for writing layers."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+__all__ = ["consume_prefix_in_state_dict_if_present"]
 
 Sizes = int | Sequence[int]
 
@@ -12,7 +14,11 @@ def _repeated(count: int, value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, Iterable) else (value,) * count
 
 
-_single, _pair, _triple, _quadruple = (functools.partial(_repeated, n) for n in (1, 2, 3, 4))
+def _ntuple(count: int) -> Callable[[Any], tuple[Any, ...]]:
+    return functools.partial(_repeated, count)
+
+
+_single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4))
 
 
 def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:

@@ -1,5 +1,6 @@
 """Tools for parameters, gradients and sequences."""
 
+from ..._paths import add_modules as _add_modules
 from . import parametrizations, parametrize, rnn
 from ._parameters import (
     clip_grad_norm_,
@@ -28,3 +29,13 @@ __all__ = [
     "vector_to_parameters",
     "weight_norm",
 ]
+
+_add_modules(
+    __name__,
+    {
+        "clip_grad": "clip_grad_norm_ clip_grad_value_ clip_grads_with_norm_ get_total_norm",
+        "convert_parameters": "parameters_to_vector vector_to_parameters",
+        "spectral_norm": "spectral_norm remove_spectral_norm",
+        "weight_norm": "weight_norm remove_weight_norm",
+    },
+)

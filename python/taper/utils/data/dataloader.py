@@ -15,6 +15,8 @@ from ._workers import WorkerBatches, WorkerPool
 from .dataset import IterableDataset
 from .sampler import BatchSampler, RandomSampler, SequentialSampler, _batch_count, _positive
 
+__all__ = ["DataLoader", "default_collate", "default_convert"]
+
 T_co = TypeVar("T_co", covariant=True)
 
 

@@ -7,6 +7,8 @@ import taper
 
 from .sampler import Sampler, _batch_count
 
+__all__ = ["DistributedSampler"]
+
 
 class DistributedSampler(Sampler[int]):
     """One process's share of the indices, by default for this process in the default group.

@@ -7,6 +7,15 @@ from typing import Any, Generic, TypeVar
 import taper
 from taper import Generator, Tensor
 
+__all__ = [
+    "BatchSampler",
+    "RandomSampler",
+    "Sampler",
+    "SequentialSampler",
+    "SubsetRandomSampler",
+    "WeightedRandomSampler",
+]
+
 T_co = TypeVar("T_co", covariant=True)
 
 

@@ -137,6 +137,9 @@ class Upsample(_Layer):
             self.recompute_scale_factor,
         )
 
+    def extra_repr(self) -> str:
+        return f"{self._changed_settings(size=None, scale_factor=None)[2:]}, mode={self.mode!r}"
+
 
 class UpsamplingNearest2d(Upsample):
     """Resizes an image by repeating pixels."""
