@@ -25,7 +25,9 @@ class DataParallel(Module):
     ) -> None:
         super().__init__()
         if device_ids or output_device is not None:
-            raise ValueError("DataParallel: takes no devices. Move the module and inputs with .to()")
+            raise ValueError(
+                "DataParallel: takes no devices. Move the module and inputs with .to()"
+            )
         self.module, self.dim = module, dim
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
