@@ -39,28 +39,6 @@ std::string key_of(const Statement& statement, DType dtype, Device device) {
   return key;
 }
 
-struct Box {
-  Ints low, high;
-
-  explicit Box(const View& view) : low(view.start), high(view.start) {
-    for (const View::Walk& walk : view.walks) {
-      (walk.step < 0 ? low : high)[walk.whole] += walk.step * (view.shape[walk.part] - 1);
-    }
-  }
-  bool misses(const Box& other) const {
-    for (std::size_t axis = 0; axis < low.size(); ++axis) {
-      if (high[axis] < other.low[axis] || other.high[axis] < low[axis]) return true;
-    }
-    return false;
-  }
-  bool holds(const Box& other) const {
-    for (std::size_t axis = 0; axis < low.size(); ++axis) {
-      if (other.low[axis] < low[axis] || high[axis] < other.high[axis]) return false;
-    }
-    return true;
-  }
-};
-
 // The window from a buffer's axes to those of a solid box in it. Empty for any other window.
 std::optional<View> inverse_of(const View& box, const Ints& buffer_shape) {
   View inverse{-1, buffer_shape, Ints(box.shape.size(), 0), {}};
@@ -361,7 +339,13 @@ View Builder::reshape(const View& view, const Ints& shape) {
       Kind::kAlias, {{to_shape(shape), layout.dtype, layout.device}, *strides_for(layout), 0},
       source.buffer);
   array_of(alias).offset = layout.offset.concrete() * itemsize(layout.dtype);
+  before_reshape_.emplace(alias.buffer, view);
   return alias;
+}
+
+const View* Builder::before_reshape(const View& view) const {
+  const auto found = before_reshape_.find(view.buffer);
+  return found == before_reshape_.end() ? nullptr : &found->second;
 }
 
 View Builder::bitcast(const View& view, DType dtype, const Ints& shape) {

@@ -25,10 +25,17 @@ class Builder {
   View map(Op op, std::vector<View> arguments, DType result);
   View map(Op op, const View& a, const View& b) { return map(op, {a, b}, dtype_of(a)); }
   View convert(const View& view, DType dtype) { return map(Op::kConvert, {view}, dtype); }
-  /// These three keep the view's rank, with size 1 along `axes`.
+  /// These four keep the view's rank, with size 1 along `axes`.
   View reduce(Combine combine, const View& view, const Ints& axes);
-  View sum(const View& view, const Ints& axes);
   View contract(const View& a, const View& b, const Ints& axes);
+  /// As the two above, but factored where that saves work.
+  View sum(const View& view, const Ints& axes);
+  View sum_of_products(const View& a, const View& b, const Ints& axes);
+  /// If the view's array is one operation `op`, that operation's arguments through the view.
+  std::vector<View> arguments_of(const View& view, Op op);
+  /// If the view's array is a reshaped one that needed its own memory, the view that it was made
+  /// from.
+  const View* before_reshape(const View& view) const;
 
   /// One part of an array that is put together from several.
   struct Piece {
@@ -58,12 +65,10 @@ class Builder {
   Value evaluate(const Statement& statement, DType dtype);
   std::optional<View> simplified(Op op, const std::vector<View>& arguments, DType result);
   bool is_number(const View& view, double number);
-  /// If the view's array is one operation `op`, that operation's arguments through the view.
-  std::vector<View> arguments_of(const View& view, Op op);
-  std::optional<View> factored_sum(const View& view, const Ints& axes);
 
   Program& program_;
   std::unordered_map<std::string, int> known_;
+  std::unordered_map<int, View> before_reshape_;
 };
 
 /// The shape with size 1 along `axes`.

@@ -163,7 +163,7 @@ class Lowering {
       in_b.push_back(right.index_of(label));
       shape.push_back(in_a.back() >= 0 ? a.shape[in_a.back()] : b.shape[in_b.back()]);
     }
-    const View result = build_.contract(rearranged(a, in_a, shape), rearranged(b, in_b, shape),
+    const View result = build_.sum_of_products(rearranged(a, in_a, shape), rearranged(b, in_b, shape),
                                         range(out.ssize(), labels.ssize()));
     return restricted(result, range(0, out.ssize()));
   }

@@ -3,9 +3,11 @@
 //   lower.cpp      turns a graph into arrays and views, through the builder.
 //   builder.cpp    simplifies, folds constants and shares common subexpressions as arrays are made.
 //   products.cpp   chooses how to do a sum of products.
+//   factoring.cpp  does sums over outer products without forming them.
 //   tidy.cpp       drops dead arrays, joins chains of updates and chooses layouts.
 //   schedule.cpp   groups arrays into fused regions, and orders everything.
-//   ../executable.cpp plans memory and runs.
+//   recompute.cpp  repeats cheap work in each region that needs it, instead of storing it.
+//   plan.cpp       gives each array its memory, and has the backend compile each region.
 //
 // Views are never computed: each use of an array is a View, an affine window onto it. An array's
 // strides are chosen late, so the windows are in terms of its axes.
@@ -95,5 +97,7 @@ struct Unit {
 
 /// Also sets each statement's region_axes.
 std::vector<Unit> schedule(Program& program);
+/// Returns whether it changed the program, which must then be scheduled again.
+bool recompute_cheap_arrays(Program& program, const std::vector<Unit>& units);
 
 }  // namespace taper::detail::passes

@@ -144,4 +144,24 @@ int64_t varying_count(const View& view) {
   return count;
 }
 
+Box::Box(const View& view) : low(view.start), high(view.start) {
+  for (const View::Walk& walk : view.walks) {
+    (walk.step < 0 ? low : high)[walk.whole] += walk.step * (view.shape[walk.part] - 1);
+  }
+}
+
+bool Box::misses(const Box& other) const {
+  for (std::size_t axis = 0; axis < low.size(); ++axis) {
+    if (high[axis] < other.low[axis] || other.high[axis] < low[axis]) return true;
+  }
+  return false;
+}
+
+bool Box::holds(const Box& other) const {
+  for (std::size_t axis = 0; axis < low.size(); ++axis) {
+    if (other.low[axis] < low[axis] || high[axis] < other.high[axis]) return false;
+  }
+  return true;
+}
+
 }  // namespace taper::detail::passes

@@ -32,4 +32,13 @@ Ints varying_axes(std::span<const View> views);
 /// How many elements it would have without its broadcast axes.
 int64_t varying_count(const View& view);
 
+/// The lowest and highest position that a view reaches along each of its buffer's axes.
+struct Box {
+  Ints low, high;
+
+  explicit Box(const View& view);
+  bool misses(const Box& other) const;
+  bool holds(const Box& other) const;
+};
+
 }  // namespace taper::detail::passes

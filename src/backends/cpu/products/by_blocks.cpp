@@ -10,6 +10,7 @@
 
 #include "backends/cpu/products/methods.h"
 #include "backends/cpu/products/micro_kernels.h"
+#include "backends/cpu/products/tables.h"
 #include "core/allocator.h"
 
 namespace taper::detail::cpu {
@@ -19,6 +20,9 @@ constexpr int64_t kMostRows = 256 * kTileRows, kMostColumns = 1024, kMostDepth =
 constexpr int64_t kLeastDepth = 256;
 // The rows that go through a buffer together.
 constexpr int64_t kGroupRows = 8 * kTileRows;
+// Multiply-adds that make the cost of claiming a task vanish.
+constexpr int64_t kWorkOfLongTask = 1 << 21;
+constexpr std::size_t kColumnBlockBytes = 1 << 10, kLargestCopyBytes = 4 << 20;
 constexpr int64_t kFirstLevelBytes = 32 << 10;
 
 const int64_t block_bytes = [] {
@@ -67,7 +71,10 @@ class Blocks {
                  kernels_.tile_width),
         depth_(point_count(product.depth),
                most_along(product.depth, kB, product.columns, kMostDepth), 8) {
-    if (product.threads > 1) cut_for_threads();
+    if (product.threads > 1) {
+      cut_for_threads();
+      cut_for_balance();
+    }
     const int64_t line_bytes = columns_.longest() * kBytes;
     if (depth_.longest() * line_bytes > block_bytes) {
       const int64_t most = round_up(block_bytes * 9 / 8 / line_bytes, depth_.unit);
@@ -78,12 +85,16 @@ class Blocks {
   void run() const {
     const int64_t count = batch_.pieces * rows_.pieces * columns_.pieces;
     if (count == 1) return run_task(0, 0, 0);
-    share_out(product_, count, [&](int64_t first, int64_t end) {
+    const auto run_tasks = [&](int64_t first, int64_t end) {
       for (int64_t task = first; task < end; ++task) {
         const int64_t rest = task / columns_.pieces;
         run_task(rest / rows_.pieces, rest % rows_.pieces, task % columns_.pieces);
       }
-    });
+    };
+    if (product_.threads == 1 || task_work() < kWorkOfLongTask) {
+      return share_out(product_, count, run_tasks);
+    }
+    parallel_tasks(count, [&](int64_t task) { run_tasks(task, task + 1); });
   }
 
  private:
@@ -168,6 +179,21 @@ class Blocks {
       } else {
         return;
       }
+    }
+  }
+
+  int64_t task_work() const {
+    return batch_.longest() * rows_.longest() * columns_.longest() * depth_.length;
+  }
+
+  // With several tasks each, threads finish together even if one core is slower or shared. Narrower
+  // blocks of `b` cost little where `a` is read in place.
+  void cut_for_balance() {
+    if (packs_a(product_, columns_.longest())) return;
+    const int64_t narrowest = std::max<int64_t>(256 / kBytes, 2 * kernels_.tile_width);
+    while (batch_.pieces * rows_.pieces * columns_.pieces < 4 * product_.threads &&
+           task_work() >= 2 * kWorkOfLongTask && columns_.longest() >= 2 * narrowest) {
+      columns_.pieces *= 2;
     }
   }
 
@@ -289,11 +315,40 @@ class Blocks {
   Cut batch_, rows_, columns_, depth_;
 };
 
+// Transposes all of `a` once for all the threads, instead of once for each block of columns.
+template <class T>
+void multiply_transposed(Product product, const T* a, const T* b, T* out) {
+  const MicroKernels<T>& kernels = micro_kernels<T>();
+  const std::vector<int64_t> rows = offset_table(product.rows, kA);
+  const std::vector<int64_t> steps = offset_table(product.depth, kA);
+  const int64_t width = round_up(std::ssize(steps), kernels.lanes) | kernels.lanes;
+  const Scratch copy(std::ssize(rows) * width * sizeof(T));
+  constexpr int64_t kBand = 64;
+  parallel_for(ceil_div(std::ssize(rows), kBand), 1, [&](int64_t first, int64_t end) {
+    for (int64_t row = first * kBand; row < end * kBand; row += kBand) {
+      kernels.pack({copy.as<T>() + row * width, width, 0}, a, steps,
+                   Offsets(rows).subspan(row, std::min(kBand, std::ssize(rows) - row)));
+    }
+  });
+  for (auto [axes, stride] : {std::pair{&product.depth, int64_t{1}}, {&product.rows, width}}) {
+    for (int64_t i = axes->ssize() - 1; i >= 0; --i) {
+      (*axes)[i].a = std::exchange(stride, stride * (*axes)[i].size);
+    }
+  }
+  Blocks<T>(product, copy.as<T>(), b, out).run();
+}
+
 template <class T>
 void multiply(const Product& product, const void* a, const void* b, void* out) {
   const auto run = [&](const Product& loops) {
-    Blocks<T>(loops, static_cast<const T*>(a), static_cast<const T*>(b), static_cast<T*>(out))
-        .run();
+    const auto *left = static_cast<const T*>(a), *right = static_cast<const T*>(b);
+    const int64_t columns = point_count(loops.columns);
+    const bool transposes_once =
+        loops.threads > 1 && loops.batch.empty() && packs_a(loops, columns) &&
+        columns * sizeof(T) > kColumnBlockBytes &&
+        point_count(loops.rows) * point_count(loops.depth) * sizeof(T) <= kLargestCopyBytes;
+    transposes_once ? multiply_transposed(loops, left, right, static_cast<T*>(out))
+                    : Blocks<T>(loops, left, right, static_cast<T*>(out)).run();
   };
   constexpr int64_t kLongRun = 128;
   const ProductAxis column = innermost(product.columns);
