@@ -153,6 +153,7 @@ Ref<Executable> build_executable(const Graph& graph) {
   remove_dead_arrays(program);
   join_updates(program);
   choose_layouts(program);
+  transpose_reused_operands(program);
   std::vector<Unit> units = schedule(program);
   if (recompute_cheap_arrays(program, units)) units = schedule(program);
   return make_ref<Fused>(make_plan(program, units));

@@ -51,7 +51,7 @@ def some_slice(rng, x):
 
 def step(rng, pool):
     x = pool[-1] if rng.random() < 0.6 else rng.choice(pool)
-    y, kind = partner(rng, pool, x), rng.randrange(16)
+    y, kind = partner(rng, pool, x), rng.randrange(20)
     if kind < 4 or x.ndim == 0:
         return rng.choice([taper.add, taper.sub, taper.mul, taper.maximum])(x, y).tanh()
     dim, keep = rng.randrange(x.ndim), rng.random() < 0.7
@@ -81,6 +81,15 @@ def step(rng, pool):
         return x.mT @ x.cos() / x.shape[-2]
     if kind == 14:
         return x.permute(rng.sample(range(x.ndim), x.ndim)) * 2
+    if kind == 15:
+        return rng.choice([-x * y - x, y - x * x, (x - y) * 0.5 + y, -(x + x) / (2 + y * y)]).sin()
+    if kind == 16 and x.shape[dim] > 2:
+        length = x.shape[dim] - 2
+        return x.narrow(dim, 0, length) - x.narrow(dim, 1, length) * x.narrow(dim, 2, length)
+    if kind == 17:
+        return x.roll(rng.randint(-2, 2), dim) - x
+    if kind == 18:
+        return (-(x * y)).mean(dims, keep)
     return x + (x > 0).sum(dim, True) * 1e-3
 
 
@@ -139,6 +148,71 @@ def test_a_sum_of_outer_products_never_forms_them():
     assert working_bytes < 200 * 100 * 90 * 8 / 20
 
 
+def random_jacobian(rng, x):
+    """Outer products of parts of x, flattened and joined as per-example gradients often are."""
+
+    def part():
+        start = rng.randrange(20)
+        return x[:, start : start + rng.choice([1, 9, 16, 30])]
+
+    def block():
+        outer = part()[:, :, None] * part()[:, None]
+        forms = [outer, -outer, outer.mT, outer / (2 + x[:, :1, None].sin()), outer.tanh(), part()]
+        return rng.choice([*forms, outer[..., None] * part()[:, None, None, :9]]).flatten(1)
+
+    return taper.cat([block() for _ in range(rng.randint(1, 3))], 1)
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_sums_over_flattened_outer_products_equal_eager(seed):
+    def function(x):
+        j = random_jacobian(random.Random(seed), x)
+        uses = [
+            lambda: j @ j.T,
+            lambda: j[:17] @ j[20:].T,
+            lambda: (j * j).sum(1),
+            lambda: (j / (1 + j.square().sum(1, True))).sum(0),
+            lambda: x.T @ j,
+            lambda: j @ j[3].cos(),
+            lambda: j[:, ::2].sum(),
+            lambda: j.expand(3, -1, -1).sum((0, 2)),
+            lambda: (j[:, 5:] * j[:, :-5]).sum(1),
+            lambda: j.reshape(8, -1).sum(1),
+        ]
+        return uses[seed % len(uses)]()
+
+    kernels(function, normal(40, 50))
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_a_tangent_kernel_never_forms_the_gradients(joined):
+    def kernel(first, second, xs):
+        gradient = taper.func.grad(lambda a, b, x: ((x @ a).tanh() @ b).tanh().sum(), (0, 1))
+        rows = [g.flatten(1) for g in taper.vmap(gradient, (None, None, 0))(first, second, xs)]
+        return sum(j @ j.T for j in ([taper.cat(rows, 1)] if joined else rows))
+
+    _, working_bytes = kernels(kernel, normal(60, 70) / 8, normal(70, 80) / 8, normal(50, 60))
+    assert working_bytes < 50 * 70 * 80 * 8 / 10
+
+
+def test_differences_between_points_are_recomputed_rather_than_stored():
+    def loss(x, y):
+        distances = (x[:, None] - y).square().sum(-1)
+        return (distances / distances.sum()).square().sum()
+
+    _, working_bytes = kernels(taper.func.grad(loss), normal(200, 40), normal(100, 40, seed=1))
+    assert working_bytes < 200 * 100 * 40 * 8 / 4
+
+
+@pytest.mark.parametrize("shape", [(300, 301), (3, 30000), (45, 44, 43)])
+def test_a_large_stencil_has_eagers_gradient(shape):
+    def loss(u):
+        inner = u[1:-1, 1:-1] * (u[:-2, 1:-1] - u[2:, 1:-1] + u[1:-1, :-2] * u[1:-1, 2:])
+        return inner.sin().sum() + u[::2].cos().sum() * (len(shape) == 3)
+
+    kernels(taper.func.grad(loss), normal(*shape))
+
+
 def test_a_long_float32_sum_stays_accurate():
     x = taper.full((3_000_000,), 0.1)
     total = taper.compile(lambda x: (x * x).sum())(x).item()
@@ -149,5 +223,9 @@ def test_simplification_keeps_nan_infinity_and_signed_zero():
     def function(x):
         return taper.stack([x * 0, x - x, x / x, 1 / (x + 0), 1 / (x * 1), x**2, taper.neg(-x)])
 
+    def negations(x):
+        return 1 / taper.stack([x + x, -x * x.flip(0), -x / -x[5], x[3] - x * -x])
+
     x = taper.tensor([math.nan, math.inf, -math.inf, -0.0, 0.0, 2.0])
-    np.testing.assert_array_equal(taper.compile(function)(x).numpy(), function(x).numpy())
+    for each in (function, negations):
+        np.testing.assert_array_equal(taper.compile(each)(x).numpy(), each(x).numpy())

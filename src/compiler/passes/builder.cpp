@@ -57,12 +57,6 @@ std::optional<View> inverse_of(const View& box, const Ints& buffer_shape) {
 
 }  // namespace
 
-int64_t product(const Ints& sizes) {
-  int64_t count = 1;
-  for (const int64_t size : sizes) count *= size;
-  return count;
-}
-
 int64_t Array::count() const { return product(shape); }
 
 Ints collapsed(Ints shape, const Ints& axes) {
@@ -130,6 +124,24 @@ std::vector<View> Builder::arguments_of(const View& view, Op op) {
   return arguments;
 }
 
+// Moves a negation out of a product or a quotient: to the other operand if that is smaller, and
+// otherwise to the result, which a later sum or difference may take as it is.
+std::optional<View> Builder::without_negation(Op op, const View& a, const View& b) {
+  const DType dtype = dtype_of(a);
+  const auto negative = [&](const View& view) { return map(Op::kNeg, {view}, dtype); };
+  const std::vector<View> in_a = arguments_of(a, Op::kNeg);
+  const std::vector<View> in_b = arguments_of(b, Op::kNeg);
+  if (!in_a.empty() && !in_b.empty()) return map(op, in_a[0], in_b[0]);
+  const int64_t count_a = varying_count(a);
+  const int64_t count_b = varying_count(b);
+  if (!in_a.empty() && count_a > count_b) return map(op, in_a[0], negative(b));
+  if (!in_b.empty() && count_b > count_a) return map(op, negative(a), in_b[0]);
+  if ((in_a.empty() && in_b.empty()) || varying_axes({&a, 1}) != varying_axes({&b, 1})) {
+    return std::nullopt;
+  }
+  return negative(in_a.empty() ? map(op, a, in_b[0]) : map(op, in_a[0], b));
+}
+
 // Every rule gives the same number for every argument, NaN and infinity included.
 std::optional<View> Builder::simplified(Op op, const std::vector<View>& arguments, DType result) {
   const View& a = arguments.front();
@@ -146,6 +158,7 @@ std::optional<View> Builder::simplified(Op op, const std::vector<View>& argument
       if (const auto inner = negated(a); !inner.empty()) return inner[0];
       break;
     case Op::kAdd:
+      if (a == b) return map(Op::kMul, a, number(2, result, a.shape));
       if (const auto inner = negated(b); !inner.empty()) return map(Op::kSub, a, inner[0]);
       if (const auto inner = negated(a); !inner.empty()) return map(Op::kSub, b, inner[0]);
       break;
@@ -159,6 +172,7 @@ std::optional<View> Builder::simplified(Op op, const std::vector<View>& argument
     case Op::kDiv:
       if (is_number(b, 1) || is_number(b, -1))
         return is_number(b, 1) ? a : map(Op::kNeg, {a}, result);
+      if (is_inexact(result)) return without_negation(op, a, b);
       break;
     case Op::kPow:
       if (is_number(b, 1) || is_number(b, 2)) return is_number(b, 1) ? a : map(Op::kMul, a, a);

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "compiler/passes/program.h"
-#include "compiler/passes/views.h"
+#include "program/views.h"
 
 namespace taper::detail::passes {
 
@@ -64,6 +64,7 @@ class Builder {
   View compute(Statement statement, const Ints& reduced, DType dtype);
   Value evaluate(const Statement& statement, DType dtype);
   std::optional<View> simplified(Op op, const std::vector<View>& arguments, DType result);
+  std::optional<View> without_negation(Op op, const View& a, const View& b);
   bool is_number(const View& view, double number);
 
   Program& program_;

@@ -7,6 +7,7 @@
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
+#include "primitives/window.h"
 
 namespace taper::detail::passes {
 namespace {
@@ -14,6 +15,14 @@ namespace {
 using Kind = Array::Kind;
 
 constexpr int64_t kLongestFoldedIota = 1 << 16;
+
+// A primitive's window as a View, without a buffer.
+View view_of(const prim::Window& window) {
+  View view{-1, concrete(window.shape), concrete(window.start), {}};
+  for (const prim::Window::Walk& walk : window.walks)
+    add_walk(view, walk.part, walk.whole, walk.step);
+  return view;
+}
 
 class Lowering {
  public:
@@ -163,8 +172,8 @@ class Lowering {
       in_b.push_back(right.index_of(label));
       shape.push_back(in_a.back() >= 0 ? a.shape[in_a.back()] : b.shape[in_b.back()]);
     }
-    const View result = build_.sum_of_products(rearranged(a, in_a, shape), rearranged(b, in_b, shape),
-                                        range(out.ssize(), labels.ssize()));
+    const View result = build_.sum_of_products(
+        rearranged(a, in_a, shape), rearranged(b, in_b, shape), range(out.ssize(), labels.ssize()));
     return restricted(result, range(0, out.ssize()));
   }
 

@@ -3,14 +3,55 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "compiler/passes/views.h"
 #include "program/arena.h"
+#include "program/views.h"
 #include "transforms/call.h"
 
 namespace taper::detail::passes {
 namespace {
 
 using Kind = Array::Kind;
+
+// Positions along one of an array's axes.
+struct Band {
+  int64_t first, end;
+};
+
+// The axis of a statement's loop that steps along the array's axis `whole` and no other, or -1.
+int64_t loop_axis(const Statement& statement, int64_t whole) {
+  const Box box(statement.out);
+  Ints extents = box.high;
+  extents[whole] += 1 - box.low[whole];
+  return axis_along(statement.out, whole, extents);
+}
+
+// The positions that all of an array's statements write.
+Band common_band(const Array& array, int64_t whole) {
+  Band band{0, array.shape[whole]};
+  for (const Statement& statement : array.statements) {
+    const int64_t axis = loop_axis(statement, whole);
+    if (axis < 0) return {0, 0};
+    const int64_t start = statement.out.start[whole];
+    band = {std::max(band.first, start), std::min(band.end, start + statement.out.shape[axis])};
+  }
+  return band;
+}
+
+// The part of a statement that writes in a band, which becomes the region's one axis.
+Statement clipped(Statement statement, int64_t whole, Band band) {
+  const int64_t axis = loop_axis(statement, whole);
+  const int64_t start = statement.out.start[whole];
+  const int64_t first = std::max(band.first, start);
+  Ints shape = statement.out.shape;
+  shape[axis] = std::max<int64_t>(std::min(band.end, start + shape[axis]) - first, 0);
+  View window = whole_view(-1, shape);
+  window.start[axis] = first - start;
+  statement.out = compose(statement.out, window);
+  for (View& argument : statement.arguments) argument = compose(argument, window);
+  statement.region_axes = Ints(shape.size(), -1);
+  statement.region_axes[axis] = 0;
+  return statement;
+}
 
 class Planner {
  public:
@@ -137,14 +178,9 @@ class Planner {
 
   void add_regions(const Unit& unit) {
     Array& first = program_.arrays[unit.arrays[0]];
-    // The pieces of a large array that share no axis are each tiled along their own.
     if (unit.arrays.size() == 1 && unit.axes.empty() && first.statements.size() > 1 &&
         first.count() >= kLongRunElements && home_of(unit.arrays[0]).source >= 0) {
-      for (Statement& statement : first.statements) {
-        statement.region_axes = range(0, statement.out.shape.ssize());
-        add_region(statement.out.shape, {statement}, first.device);
-      }
-      return;
+      return add_pieces(first);
     }
     std::vector<Statement> statements;
     for (const int id : unit.arrays) {
@@ -152,6 +188,45 @@ class Planner {
       std::move(own.begin(), own.end(), std::back_inserter(statements));
     }
     add_region(unit.axes, std::move(statements), first.device);
+  }
+
+  // For a large array whose pieces share no axis. Where they overlap, as in a stencil's gradient,
+  // the rows that all of them have are one region. What is left of each is tiled by itself.
+  void add_pieces(const Array& array) {
+    const int64_t outermost =
+        std::max_element(array.strides.begin(), array.strides.end()) - array.strides.begin();
+    const Band band = common_band(array, outermost);
+    const bool overlaps = 2 * (band.end - band.first) > array.shape[outermost];
+    std::vector<Statement> inside;
+    std::vector<Statement> outside;
+    for (const Statement& statement : array.statements) {
+      if (!overlaps) {
+        outside.push_back(statement);
+        continue;
+      }
+      inside.push_back(clipped(statement, outermost, band));
+      for (const Band rest : {Band{0, band.first}, Band{band.end, array.shape[outermost]}}) {
+        Statement part = clipped(statement, outermost, rest);
+        if (product(part.out.shape) > 0) outside.push_back(std::move(part));
+      }
+    }
+    if (overlaps) add_region({band.end - band.first}, std::move(inside), array.device);
+    std::vector<Statement> small;
+    const auto add_small = [&] {
+      if (!small.empty()) add_region({}, std::exchange(small, {}), array.device);
+    };
+    for (Statement& statement : outside) {
+      const Ints shape = statement.out.shape;
+      if (product(shape) < kLongRunElements / 4) {
+        statement.region_axes = Ints(shape.size(), -1);
+        small.push_back(std::move(statement));
+        continue;
+      }
+      add_small();
+      statement.region_axes = range(0, shape.ssize());
+      add_region(shape, {statement}, array.device);
+    }
+    add_small();
   }
 
   void add_region(const Ints& axes, std::vector<Statement> statements, Device device) {

@@ -45,6 +45,11 @@ View Builder::sum_of_products(const View& a, const View& b, const Ints& axes) {
 }
 
 View Builder::sum(const View& view, const Ints& axes) {
+  if (const auto negated = arguments_of(view, Op::kNeg); !negated.empty() && !axes.empty()) {
+    // Terms that cancel must give +0.
+    const View total = sum(negated[0], axes);
+    return map(Op::kSub, number(0, dtype_of(total), total.shape), total);
+  }
   if (std::optional<View> factored = factored_sum(*this, {view}, axes)) return *factored;
   return reduce(Combine::kSum, view, axes);
 }

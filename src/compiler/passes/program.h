@@ -50,6 +50,8 @@ struct Array {
   std::vector<View> arguments;
   /// Whether its memory is returned to the caller.
   bool is_returned = false;
+  /// Whether it must be made whole before its readers start.
+  bool stands_alone = false;
 
   int64_t count() const;
   int64_t bytes() const { return count() * itemsize(dtype); }
@@ -81,13 +83,14 @@ void for_each_read(const Program& program, int id, const Visit& visit) {
   }
 }
 
-int64_t product(const Ints& sizes);
-
 /// The graph must outlive the program.
 Program lower(const Graph& graph);
 void remove_dead_arrays(Program& program);
 void join_updates(Program& program);
 void choose_layouts(Program& program);
+void transpose_reused_operands(Program& program);
+/// Moves each array from `first_new` on to just before the first that reads it.
+void sort_new_arrays(Program& program, int first_new);
 
 /// One step of a run: a kernel, or a region of computed arrays.
 struct Unit {

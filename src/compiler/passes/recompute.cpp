@@ -5,7 +5,7 @@
 #include <map>
 
 #include "compiler/passes/program.h"
-#include "compiler/passes/views.h"
+#include "program/views.h"
 
 namespace taper::detail::passes {
 namespace {
@@ -18,7 +18,7 @@ constexpr int64_t kSmallShare = 8;
 constexpr int kMostOperations = 3;
 
 bool is_cheap(Op op) {
-  constexpr Op kCheap[] = {Op::kNeg, Op::kAbs,     Op::kSign,    Op::kAdd, Op::kSub,
+  constexpr Op kCheap[] = {Op::kNeg, Op::kAbs,     Op::kSign,    Op::kAdd,  Op::kSub,
                            Op::kMul, Op::kMaximum, Op::kMinimum, Op::kWhere};
   return std::find(std::begin(kCheap), std::end(kCheap), op) != std::end(kCheap);
 }
@@ -26,41 +26,39 @@ bool is_cheap(Op op) {
 class Recomputer {
  public:
   Recomputer(Program& program, const std::vector<Unit>& units)
-      : old_(program.arrays), info_(old_.size()) {
+      : program_(program), info_(program.arrays.size()) {
     for (int unit = 0; unit < std::ssize(units); ++unit) {
       for (const int id : units[unit].arrays) info_[id].unit = unit;
     }
-    for (int id = 0; id < std::ssize(old_); ++id) {
-      info_[id].is_stored = old_[id].kind != Kind::kComputed || old_[id].is_returned;
-      for_each_read(program, id, [&](int read) {
-        info_[read].is_stored |= info_[read].unit != info_[id].unit;
-      });
+    for (int id = 0; id < std::ssize(program_.arrays); ++id) {
+      info_[id].is_stored =
+          program_.arrays[id].kind != Kind::kComputed || program_.arrays[id].is_returned;
+      for_each_read(program, id,
+                    [&](int read) { info_[read].is_stored |= info_[read].unit != info_[id].unit; });
     }
-    for (int id = 0; id < std::ssize(old_); ++id) find_recipe(id);
+    for (int id = 0; id < std::ssize(program_.arrays); ++id) find_recipe(id);
   }
 
   bool has_work() const { return has_work_; }
 
-  void rewrite(Program& program) {
-    for (int id = 0; id < std::ssize(old_); ++id) {
-      info_[id].new_id = add(id, info_[id].unit);
-      if (info_[id].operations > 0) copies_[{id, info_[id].unit}] = info_[id].new_id;
-    }
-    for (Program::Output& output : program.outputs) output.array = info_[output.array].new_id;
-    program.arrays = std::move(new_);
-    remove_dead_arrays(program);
+  void rewrite() {
+    const int first_new = static_cast<int>(info_.size());
+    for (int id = 0; id < first_new; ++id) read_own_copies(program_.arrays[id], info_[id].unit);
+    std::move(copies_.begin(), copies_.end(), std::back_inserter(program_.arrays));
+    sort_new_arrays(program_, first_new);
+    remove_dead_arrays(program_);
   }
 
  private:
   struct Info {
-    int unit = -1, new_id = -1;
+    int unit = -1;
     bool is_stored = false;
     /// What recomputing it takes, if it can be: operations, and at most one large stored array.
     int operations = 0, large_source = -1;
   };
 
   void find_recipe(int id) {
-    const Array& array = old_[id];
+    const Array& array = program_.arrays[id];
     if (array.statements.size() != 1 || array.is_returned ||
         array.bytes() < kSmallestRecomputedBytes) {
       return;
@@ -73,7 +71,7 @@ class Recomputer {
     for (const View& argument : statement.arguments) {
       const Info& source = info_[argument.buffer];
       const bool is_repeated = std::exchange(previous, argument.buffer) == argument.buffer;
-      if (is_repeated || old_[argument.buffer].bytes() * kSmallShare <= array.bytes()) {
+      if (is_repeated || program_.arrays[argument.buffer].bytes() * kSmallShare <= array.bytes()) {
         if (source.operations > 0 && !is_repeated) operations += source.operations;
         continue;
       }
@@ -89,40 +87,38 @@ class Recomputer {
     has_work_ |= info_[id].is_stored;
   }
 
-  // Adds a copy of an array, after copies for `unit` of the arrays that it recomputes.
-  int add(int id, int unit) {
-    Array array = info_[id].operations > 0 ? old_[id] : std::move(old_[id]);
-    if (array.kind == Kind::kAlias || array.kind == Kind::kResult) {
-      array.source = info_[array.source].new_id;
-    }
-    for (View& view : array.arguments) view.buffer = info_[view.buffer].new_id;
-    for (Statement& statement : array.statements) {
+  void read_own_copies(Array& reader, int unit) {
+    for (Statement& statement : reader.statements) {
       for (View& view : statement.arguments) {
-        view.buffer = view.buffer == id ? -1 : source_for(view, unit);
+        const int original = original_of(view.buffer);
+        // A region cannot make a tile of an array that it reads shifted or in part.
+        if (info_[original].operations > 0 && is_permutation(view, program_.arrays[original].shape))
+          view.buffer = info_[original].unit == unit ? original : copy_for(original, unit);
       }
     }
-    const int new_id = static_cast<int>(new_.size());
-    for (Statement& statement : array.statements) {
-      statement.out.buffer = new_id;
-      for (View& view : statement.arguments) view.buffer = view.buffer < 0 ? new_id : view.buffer;
-    }
-    new_.push_back(std::move(array));
-    return new_id;
   }
 
-  int source_for(const View& view, int unit) {
-    const int id = view.buffer;
-    // A region cannot make a tile of an array that it reads shifted or in part.
-    if (info_[id].operations == 0 || !is_permutation(view, old_[id].shape)) return info_[id].new_id;
-    if (const auto found = copies_.find({id, unit}); found != copies_.end()) return found->second;
-    const int copy = add(id, unit);
-    return copies_[{id, unit}] = copy;
+  int original_of(int id) const {
+    return id < std::ssize(info_) ? id : originals_[id - info_.size()];
   }
 
-  std::vector<Array>& old_;
-  std::vector<Array> new_;
+  int copy_for(int id, int unit) {
+    if (const auto found = copy_ids_.find({id, unit}); found != copy_ids_.end())
+      return found->second;
+    Array copy = program_.arrays[id];
+    read_own_copies(copy, unit);
+    const int copy_id = static_cast<int>(info_.size() + copies_.size());
+    copies_.push_back(std::move(copy));
+    originals_.push_back(id);
+    return copy_ids_[{id, unit}] = copy_id;
+  }
+
+  Program& program_;
   std::vector<Info> info_;
-  std::map<std::pair<int, int>, int> copies_;
+  std::vector<Array> copies_;
+  std::vector<int> originals_;
+  /// By original and unit.
+  std::map<std::pair<int, int>, int> copy_ids_;
   bool has_work_ = false;
 };
 
@@ -130,7 +126,7 @@ class Recomputer {
 
 bool recompute_cheap_arrays(Program& program, const std::vector<Unit>& units) {
   Recomputer recomputer(program, units);
-  if (recomputer.has_work()) recomputer.rewrite(program);
+  if (recomputer.has_work()) recomputer.rewrite();
   return recomputer.has_work();
 }
 

@@ -9,7 +9,7 @@
 #include <queue>
 
 #include "compiler/passes/program.h"
-#include "compiler/passes/views.h"
+#include "program/views.h"
 
 namespace taper::detail::passes {
 namespace {
@@ -152,7 +152,7 @@ class Scheduler {
     for (const Reader& reader : info.readers)
       info.stage = std::max(info.stage, info_[reader.id].stage);
     const bool is_large =
-        !array.statements.empty() &&
+        !array.statements.empty() && !array.stands_alone &&
         (is_elementwise_only(array) || working_bytes(array) >= kLargeLoop * itemsize(array.dtype));
     if (is_large && info.stage % 2 == 1 && join_readers(id)) return;
     if (is_large && start_group(id)) {

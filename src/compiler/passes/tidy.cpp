@@ -1,7 +1,8 @@
 #include <algorithm>
+#include <map>
 
 #include "compiler/passes/program.h"
-#include "compiler/passes/views.h"
+#include "program/views.h"
 
 namespace taper::detail::passes {
 namespace {
@@ -10,6 +11,8 @@ using Kind = Array::Kind;
 
 // A loop over fewer elements than this spends more on starting than on working.
 constexpr int64_t kShortRow = 32;
+// An operand gets a transposed copy if a loop this large reads each of its elements this often.
+constexpr int64_t kLargeLoop = 4096, kLeastReuse = 4;
 
 std::vector<int> use_counts(const Program& program) {
   std::vector<int> uses(program.arrays.size());
@@ -48,6 +51,23 @@ bool is_flat(const Program& program, const Array& array, const Ints& strides) {
   return std::all_of(arguments.begin(), arguments.end(), [&](const View& view) {
     return view.walks.empty() || view.strides(program.arrays[view.buffer].strides) == strides;
   });
+}
+
+// A copy of what a statement reads through `view`, in the order of its output.
+Array transposed_copy(const Array& source, const View& view, const Ints& out_strides, int id) {
+  const Ints axes = varying_axes({&view, 1});
+  const View argument = restricted(view, axes);
+  const Shape shape = to_shape(argument.shape);
+  Shape guide;
+  for (const int64_t axis : axes) guide.push_back(out_strides[axis]);
+  return {.kind = Kind::kComputed,
+          .dtype = source.dtype,
+          .device = source.device,
+          .shape = argument.shape,
+          .strides = concrete(dense_strides(shape, stride_order(shape, guide))),
+          .has_layout = true,
+          .statements = {{.out = whole_view(id, argument.shape), .arguments = {argument}}},
+          .stands_alone = true};
 }
 
 }  // namespace
@@ -113,6 +133,68 @@ void choose_layouts(Program& program) {
     order.push_back(inner);
     array.strides = concrete(dense_strides(shape, order));
   }
+}
+
+// Otherwise each tile would transpose its part again.
+void transpose_reused_operands(Program& program) {
+  std::vector<Array>& arrays = program.arrays;
+  const int first_new = static_cast<int>(arrays.size());
+  std::vector<Array> copies;
+  std::multimap<int, int> copies_of;
+  for (Array& array : arrays) {
+    if (array.statements.size() != 1 || !array.device.is_cpu() || array.count() < kLargeLoop ||
+        array.statements[0].kind != Statement::Kind::kMap)
+      continue;
+    const int64_t inner = array.strides.index_of(1);
+    for (View& view : array.statements[0].arguments) {
+      const Array& source = arrays[view.buffer];
+      if (source.kind == Kind::kComputed || varying_count(view) * kLeastReuse > array.count() ||
+          !view.varies_along(inner) || view.strides(source.strides)[inner] == 1)
+        continue;
+      Array copy =
+          transposed_copy(source, view, array.strides, first_new + static_cast<int>(copies.size()));
+      auto [same, end] = copies_of.equal_range(view.buffer);
+      same = std::find_if(same, end, [&](const auto& entry) {
+        const Array& known = copies[entry.second];
+        return known.strides == copy.strides &&
+               known.statements[0].arguments == copy.statements[0].arguments;
+      });
+      if (same == end) {
+        same = copies_of.emplace(view.buffer, static_cast<int>(copies.size()));
+        copies.push_back(std::move(copy));
+      }
+      view = spread(copies[same->second].statements[0].out, varying_axes({&view, 1}), view.shape);
+    }
+  }
+  std::move(copies.begin(), copies.end(), std::back_inserter(arrays));
+  sort_new_arrays(program, first_new);
+}
+
+void sort_new_arrays(Program& program, int first_new) {
+  if (first_new == std::ssize(program.arrays)) return;
+  std::vector<int> places(program.arrays.size(), -1);
+  int count = 0;
+  const auto place = [&](int id, const auto& self) -> void {
+    for_each_read(program, id, [&](int read) {
+      if (places[read] < 0) self(read, self);
+    });
+    places[id] = count++;
+  };
+  for (int id = 0; id < first_new; ++id) place(id, place);
+  std::vector<Array> sorted(count);
+  for (std::size_t id = 0; id < places.size(); ++id) {
+    if (places[id] < 0) continue;
+    Array& array = sorted[places[id]] = std::move(program.arrays[id]);
+    if (array.kind == Kind::kAlias || array.kind == Kind::kResult)
+      array.source = places[array.source];
+    for (View& view : array.arguments) view.buffer = places[view.buffer];
+    for (Statement& statement : array.statements) {
+      statement.out.buffer = places[id];
+      for (View& view : statement.arguments) view.buffer = places[view.buffer];
+    }
+  }
+  for (Program::Output& output : program.outputs) output.array = places[output.array];
+  program.arrays = std::move(sorted);
 }
 
 }  // namespace taper::detail::passes

@@ -5,84 +5,19 @@
 #include <map>
 
 #include "backends/cpu/fused/steps.h"
+#include "backends/cpu/fused/tiling.h"
 #include "backends/cpu/parallel.h"
 #include "primitives/elementwise.h"
-#include "program/fused.h"
+#include "program/views.h"
 
 namespace taper::detail::cpu {
 namespace {
 
-// What a tile of the largest array aims for: a few fit the first-level cache. Products need more
-// rows to pay for packing, and settle for the second level.
-constexpr int64_t kTileBytes = 4 << 10;
-constexpr int64_t kProductTileBytes = 48 << 10;
-// The least run along the vector axis, however large that makes the tile.
-constexpr int64_t kShortestRun = 64;
 // The least work, in elements, that is worth a thread.
 constexpr int64_t kGrain = 1 << 15;
 // Partial results bound the length of a running sum, within this much memory.
 constexpr int64_t kTilesPerPartial = 64;
 constexpr int64_t kPartialsBytes = 1 << 20;
-
-int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
-int64_t count_of(const Ints& shape) { return numel(to_shape(shape)).concrete(); }
-
-int64_t varying_elements(const detail::View& view) {
-  int64_t count = 1;
-  for (int64_t axis = 0; axis < view.shape.ssize(); ++axis)
-    count *= view.varies_along(axis) ? view.shape[axis] : 1;
-  return count;
-}
-
-// How many positions a tile takes along each of the region's axes. At most one does not divide its
-// axis.
-Ints choose_tile(const FusedRegion& region) {
-  Ints tile(region.axes.size(), 1);
-  if (tile.empty()) return tile;
-  int64_t largest = 0;
-  Ints strides(tile.size(), 0);
-  bool multiplies = false;
-  for (const Statement& statement : region.statements) {
-    multiplies = multiplies || statement.kind == Statement::Kind::kContract;
-    const auto consider = [&](const detail::View& view) {
-      const FusedRegion::Buffer& buffer = region.buffers[view.buffer];
-      Ints along(tile.size(), 0);
-      const Ints own = view.strides(buffer.strides);
-      for (std::size_t axis = 0; axis < own.size(); ++axis) {
-        if (statement.region_axes[axis] >= 0)
-          along[statement.region_axes[axis]] = std::abs(own[axis]);
-      }
-      const int64_t bytes = varying_elements(view) * itemsize(buffer.dtype);
-      if (bytes <= largest || along.contains(0)) return;
-      largest = bytes;
-      strides = along;
-    };
-    consider(statement.out);
-    for (const detail::View& argument : statement.arguments) consider(argument);
-  }
-  Ints order = range(0, tile.ssize());
-  std::stable_sort(order.begin(), order.end(),
-                   [&](int64_t a, int64_t b) { return strides[a] < strides[b]; });
-  const int64_t points = count_of(region.axes);
-  int64_t room =
-      (multiplies ? kProductTileBytes : kTileBytes) / std::max<int64_t>(largest / points, 1);
-  if (strides[order[0]] == 1) room = std::max(room, kShortestRun);
-  room = std::min(room, std::max<int64_t>(points / get_num_threads(), 1));
-  for (const int64_t axis : order) {
-    const int64_t size = region.axes[axis];
-    // A row is not worth cutting for less than half of it.
-    if (size <= room || (strides[axis] == 1 && size <= 4 * kShortestRun && size < points)) {
-      tile[axis] = size;
-      room /= size;
-      continue;
-    }
-    const int64_t even = ceil_div(size, ceil_div(size, std::max<int64_t>(room, 1)));
-    tile[axis] = std::min(size, even >= 16 ? ceil_div(even, 16) * 16 : even);
-    break;
-  }
-  return tile;
-}
 
 class Region final : public CompiledRegion {
  public:
@@ -91,14 +26,15 @@ class Region final : public CompiledRegion {
       counts_.push_back(ceil_div(sizes_[axis], tile_[axis]));
       if (sizes_[axis] % tile_[axis] != 0) ragged_axis_ = static_cast<int64_t>(axis);
     }
-    tiles_ = count_of(counts_);
+    tiles_ = product(counts_);
     order_tiles(region);
     bases_.emplace_back();
     Ints extent = tile_;
-    build(region, extent);
+    const std::vector<Instruction> instructions = instructions_of(region);
+    build(region, instructions, extent);
     if (ragged_axis_ >= 0) {
       extent[ragged_axis_] = sizes_[ragged_axis_] % tile_[ragged_axis_];
-      build(region, extent);
+      build(region, instructions, extent);
     }
     describe_statements(region);
     base_numbers_.clear();
@@ -163,7 +99,7 @@ class Region final : public CompiledRegion {
     Ints distance(tile_.size(), 0);
     for (const Statement& statement : region.statements) {
       work_ +=
-          count_of(statement.out.shape) / (statement.kind == Statement::Kind::kContract ? 4 : 1);
+          product(statement.out.shape) / (statement.kind == Statement::Kind::kContract ? 4 : 1);
       const auto add = [&](const detail::View& view) {
         if (region.buffers[view.buffer].place < 0) return;
         const Ints strides = view.strides(region.buffers[view.buffer].strides);
@@ -180,18 +116,19 @@ class Region final : public CompiledRegion {
                      [&](int64_t a, int64_t b) { return distance[a] < distance[b]; });
   }
 
-  void build(const FusedRegion& region, const Ints& extent) {
+  void build(const FusedRegion& region, const std::vector<Instruction>& instructions,
+             const Ints& extent) {
     ArenaPlan scratch;
     Steps& steps = variants_.emplace_back(scratch);
     std::vector<Local> locals(region.buffers.size());
-    for (std::size_t i = 0; i < region.statements.size(); ++i) {
-      locals[region.statements[i].out.buffer].last_use = i;
-      for (const detail::View& argument : region.statements[i].arguments)
+    for (std::size_t i = 0; i < instructions.size(); ++i) {
+      locals[instructions[i].out.buffer].last_use = i;
+      for (const detail::View& argument : instructions[i].arguments)
         locals[argument.buffer].last_use = i;
     }
     std::size_t next_total = 0;
-    for (std::size_t i = 0; i < region.statements.size(); ++i) {
-      const Statement& statement = region.statements[i];
+    for (std::size_t i = 0; i < instructions.size(); ++i) {
+      const Instruction& statement = instructions[i];
       Ints shape = statement.out.shape;
       bool spans_tiles = false;
       for (int64_t axis = 0; axis < shape.ssize(); ++axis) {
@@ -223,10 +160,10 @@ class Region final : public CompiledRegion {
     scratch_bytes_ = std::max(scratch_bytes_, scratch.size());
   }
 
-  void add_statement(Steps& steps, const Statement& statement, const Ints& shape,
+  void add_statement(Steps& steps, const Instruction& statement, const Ints& shape,
                      std::vector<Operand> operands) const {
     if (statement.kind == Statement::Kind::kMap)
-      return steps.add_map(statement.op, shape, std::move(operands));
+      return steps.add_map(statement.chain, shape, std::move(operands));
     if (statement.kind == Statement::Kind::kReduce)
       return steps.add_reduce(statement.combine, shape, operands[0], operands[1]);
     steps.add_contract(shape, operands[0], operands[1], operands[2], tiles_ == 1);
@@ -243,22 +180,31 @@ class Region final : public CompiledRegion {
       if (is_inexact(dtype)) start = rising ? -HUGE_VAL : HUGE_VAL;
       if (dtype == bool_) start = !rising;
     }
-    const int64_t count = count_of(buffer.shape);
+    const int64_t count = product(buffer.shape);
     totals_.push_back({buffer.place, buffer.offset, partials_bytes_, count, dtype, start,
                        find_loop(op_of(statement.combine), dtype, 0)});
     partials_bytes_ += ceil_div(count * itemsize(dtype), 64) * 64;
   }
 
-  void accumulate(Steps& steps, const Statement& statement, Ints shape,
+  void accumulate(Steps& steps, const Instruction& statement, Ints shape,
                   std::vector<Operand> operands, const Total& total) {
     Operand running = operands[0];
     running.base = base_number(kPartials, bases_[running.base].strides);
     running.offset += total.partial - total.offset;
+    const Op op = op_of(statement.combine);
+    Ints kept = shape;
+    for (std::size_t axis = 0; axis < kept.size(); ++axis)
+      kept[axis] = running.strides[axis] == 0 ? 1 : shape[axis];
+    // A tile that has one term for each result needs no reduction of its own.
+    if (kept == shape && operands.size() == 2) {
+      return steps.add_map({op}, shape, {running, running, operands[1]});
+    }
+    if (kept == shape && find_chain({Op::kMul, op}, running.dtype, 0)) {
+      return steps.add_map({Op::kMul, op}, shape, {running, operands[1], operands[2], running});
+    }
     const Operand term = operands[0] = steps.temporary(shape, running);
     add_statement(steps, statement, shape, std::move(operands));
-    for (std::size_t axis = 0; axis < shape.size(); ++axis)
-      shape[axis] = running.strides[axis] == 0 ? 1 : shape[axis];
-    steps.add_map(op_of(statement.combine), shape, {running, running, term});
+    steps.add_map({op}, kept, {running, running, term});
   }
 
   static void place_local(Local& local, const FusedRegion::Buffer& buffer,
@@ -269,7 +215,7 @@ class Region final : public CompiledRegion {
     }
     local.strides = concrete(dense_strides(
         to_shape(shape), stride_order(to_shape(buffer.shape), to_shape(buffer.strides))));
-    local.bytes = count_of(shape) * itemsize(buffer.dtype);
+    local.bytes = product(shape) * itemsize(buffer.dtype);
     local.offset = scratch.allocate(local.bytes);
   }
 
@@ -286,6 +232,9 @@ class Region final : public CompiledRegion {
                      const Statement& statement, const detail::View& view) {
     const FusedRegion::Buffer& buffer = region.buffers[view.buffer];
     const Local& local = locals[view.buffer];
+    if (buffer.place < 0 && local.offset < 0) {
+      fail("compile", "a region reads a buffer that has no place and that it has not written");
+    }
     const Ints& strides = buffer.place < 0 ? local.strides : buffer.strides;
     const int64_t width = itemsize(buffer.dtype);
     Operand operand{

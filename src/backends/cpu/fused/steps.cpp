@@ -112,7 +112,8 @@ void Steps::add_copy(const Ints& shape, const Operand& out, const Operand& in) {
   for (const Axis& axis : axes) copy_axes_.push_back({axis.size, axis.strides[0], axis.strides[1]});
 }
 
-void Steps::add_map(Op op, const Ints& shape, std::vector<Operand> operands) {
+void Steps::add_map(const Chain& chain, const Ints& shape, std::vector<Operand> operands) {
+  const Op op = chain.first;
   const Operand out = operands[0];
   if (op == Op::kConvert && out.dtype == operands[1].dtype)
     return add_copy(shape, out, operands[1]);
@@ -150,20 +151,32 @@ void Steps::add_map(Op op, const Ints& shape, std::vector<Operand> operands) {
     }
     axes = nest_of(shape, operands, 0);
   }
+  if ((op == Op::kAdd || op == Op::kMul) && axes[0].strides[1] == 0) {
+    std::swap(operands[1], operands[2]);
+    axes = nest_of(shape, operands, 0);
+  }
+  const auto has_loop = [&](unsigned mask) {
+    return chain.then ? find_chain(chain, out.dtype, mask) != nullptr : loop_for(mask) != nullptr;
+  };
   unsigned scalars = 0;
   for (std::size_t k = 1; k < operands.size(); ++k)
     scalars |= axes[0].strides[k] == 0 ? 1U << (k - 1) : 0;
-  for (std::size_t k = 1; k < operands.size() && !loop_for(scalars); ++k) {
+  for (std::size_t k = 1; k < operands.size() && !has_loop(scalars); ++k) {
     if ((scalars & 1U << (k - 1)) == 0) continue;
     stage(k, all);
     scalars &= ~(1U << (k - 1));
     axes = nest_of(shape, operands, 0);
   }
 
-  Step& step = add_step(axes.size() == 1 ? Step::Kind::kLoop : Step::Kind::kLoopRows, operands,
-                        std::span(axes).subspan(1));
-  step.loop = loop_for(scalars);
-  step.length = axes[0].size;
+  const bool wants_chain = chain.then || axes.size() > 1;
+  if (const ChainLoop loop = wants_chain ? find_chain(chain, out.dtype, scalars) : nullptr) {
+    if (axes.size() == 1) axes.emplace_back();
+    add_step(Step::Kind::kChain, operands, std::span(axes).subspan(1)).chain = loop;
+  } else {
+    const auto kind = axes.size() == 1 ? Step::Kind::kLoop : Step::Kind::kLoopRows;
+    add_step(kind, operands, std::span(axes).subspan(1)).loop = loop_for(scalars);
+  }
+  steps_.back().length = axes[0].size;
   if (operands[0].base != out.base || operands[0].offset != out.offset)
     add_copy(shape, out, operands[0]);
 }
@@ -243,12 +256,11 @@ void Steps::add_contract(const Ints& shape, const Operand& out, const Operand& a
 }
 
 template <class Body>
-void Steps::for_each_outer(const Step& step, char* const* first, const Body& body) const {
-  if (step.outer_count == 0) return body(first[0], first[1], first[2], first[3]);
-  const Axis* axes = outer_axes_.data() + step.first;
+void Steps::for_each_outer(std::span<const Axis> axes, char* const* first, const Body& body) {
+  if (axes.empty()) return body(first[0], first[1], first[2], first[3]);
   const Axis row = axes[0];
   int64_t positions[64];
-  std::fill_n(positions, step.outer_count, 0);
+  std::fill_n(positions, axes.size(), 0);
   char* at[kOperands] = {first[0], first[1], first[2], first[3]};
   while (true) {
     char* out = at[0];
@@ -259,30 +271,37 @@ void Steps::for_each_outer(const Step& step, char* const* first, const Body& bod
                  b += row.strides[2], c += row.strides[3]) {
       body(out, a, b, c);
     }
-    int axis = 1;
-    for (; axis < step.outer_count && ++positions[axis] == axes[axis].size; ++axis) {
+    std::size_t axis = 1;
+    for (; axis < axes.size() && ++positions[axis] == axes[axis].size; ++axis) {
       positions[axis] = 0;
       for (int k = 0; k < kOperands; ++k) at[k] -= axes[axis].strides[k] * (axes[axis].size - 1);
     }
-    if (axis == step.outer_count) return;
+    if (axis == axes.size()) return;
     for (int k = 0; k < kOperands; ++k) at[k] += axes[axis].strides[k];
   }
 }
 
 void Steps::run(char* const* bases) const {
+  const auto outer_axes = [&](const Step& step) {
+    return std::span(outer_axes_).subspan(step.first, step.outer_count);
+  };
   for (const Step& step : steps_) {
     char* const at[kOperands] = {
         bases[step.bases[0]] + step.offsets[0], bases[step.bases[1]] + step.offsets[1],
         bases[step.bases[2]] + step.offsets[2], bases[step.bases[3]] + step.offsets[3]};
     if (step.kind == Step::Kind::kLoop) [[likely]] {
       step.loop(at[0], at[1], at[2], at[3], step.length);
+    } else if (step.kind == Step::Kind::kChain) {
+      const Axis& rows = outer_axes_[step.first];
+      for_each_outer(outer_axes(step).subspan(1), at, [&](char* out, char* a, char* b, char* c) {
+        step.chain(out, a, b, c, step.length, rows);
+      });
     } else if (step.kind == Step::Kind::kLoopRows) {
-      for_each_outer(
-          step, at, [loop = step.loop, length = step.length](char* out, char* a, char* b, char* c) {
-            loop(out, a, b, c, length);
-          });
+      for_each_outer(outer_axes(step), at,
+                     [loop = step.loop, length = step.length](
+                         char* out, char* a, char* b, char* c) { loop(out, a, b, c, length); });
     } else if (step.kind == Step::Kind::kReduction) {
-      for_each_outer(step, at, [&](char* out, char* in, char* partial, char*) {
+      for_each_outer(outer_axes(step), at, [&](char* out, char* in, char* partial, char*) {
         const int64_t block = step.loop ? kMostRowsAtOnce : step.rows;
         step.reduction(out, in, step.length, block, step.row_stride);
         for (int64_t row = block; row < step.rows; row += block) {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "backends/cpu/loops.h"
+#include "backends/cpu/chains.h"
 #include "backends/cpu/products/contraction.h"
 #include "backends/cpu/tiles.h"
 #include "program/arena.h"
@@ -26,7 +26,7 @@ class Steps {
   explicit Steps(ArenaPlan& scratch) : scratch_(&scratch) {}
 
   /// The first operand is the output.
-  void add_map(Op op, const Ints& shape, std::vector<Operand> operands);
+  void add_map(const Chain& chain, const Ints& shape, std::vector<Operand> operands);
   /// Combines along the axes where the output's stride is zero.
   void add_reduce(Combine combine, Ints shape, const Operand& out, Operand in);
   void add_contract(const Ints& shape, const Operand& out, const Operand& a, const Operand& b,
@@ -41,14 +41,11 @@ class Steps {
  private:
   static constexpr int kOperands = 4;
 
-  struct Axis {
-    int64_t size = 1;
-    int64_t strides[kOperands] = {};
-  };
+  using Axis = Rows;
   using Axes = std::vector<Axis>;
 
   struct Step {
-    enum class Kind : uint8_t { kLoop, kLoopRows, kReduction, kCopy, kContraction };
+    enum class Kind : uint8_t { kLoop, kLoopRows, kChain, kReduction, kCopy, kContraction };
     Kind kind = Kind::kLoop;
     uint8_t itemsize = 0;
     uint16_t outer_count = 0;
@@ -58,7 +55,10 @@ class Steps {
     int64_t offsets[kOperands] = {};
     int64_t length = 0;
     Loop loop = nullptr;
-    Reduction reduction = nullptr;
+    union {
+      Reduction reduction = nullptr;
+      ChainLoop chain;
+    };
     int64_t rows = 0, row_stride = 0;
   };
 
@@ -67,7 +67,7 @@ class Steps {
   void add_copy(const Ints& shape, const Operand& out, const Operand& in);
   Operand dense_temporary(const Ints& shape, const Ints& order, const Mask& varies, DType dtype);
   template <class Body>
-  void for_each_outer(const Step& step, char* const* first, const Body& body) const;
+  static void for_each_outer(std::span<const Axis> axes, char* const* first, const Body& body);
 
   ArenaPlan* scratch_;
   std::vector<std::pair<int64_t, int64_t>> temporaries_;

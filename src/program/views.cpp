@@ -1,11 +1,27 @@
-#include "compiler/passes/views.h"
+#include "program/views.h"
 
 #include <algorithm>
 
-namespace taper::detail::passes {
+namespace taper::detail {
 namespace {
 
 using Walks = SmallVector<View::Walk, 6>;
+
+Walks scaled_walks(const View& view, int64_t part, int64_t factor) {
+  Walks walks;
+  for (const View::Walk& walk : view.walks) {
+    if (walk.part == part) walks.push_back({0, walk.whole, walk.step * factor});
+  }
+  return walks;
+}
+
+}  // namespace
+
+int64_t product(const Ints& sizes) {
+  int64_t count = 1;
+  for (const int64_t size : sizes) count *= size;
+  return count;
+}
 
 void add_walk(View& view, int64_t part, int64_t whole, int64_t step) {
   if (view.shape[part] <= 1 || step == 0) return;
@@ -21,16 +37,6 @@ void add_walk(View& view, int64_t part, int64_t whole, int64_t step) {
   }
 }
 
-Walks scaled_walks(const View& view, int64_t part, int64_t factor) {
-  Walks walks;
-  for (const View::Walk& walk : view.walks) {
-    if (walk.part == part) walks.push_back({0, walk.whole, walk.step * factor});
-  }
-  return walks;
-}
-
-}  // namespace
-
 View whole_view(int buffer, const Ints& shape) {
   View view{buffer, shape, Ints(shape.size(), 0), {}};
   for (int64_t axis = 0; axis < shape.ssize(); ++axis) add_walk(view, axis, axis, 1);
@@ -45,13 +51,6 @@ View compose(const View& inner, const View& outer) {
       if (far.whole == near.part) add_walk(view, far.part, near.whole, near.step * far.step);
     }
   }
-  return view;
-}
-
-View view_of(const prim::Window& window) {
-  View view{-1, concrete(window.shape), concrete(window.start), {}};
-  for (const prim::Window::Walk& walk : window.walks)
-    add_walk(view, walk.part, walk.whole, walk.step);
   return view;
 }
 
@@ -164,4 +163,4 @@ bool Box::holds(const Box& other) const {
   return true;
 }
 
-}  // namespace taper::detail::passes
+}  // namespace taper::detail

@@ -3,16 +3,17 @@
 
 #include <optional>
 
-#include "primitives/window.h"
 #include "program/fused.h"
 
-namespace taper::detail::passes {
+namespace taper::detail {
 
+int64_t product(const Ints& sizes);
+
+/// Makes the view's axis `part` move `step` further along the buffer's axis `whole`.
+void add_walk(View& view, int64_t part, int64_t whole, int64_t step);
 View whole_view(int buffer, const Ints& shape);
 /// `inner`, seen through `outer`, which is a window onto inner's own shape.
 View compose(const View& inner, const View& outer);
-/// A primitive's window as a View, without a buffer.
-View view_of(const prim::Window& window);
 /// Axis i of the result is the view's axis `axes[i]`, or a broadcast one where that is -1. An axis
 /// that is left out stays at position 0.
 View rearranged(const View& view, const Ints& axes, const Ints& shape);
@@ -41,4 +42,4 @@ struct Box {
   bool holds(const Box& other) const;
 };
 
-}  // namespace taper::detail::passes
+}  // namespace taper::detail

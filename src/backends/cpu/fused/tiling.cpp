@@ -1,0 +1,122 @@
+#include "backends/cpu/fused/tiling.h"
+
+#include <algorithm>
+
+#include "backends/cpu/nest.h"
+#include "program/views.h"
+#include "taper/core/threads.h"
+
+namespace taper::detail::cpu {
+namespace {
+
+// What a tile of the largest array aims for: a few fit the first-level cache. Products need more
+// rows to pay for packing, and settle for the second level.
+constexpr int64_t kTileBytes = 4 << 10;
+constexpr int64_t kProductTileBytes = 48 << 10;
+// The least run along the vector axis, however large that makes the tile.
+constexpr int64_t kShortestRun = 64;
+
+// Whether the reader's loop could do the statement's work as it goes.
+bool can_feed(const Instruction& statement, const Statement& reader, const detail::View& view,
+              DType dtype) {
+  if (statement.kind != Statement::Kind::kMap || statement.chain.then ||
+      !can_chain(statement.op, dtype))
+    return false;
+  if (!is_permutation(view, statement.out.shape)) return false;
+  if (reader.kind == Statement::Kind::kMap) {
+    return can_chain(reader.op, dtype) && find_chain({statement.op, reader.op}, dtype, 0);
+  }
+  return reader.kind == Statement::Kind::kReduce && reader.combine == Combine::kSum &&
+         statement.op == Op::kMul;
+}
+
+// Makes the reader compute its argument number `which` as op(arguments).
+void feed(std::vector<detail::View> arguments, Op op, Instruction& reader, std::size_t which) {
+  for (detail::View& argument : arguments) argument = compose(argument, reader.arguments[which]);
+  if (reader.kind == Statement::Kind::kMap) {
+    arguments.push_back(reader.arguments[1 - which]);
+    reader.chain = {op, reader.op, which == 1};
+  } else {
+    reader.kind = Statement::Kind::kContract;
+  }
+  reader.arguments = std::move(arguments);
+}
+
+}  // namespace
+
+Ints choose_tile(const FusedRegion& region) {
+  Ints tile(region.axes.size(), 1);
+  if (tile.empty()) return tile;
+  int64_t largest = 0;
+  Ints strides(tile.size(), 0);
+  bool multiplies = false;
+  for (const Statement& statement : region.statements) {
+    multiplies = multiplies || statement.kind == Statement::Kind::kContract;
+    const auto consider = [&](const detail::View& view) {
+      const FusedRegion::Buffer& buffer = region.buffers[view.buffer];
+      Ints along(tile.size(), 0);
+      const Ints own = view.strides(buffer.strides);
+      for (std::size_t axis = 0; axis < own.size(); ++axis) {
+        if (statement.region_axes[axis] >= 0)
+          along[statement.region_axes[axis]] = std::abs(own[axis]);
+      }
+      const int64_t bytes = varying_count(view) * itemsize(buffer.dtype);
+      if (bytes <= largest || along.contains(0)) return;
+      largest = bytes;
+      strides = along;
+    };
+    consider(statement.out);
+    for (const detail::View& argument : statement.arguments) consider(argument);
+  }
+  Ints order = range(0, tile.ssize());
+  std::stable_sort(order.begin(), order.end(),
+                   [&](int64_t a, int64_t b) { return strides[a] < strides[b]; });
+  const int64_t points = product(region.axes);
+  int64_t room =
+      (multiplies ? kProductTileBytes : kTileBytes) / std::max<int64_t>(largest / points, 1);
+  if (strides[order[0]] == 1) room = std::max(room, kShortestRun);
+  room = std::min(room, std::max<int64_t>(points / get_num_threads(), 1));
+  for (const int64_t axis : order) {
+    const int64_t size = region.axes[axis];
+    // A row is not worth cutting for less than half of it.
+    if (size <= room || (strides[axis] == 1 && size <= 4 * kShortestRun && size < points)) {
+      tile[axis] = size;
+      room /= size;
+      continue;
+    }
+    const int64_t even = ceil_div(size, ceil_div(size, std::max<int64_t>(room, 1)));
+    tile[axis] = std::min(size, even >= 16 ? ceil_div(even, 16) * 16 : even);
+    break;
+  }
+  return tile;
+}
+
+std::vector<Instruction> instructions_of(const FusedRegion& region) {
+  struct Uses {
+    int writer = -1, writes = 0, reads = 0;
+  };
+  std::vector<Uses> uses(region.buffers.size());
+  for (int i = 0; i < std::ssize(region.statements); ++i) {
+    Uses& written = uses[region.statements[i].out.buffer];
+    written = {i, written.writes + 1, written.reads};
+    for (const detail::View& view : region.statements[i].arguments) ++uses[view.buffer].reads;
+  }
+  std::vector<Instruction> instructions;
+  for (const Statement& statement : region.statements) {
+    Instruction& reader = instructions.emplace_back(Instruction{statement, {statement.op}});
+    for (std::size_t i = reader.arguments.size(); i-- > 0;) {
+      const detail::View& view = reader.arguments[i];
+      const FusedRegion::Buffer& buffer = region.buffers[view.buffer];
+      const auto [writer, writes, reads] = uses[view.buffer];
+      if (buffer.place < 0 && writes == 1 && reads == 1 &&
+          can_feed(instructions[writer], reader, view, buffer.dtype)) {
+        feed(std::exchange(instructions[writer].arguments, {}), instructions[writer].op, reader, i);
+        break;
+      }
+    }
+  }
+  std::erase_if(instructions, [](const Instruction& each) { return each.arguments.empty(); });
+  return instructions;
+}
+
+}  // namespace taper::detail::cpu

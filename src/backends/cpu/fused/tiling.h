@@ -1,0 +1,21 @@
+// Decisions about a region that come before its steps.
+#pragma once
+
+#include "backends/cpu/chains.h"
+#include "program/fused.h"
+
+namespace taper::detail::cpu {
+
+/// How many positions a tile takes along each of the region's axes. At most one does not divide its
+/// axis.
+Ints choose_tile(const FusedRegion& region);
+
+/// A statement, with the work of one that only it reads, whose result is then never stored. A map
+/// does its `chain`, and a sum of products has become a contraction.
+struct Instruction : Statement {
+  Chain chain;
+};
+
+std::vector<Instruction> instructions_of(const FusedRegion& region);
+
+}  // namespace taper::detail::cpu
