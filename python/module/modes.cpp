@@ -24,7 +24,7 @@ class OpenScopes {
   static void close(nb::handle owner) {
     Entry** link = &latest_;
     while (*link && !(*link)->owner.get().is(owner)) link = &(*link)->earlier;
-    if (!*link || !(*link)->scope.is_innermost()) {
+    if (!*link || !(*link)->scope._is_innermost()) {
       detail::fail(Py_TYPE(owner.ptr())->tp_name, "must be left where it was entered: on the same ",
                    "thread, and after everything that was entered inside it");
     }

@@ -161,8 +161,9 @@ nb::object step_lbfgs(nb::handle group, nb::dict state, nb::handle closure) {
 }
 
 const Extension extension([](nb::module_& module) {
-  module.def("_optim_check",
-             [](const char* name, nb::handle group) { optim::check(read_rule(name, group)); });
+  module.def("_optim_check", [](const char* name, nb::handle group) {
+    detail::check_rule(read_rule(name, group));
+  });
   module.def("_optim_update", update_group);
   module.def("_lbfgs_check", [](nb::handle group) { read_lbfgs(group); });
   module.def("_lbfgs_step", step_lbfgs);

@@ -115,7 +115,7 @@ WithMode::WithMode(AnyMode& mode) : frame_(mode._make_frame()) {
 
 WithMode::~WithMode() { *frame_->link = frame_->parent; }
 
-bool WithMode::is_innermost() const {
+bool WithMode::_is_innermost() const {
   return thread_state().mode == frame_->innermost && handler_depth == frame_->handler_depth &&
          *frame_->link == frame_.get() && frame_->parent == frame_->first_parent;
 }

@@ -243,7 +243,7 @@ SavedTensorHooks::SavedTensorHooks(std::function<Unpack(const Tensor&)> pack)
 
 SavedTensorHooks::~SavedTensorHooks() { thread_state().saved_value_hooks = hooks_->outer; }
 
-bool SavedTensorHooks::is_innermost() const {
+bool SavedTensorHooks::_is_innermost() const {
   return thread_state().saved_value_hooks == hooks_.get();
 }
 

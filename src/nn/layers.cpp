@@ -23,8 +23,8 @@ Tensor initial(const Shape& shape, int64_t fan_in) {
 }  // namespace
 
 Linear::Linear(int64_t in_features, int64_t out_features, bool has_bias) {
-  weight = add_parameter("weight", initial({out_features, in_features}, in_features));
-  if (has_bias) bias = add_parameter("bias", initial({out_features}, in_features));
+  weight = register_parameter("weight", initial({out_features, in_features}, in_features));
+  if (has_bias) bias = register_parameter("bias", initial({out_features}, in_features));
 }
 
 Tensor Linear::forward(const Tensor& x) const { return linear(x, weight(), bias()); }
@@ -42,9 +42,9 @@ Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, const Dims& kernel_siz
   }
   const int64_t height = kernel_size[0], width = kernel_size.back();
   const int64_t fan_in = in_channels / groups * height * width;
-  weight =
-      add_parameter("weight", initial({out_channels, in_channels / groups, height, width}, fan_in));
-  if (options_.bias) bias = add_parameter("bias", initial({out_channels}, fan_in));
+  weight = register_parameter("weight",
+                              initial({out_channels, in_channels / groups, height, width}, fan_in));
+  if (options_.bias) bias = register_parameter("bias", initial({out_channels}, fan_in));
 }
 
 Tensor Conv2d::forward(const Tensor& x) const {
@@ -54,8 +54,8 @@ Tensor Conv2d::forward(const Tensor& x) const {
 
 LayerNorm::LayerNorm(const Dims& normalized_shape, double eps)
     : shape_(normalized_shape.begin(), normalized_shape.end()), eps_(eps) {
-  weight = add_parameter("weight", ones(shape_));
-  bias = add_parameter("bias", zeros(shape_));
+  weight = register_parameter("weight", ones(shape_));
+  bias = register_parameter("bias", zeros(shape_));
 }
 
 Tensor LayerNorm::forward(const Tensor& x) const {
@@ -64,11 +64,11 @@ Tensor LayerNorm::forward(const Tensor& x) const {
 
 BatchNorm::BatchNorm(int64_t channels, double eps, double momentum)
     : eps_(eps), momentum_(momentum) {
-  weight = add_parameter("weight", ones({channels}));
-  bias = add_parameter("bias", zeros({channels}));
-  running_mean = add_buffer("running_mean", zeros({channels}));
-  running_var = add_buffer("running_var", ones({channels}));
-  num_batches_tracked = add_buffer("num_batches_tracked", zeros({}, {.dtype = int64}));
+  weight = register_parameter("weight", ones({channels}));
+  bias = register_parameter("bias", zeros({channels}));
+  running_mean = register_buffer("running_mean", zeros({channels}));
+  running_var = register_buffer("running_var", ones({channels}));
+  num_batches_tracked = register_buffer("num_batches_tracked", zeros({}, {.dtype = int64}));
 }
 
 Tensor BatchNorm::forward(const Tensor& x) const {
@@ -78,11 +78,12 @@ Tensor BatchNorm::forward(const Tensor& x) const {
   return y;
 }
 
-Embedding::Embedding(int64_t count, int64_t size, std::optional<int64_t> padding_idx)
+Embedding::Embedding(int64_t num_embeddings, int64_t embedding_dim,
+                     std::optional<int64_t> padding_idx)
     : padding_idx_(padding_idx) {
-  const Tensor table = randn({count, size});
+  const Tensor table = randn({num_embeddings, embedding_dim});
   if (padding_idx) table.select(0, *padding_idx).zero_();
-  weight = add_parameter("weight", table);
+  weight = register_parameter("weight", table);
 }
 
 Tensor Embedding::forward(const Tensor& indices) const {

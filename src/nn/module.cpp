@@ -12,6 +12,7 @@ namespace {
 
 using detail::fail;
 using detail::own_impl;
+using detail::Substitution;
 
 constinit thread_local const Substitution* innermost_substitution = nullptr;
 
@@ -25,6 +26,12 @@ Listing without_ties(Listing listing) {
   std::erase_if(listing,
                 [&](const auto& item) { return !seen.insert(own_impl(item.second)).second; });
   return listing;
+}
+
+Tensors each_once(Listing listing) {
+  Tensors all;
+  for (const auto& item : without_ties(std::move(listing))) all.push_back(item.second);
+  return all;
 }
 
 void convert(const Tensor& tensor, const std::function<Tensor(const Tensor&)>& conversion) {
@@ -99,37 +106,20 @@ Tensor Weight::operator()() const {
   return tensor_;
 }
 
-Substitution::Substitution(const Module& module, const NamedTensors& tensors)
-    : outer_(innermost_substitution) {
-  const NamedTensors own = by_name(module.contents_->list(Role::kAny));
-  for (const auto& [name, tensor] : tensors) {
-    const auto found = own.find(name);
-    if (found == own.end()) fail<ValueError>("functional_call", "the module has no \"", name, "\"");
-    if (!tensor.defined()) fail<ValueError>("functional_call", "\"", name, "\" is undefined");
-    if (!replacements_.emplace(own_impl(found->second), tensor).first->second.is_same(tensor)) {
-      fail<ValueError>("functional_call", "\"", name,
-                       "\" is tied to a weight that is given another tensor");
-    }
-  }
-  innermost_substitution = this;
-}
-
-Substitution::~Substitution() { innermost_substitution = outer_; }
-
 Module::Module() : contents_(std::make_shared<Contents>()) {}
 
 Tensor Module::forward(const Tensor&) const {
   fail<NotImplementedError>("Module", "this module does not define forward");
 }
 
-Weight Module::add_parameter(const std::string& name, const Tensor& tensor) {
+Weight Module::register_parameter(const std::string& name, const Tensor& tensor) {
   if (tensor.defined() && !tensor.is_leaf())
     fail<ValueError>("Module", "\"", name, "\" is not a leaf. detach() it first");
   contents_->add({name, Role::kParameter, tensor.defined() ? tensor.requires_grad_() : tensor});
   return Weight(tensor);
 }
 
-Weight Module::add_buffer(const std::string& name, const Tensor& tensor) {
+Weight Module::register_buffer(const std::string& name, const Tensor& tensor) {
   contents_->add({name, Role::kBuffer, tensor});
   return Weight(tensor);
 }
@@ -138,12 +128,8 @@ void Module::add_child(const std::string& name, const Module& child) {
   contents_->add({name, Role::kAny, {}, child.contents_});
 }
 
-Tensors Module::parameters() const {
-  Tensors all;
-  for (const auto& item : without_ties(contents_->list(Role::kParameter)))
-    all.push_back(item.second);
-  return all;
-}
+Tensors Module::parameters() const { return each_once(contents_->list(Role::kParameter)); }
+Tensors Module::buffers() const { return each_once(contents_->list(Role::kBuffer)); }
 
 NamedTensors Module::named_parameters() const {
   return by_name(without_ties(contents_->list(Role::kParameter)));
@@ -186,3 +172,24 @@ void Module::zero_grad() const {
 }
 
 }  // namespace taper::nn
+
+namespace taper::detail {
+
+Substitution::Substitution(const nn::Module& module, const nn::NamedTensors& tensors)
+    : outer_(nn::innermost_substitution) {
+  const nn::NamedTensors own = nn::by_name(module.contents_->list(nn::Role::kAny));
+  for (const auto& [name, tensor] : tensors) {
+    const auto found = own.find(name);
+    if (found == own.end()) fail<ValueError>("functional_call", "the module has no \"", name, "\"");
+    if (!tensor.defined()) fail<ValueError>("functional_call", "\"", name, "\" is undefined");
+    if (!replacements_.emplace(own_impl(found->second), tensor).first->second.is_same(tensor)) {
+      fail<ValueError>("functional_call", "\"", name,
+                       "\" is tied to a weight that is given another tensor");
+    }
+  }
+  nn::innermost_substitution = this;
+}
+
+Substitution::~Substitution() { nn::innermost_substitution = outer_; }
+
+}  // namespace taper::detail

@@ -63,7 +63,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOpt
 }
 
 Tensor embedding_bag(const Tensor& indices, const Tensor& weight, const Tensor& offsets,
-                     const BagOptions& bag, const EmbeddingOptions& options) {
+                     const EmbeddingBagOptions& bag, const EmbeddingOptions& options) {
   const char* const op = "embedding_bag";
   if (bag.mode != "sum" && bag.mode != "mean" && bag.mode != "max")
     fail<ValueError>(op, "needs mode to be sum, mean or max, got '", bag.mode, "'");

@@ -15,9 +15,9 @@ using namespace detail;
 
 namespace {
 
-// A Framing, checked and with its defaults filled in.
+// A StftOptions, checked and with its defaults filled in.
 struct Frames {
-  Frames(const Tensor& x, int64_t n_fft, const Framing& framing, const char* op)
+  Frames(const Tensor& x, int64_t n_fft, const StftOptions& framing, const char* op)
       : hop(framing.hop_length.value_or(n_fft / 4)),
         width(framing.win_length.value_or(n_fft)),
         margin((n_fft - width) / 2) {
@@ -74,7 +74,7 @@ void require_positive(double number, const char* op, const char* name) {
 
 }  // namespace
 
-Tensor stft(const Tensor& x, int64_t n_fft, const Framing& framing, const std::string& pad_mode,
+Tensor stft(const Tensor& x, int64_t n_fft, const StftOptions& framing, const std::string& pad_mode,
             bool align_to_window) {
   if (!is_inexact(x.dtype()) || x.dim() < 1 || x.dim() > 2) {
     fail("stft", "needs a floating-point or complex signal, or a batch of them, got ",
@@ -94,7 +94,7 @@ Tensor stft(const Tensor& x, int64_t n_fft, const Framing& framing, const std::s
   return (onesided ? fft::rfft : fft::fft)(pieces, {}, -1, frames.norm).mT();
 }
 
-Tensor istft(const Tensor& spectra, int64_t n_fft, const Framing& framing,
+Tensor istft(const Tensor& spectra, int64_t n_fft, const StftOptions& framing,
              const std::optional<Size>& length, bool return_complex) {
   if (!is_complex(spectra.dtype()) || spectra.dim() < 2 || spectra.dim() > 3 ||
       spectra.size(-1).is(0)) {

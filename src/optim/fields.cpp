@@ -94,9 +94,9 @@ void visit_fields(optim::Rule& rule, FieldVisitor& visitor) {
 const char* name_of(const optim::Rule& rule) { return kNames[rule.index()]; }
 optim::Rule rule_named(std::string_view name) { return find_rule(name); }
 
-}  // namespace taper::detail
-
-void taper::optim::check(Rule rule) {
-  detail::RangeCheck visitor(detail::name_of(rule));
-  detail::visit_fields(rule, visitor);
+void check_rule(optim::Rule rule) {
+  RangeCheck visitor(name_of(rule));
+  visit_fields(rule, visitor);
 }
+
+}  // namespace taper::detail

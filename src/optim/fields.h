@@ -19,5 +19,7 @@ void visit_fields(optim::Rule& rule, FieldVisitor& visitor);
 const char* name_of(const optim::Rule& rule);
 /// The rule of that name, with its defaults.
 optim::Rule rule_named(std::string_view name);
+/// Raises ValueError if an option is out of range.
+void check_rule(optim::Rule rule);
 
 }  // namespace taper::detail

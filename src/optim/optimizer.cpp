@@ -10,9 +10,9 @@ namespace taper::optim {
 
 using detail::fail;
 
-void Optimizer::add_group(Tensors parameters, Rule rule) {
+void Optimizer::add_param_group(Tensors parameters, Rule rule) {
   const char* op = detail::name_of(rule);
-  check(rule);
+  detail::check_rule(rule);
   if (parameters.empty()) fail<ValueError>(op, "got an empty parameter list");
   std::set<const void*> seen;
   for (const Group& group : groups_) {

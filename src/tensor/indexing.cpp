@@ -14,7 +14,7 @@ using namespace detail;
 
 namespace {
 
-using Kind = Index::Kind;
+using Kind = detail::IndexKind;
 
 bool is_mask(const Index& index) {
   return index.kind == Kind::kTensor &&

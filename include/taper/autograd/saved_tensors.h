@@ -17,12 +17,13 @@ class UserHooks;
 /// a function which gives the tensor back. Under vmap it sees whole batches.
 class SavedTensorHooks : detail::Pinned {
  public:
+  /// Gives a saved tensor back.
   using Unpack = std::function<Tensor()>;
 
   explicit SavedTensorHooks(std::function<Unpack(const Tensor&)> pack);
   ~SavedTensorHooks();
   /// Whether everything that began after it has ended.
-  bool is_innermost() const;
+  bool _is_innermost() const;
 
  private:
   std::unique_ptr<detail::UserHooks> hooks_;

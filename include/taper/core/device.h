@@ -20,7 +20,9 @@ struct Device {
   Device(const std::string& name);
   Device(const char* name) : Device(std::string(name)) {}
 
+  /// Whether it is the CPU.
   constexpr bool is_cpu() const { return type == DeviceType::kCpu; }
+  /// Whether both name one device.
   constexpr bool operator==(const Device&) const = default;
 };
 

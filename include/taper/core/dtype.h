@@ -24,6 +24,7 @@ enum class DType : uint8_t {
   kComplex128,
 };
 
+/// The dtypes, under Python's names.
 inline constexpr DType bool_ = DType::kBool, uint8 = DType::kUInt8, int8 = DType::kInt8,
                        int16 = DType::kInt16, int32 = DType::kInt32, int64 = DType::kInt64,
                        float16 = DType::kFloat16, bfloat16 = DType::kBFloat16,

@@ -28,6 +28,7 @@ class Error : public std::exception {
  public:
   Error(ErrorKind kind, std::string op, std::string reason);
   const char* what() const noexcept override { return message_.c_str(); }
+  /// Which subclass it is.
   ErrorKind kind() const noexcept { return kind_; }
   /// The operator that refused.
   const std::string& op() const noexcept { return op_; }

@@ -68,6 +68,7 @@ class Size {
   /// Whether it depends on a tensor's elements.
   bool is_data_dependent() const { return is_symbolic() && symbolic_is_data_dependent(); }
 
+  /// Arithmetic, which raises on overflow.
   friend Size operator+(const Size& a, const Size& b) {
     int64_t result = 0;
     if (plain(a, b) && !__builtin_add_overflow(a.word_, b.word_, &result)) return result;
@@ -93,11 +94,13 @@ class Size {
     if (a.word_ >= 0 && b.word_ > 0) return a.word_ % b.word_;
     return detail::combine_sizes(detail::SizeOp::kMod, a, b);
   }
+  /// Negation and compound assignment.
   Size operator-() const { return Size() - *this; }
   Size& operator+=(const Size& other) { return *this = *this + other; }
   Size& operator-=(const Size& other) { return *this = *this - other; }
   Size& operator*=(const Size& other) { return *this = *this * other; }
 
+  /// Comparisons, which may record a guard.
   friend bool operator==(const Size& a, const Size& b) {
     if (plain(a, b)) return a.word_ == b.word_;
     return detail::decide_sizes(detail::SizeRelation::kEqual, a, b);

@@ -8,15 +8,17 @@
 #include <new>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "taper/core/pool.h"
 
 namespace taper {
 
-/// Elements of up to 16 bytes are moved by copying their bytes.
+/// The vector behind Shape and Ints. Elements of up to 16 bytes are moved by copying their bytes.
 template <class T, std::size_t kInline>
 class SmallVector {
  public:
+  /// The type of the elements.
   using value_type = T;
 
   SmallVector() noexcept {}
@@ -25,6 +27,11 @@ class SmallVector {
   template <class Iterator>
   requires requires(Iterator it) { *it; }
   SmallVector(Iterator first, Iterator last) { append(first, last); }
+  template <class Integer>
+  requires std::is_integral_v<Integer> && std::is_convertible_v<Integer, T> SmallVector(
+      const std::vector<Integer>& items) {
+    append(items);
+  }
   SmallVector(const SmallVector& other) { append(other.begin(), other.end()); }
   SmallVector(SmallVector&& other) noexcept { take(other); }
   SmallVector& operator=(const SmallVector& other) {
@@ -43,9 +50,10 @@ class SmallVector {
   }
   ~SmallVector() { dispose(); }
 
-  std::size_t size() const noexcept { return size_; }
   /// The size as a signed number, for comparing with dimensions.
   int64_t ssize() const noexcept { return size_; }
+  /// As in std::vector:
+  std::size_t size() const noexcept { return size_; }
   bool empty() const noexcept { return size_ == 0; }
   T* data() noexcept { return items_; }
   const T* data() const noexcept { return items_; }
@@ -60,6 +68,7 @@ class SmallVector {
   T& back() noexcept { return items_[size_ - 1]; }
   const T& back() const noexcept { return items_[size_ - 1]; }
 
+  /// As in std::vector:
   void reserve(std::size_t count) {
     if (count > capacity_) grow(count);
   }
@@ -75,6 +84,7 @@ class SmallVector {
     for (std::size_t i = size_; i < count; ++i) new (items_ + i) T(item);
     size_ = static_cast<uint32_t>(count);
   }
+  /// Adds the elements in [first, last) at the end.
   template <class Iterator>
   void append(Iterator first, Iterator last) {
     reserve(size_ + static_cast<std::size_t>(last - first));
@@ -82,15 +92,18 @@ class SmallVector {
     for (; first != last; ++first) new (out++) T(*first);
     size_ = static_cast<uint32_t>(out - items_);
   }
+  /// Adds the elements of a range at the end.
   template <class Range>
   void append(const Range& range) {
     append(range.begin(), range.end());
   }
+  /// Puts an element before the one at `index`.
   void insert_at(std::size_t index, T item) {
     reserve(size_ + 1);
     relocate(items_ + index + 1, items_ + index, size_++ - index);
     new (items_ + index) T(std::move(item));
   }
+  /// Removes the element at `index`.
   void erase_at(std::size_t index) noexcept {
     items_[index].~T();
     relocate(items_ + index, items_ + index + 1, --size_ - index);
@@ -107,8 +120,10 @@ class SmallVector {
     }
     return -1;
   }
+  /// Whether an element equals `item`.
   bool contains(const T& item) const { return index_of(item) >= 0; }
 
+  /// Whether both have equal elements.
   friend bool operator==(const SmallVector& a, const SmallVector& b) {
     if (a.size_ != b.size_) return false;
     for (uint32_t i = 0; i < a.size_; ++i) {

@@ -31,7 +31,7 @@ class WithMode : detail::Pinned {
   explicit WithMode(AnyMode& mode);
   ~WithMode();
   /// Whether everything that began after it has ended.
-  bool is_innermost() const;
+  bool _is_innermost() const;
 
  private:
   std::unique_ptr<detail::ModeFrame> frame_;

@@ -66,10 +66,14 @@ class BatchNorm : public Module {
   double eps_, momentum_;
 };
 
+/// PyTorch's names for it:
+using BatchNorm1d = BatchNorm;
+using BatchNorm2d = BatchNorm;
+
 /// A table with one row for each index.
 class Embedding : public Module {
  public:
-  Embedding(int64_t count, int64_t size, std::optional<int64_t> padding_idx = {});
+  Embedding(int64_t num_embeddings, int64_t embedding_dim, std::optional<int64_t> padding_idx = {});
   Tensor forward(const Tensor& indices) const override;
 
   Weight weight;
@@ -98,7 +102,7 @@ class Lambda : public Module {
   std::function<Tensor(const Tensor&)> function_;
 };
 
-/// The activations of the same names.
+/// The activations of the same names:
 Lambda ReLU();
 Lambda LeakyReLU(double negative_slope = 0.01);
 Lambda GELU(std::string approximate = "none");
@@ -107,7 +111,7 @@ Lambda Tanh();
 Lambda Sigmoid();
 /// Joins a range of dimensions: by default, all but the batch.
 Lambda Flatten(int64_t start_dim = 1, int64_t end_dim = -1);
-/// The pools of the same names.
+/// The pools of the same names:
 Lambda MaxPool2d(Dims kernel_size, Dims stride = {}, Dims padding = 0);
 Lambda AvgPool2d(Dims kernel_size, Dims stride = {}, Dims padding = 0);
 Lambda AdaptiveAvgPool2d(PoolSize output_size);
@@ -124,7 +128,7 @@ class Sequential : public Module {
   /// Adds a module at the end.
   template <class Layer>
   void append(Layer layer) {
-    layers_->push_back(add(std::to_string(layers_->size()), std::move(layer)));
+    layers_->push_back(register_module(std::to_string(layers_->size()), std::move(layer)));
   }
 
  private:

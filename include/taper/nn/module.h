@@ -1,8 +1,8 @@
 // The base class of layers and models.
 //
 //   struct Net : nn::Module {
-//     nn::Linear hidden = add("hidden", nn::Linear(784, 128));
-//     nn::Weight gain = add_parameter("gain", ones({128}));
+//     nn::Linear hidden = register_module("hidden", nn::Linear(784, 128));
+//     nn::Weight gain = register_parameter("gain", ones({128}));
 //     Tensor forward(const Tensor& x) const override { return relu(hidden(x)) * gain(); }
 //   };
 #pragma once
@@ -12,6 +12,10 @@
 
 #include "taper/tensor/modes.h"
 #include "taper/tensor/tensor.h"
+
+namespace taper::detail {
+class Substitution;
+}
 
 namespace taper::nn {
 
@@ -50,7 +54,9 @@ class Module {
   Tensors parameters() const;
   /// The same by name. A tied parameter has only its first name.
   NamedTensors named_parameters() const;
-  /// The tensors that it keeps and does not learn, by name.
+  /// The tensors that it and the modules in it keep and do not learn.
+  Tensors buffers() const;
+  /// The same by name.
   NamedTensors named_buffers() const;
   /// The parameters and buffers under PyTorch's keys, detached. They share the module's memory.
   NamedTensors state_dict() const;
@@ -72,41 +78,49 @@ class Module {
 
  protected:
   /// Adds a leaf tensor and makes it require grad. Adding one under two names ties them.
-  Weight add_parameter(const std::string& name, const Tensor& tensor);
+  Weight register_parameter(const std::string& name, const Tensor& tensor);
   /// Adds a tensor that is saved and moved, but not learned.
-  Weight add_buffer(const std::string& name, const Tensor& tensor);
+  Weight register_buffer(const std::string& name, const Tensor& tensor);
   /// Adds a module, and returns it.
   template <class Child>
-  Child add(const std::string& name, Child child) {
+  Child register_module(const std::string& name, Child child) {
     add_child(name, child);
     return child;
   }
 
  private:
-  friend class Substitution;
+  friend class detail::Substitution;
   struct Contents;
   void add_child(const std::string& name, const Module& child);
 
   std::shared_ptr<Contents> contents_;
 };
 
+}  // namespace taper::nn
+
+namespace taper::detail {
+
 /// While it lives, this thread sees the given tensors in place of the module's of the same names.
 class Substitution : detail::Pinned {
  public:
-  Substitution(const Module& module, const NamedTensors& tensors);
+  Substitution(const nn::Module& module, const nn::NamedTensors& tensors);
   ~Substitution();
 
  private:
-  friend class Weight;
+  friend class nn::Weight;
   std::map<const void*, Tensor> replacements_;
   const Substitution* outer_;
 };
+
+}  // namespace taper::detail
+
+namespace taper::nn {
 
 /// Calls a module with other parameters or buffers, which makes it a function to transform.
 template <class Model, class... Arguments>
 auto functional_call(const Model& model, const NamedTensors& tensors,
                      const Arguments&... arguments) {
-  const Substitution substitution(model, tensors);
+  const detail::Substitution substitution(model, tensors);
   return model(arguments...);
 }
 

@@ -61,6 +61,7 @@ Tensor bitwise_left_shift(const Operand& a, const Operand& b);
 /// a >> b, keeping the sign.
 Tensor bitwise_right_shift(const Operand& a, const Operand& b);
 
+/// The C++ operators, as in Python. The six comparisons give tensors too.
 inline Tensor operator-(const Tensor& x) { return neg(x); }
 inline Tensor operator~(const Tensor& x) { return bitwise_not(x); }
 inline Tensor operator+(const Operand& a, const Operand& b) { return add(a, b); }

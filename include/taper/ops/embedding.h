@@ -17,7 +17,7 @@ struct EmbeddingOptions {
 };
 
 /// How the rows of a bag become one.
-struct BagOptions {
+struct EmbeddingBagOptions {
   /// "sum", "mean" or "max". An empty bag gives zeros.
   std::string mode = "mean";
   /// A factor for each index, for a sum.
@@ -31,7 +31,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOpt
 /// One row for each bag of indices. A bag is a row of a matrix, or starts at an offset into a
 /// vector.
 Tensor embedding_bag(const Tensor& indices, const Tensor& weight, const Tensor& offsets = {},
-                     const BagOptions& bag = {}, const EmbeddingOptions& options = {});
+                     const EmbeddingBagOptions& bag = {}, const EmbeddingOptions& options = {});
 /// Adds a dimension with a 1 at each index and 0 elsewhere. -1 means as many classes as are needed.
 Tensor one_hot(const Tensor& indices, const Size& classes = -1);
 

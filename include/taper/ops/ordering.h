@@ -5,11 +5,6 @@
 
 namespace taper {
 
-/// Elements picked along a dimension, and their positions along it.
-struct Selected {
-  Tensor values, indices;
-};
-
 /// The smallest and the largest elements.
 struct Extremes {
   Tensor min, max;

@@ -6,7 +6,7 @@
 namespace taper {
 
 /// How stft cuts a signal into frames, and istft joins them.
-struct Framing {
+struct StftOptions {
   /// The distance between frames, by default a quarter of n_fft.
   std::optional<int64_t> hop_length = {};
   /// The window's length, by default n_fft. A shorter window is centred in the frame.
@@ -23,10 +23,10 @@ struct Framing {
 
 /// The spectra of the frames of a signal or a batch of them, as [..., frequencies, frames]. With
 /// `align_to_window`, uncentred frames start where their window does.
-Tensor stft(const Tensor& x, int64_t n_fft, const Framing& framing = {},
+Tensor stft(const Tensor& x, int64_t n_fft, const StftOptions& framing = {},
             const std::string& pad_mode = "reflect", bool align_to_window = false);
 /// The signal whose stft is nearest to the spectra, cut or padded to `length`.
-Tensor istft(const Tensor& spectra, int64_t n_fft, const Framing& framing = {},
+Tensor istft(const Tensor& spectra, int64_t n_fft, const StftOptions& framing = {},
              const std::optional<Size>& length = {}, bool return_complex = false);
 
 /// Windows of m points. One that is not `sym` is periodic: that of m + 1 points without its last.

@@ -11,14 +11,18 @@ namespace taper::optim {
 /// function may call `step` and `zero_grad`, and follows `set_lr` and `load_state_dict`.
 class Optimizer {
  public:
-  Optimizer(Tensors parameters, Rule rule) { add_group(std::move(parameters), std::move(rule)); }
+  Optimizer(Tensors parameters, Rule rule) {
+    add_param_group(std::move(parameters), std::move(rule));
+  }
 
   /// Adds more parameters, which must be leaves and in no other group.
-  void add_group(Tensors parameters, Rule rule);
+  void add_param_group(Tensors parameters, Rule rule);
   /// Updates each parameter that has a gradient.
   void step();
   /// Clears the gradients.
   void zero_grad() const;
+  /// How many groups it has.
+  std::size_t group_count() const { return groups_.size(); }
   /// A group's learning rate.
   double lr(std::size_t group = 0) const;
   /// Sets the learning rate of one group, or of all.
@@ -40,30 +44,35 @@ class Optimizer {
   std::vector<Group> groups_;
 };
 
-/// An optimiser for one kind of options, as in `Adam adam(parameters, {.lr = 3e-4})`.
+}  // namespace taper::optim
+
+namespace taper::detail {
+
 template <class Options>
-struct OptimizerOf : Optimizer {
+struct OptimizerOf : optim::Optimizer {
   explicit OptimizerOf(Tensors parameters, Options options = {})
       : Optimizer(std::move(parameters), std::move(options)) {}
 };
 
-/// The optimisers, by PyTorch's names.
-using SGD = OptimizerOf<SGDOptions>;
-using Adam = OptimizerOf<AdamOptions>;
-using AdamW = OptimizerOf<AdamWOptions>;
-using RMSprop = OptimizerOf<RMSpropOptions>;
-using Adagrad = OptimizerOf<AdagradOptions>;
-using Adadelta = OptimizerOf<AdadeltaOptions>;
-using Adamax = OptimizerOf<AdamaxOptions>;
-using NAdam = OptimizerOf<NAdamOptions>;
-using RAdam = OptimizerOf<RAdamOptions>;
-using ASGD = OptimizerOf<ASGDOptions>;
-using Rprop = OptimizerOf<RpropOptions>;
-
-}  // namespace taper::optim
-
-namespace taper::detail {
 /// Copies each tensor to the target of its name, once all names and shapes are known to agree.
 void copy_by_name(const std::map<std::string, Tensor>& targets,
                   const std::map<std::string, Tensor>& sources);
+
 }  // namespace taper::detail
+
+namespace taper::optim {
+
+/// The optimisers, as in `Adam adam(parameters, {.lr = 3e-4})`:
+using SGD = detail::OptimizerOf<SGDOptions>;
+using Adam = detail::OptimizerOf<AdamOptions>;
+using AdamW = detail::OptimizerOf<AdamWOptions>;
+using RMSprop = detail::OptimizerOf<RMSpropOptions>;
+using Adagrad = detail::OptimizerOf<AdagradOptions>;
+using Adadelta = detail::OptimizerOf<AdadeltaOptions>;
+using Adamax = detail::OptimizerOf<AdamaxOptions>;
+using NAdam = detail::OptimizerOf<NAdamOptions>;
+using RAdam = detail::OptimizerOf<RAdamOptions>;
+using ASGD = detail::OptimizerOf<ASGDOptions>;
+using Rprop = detail::OptimizerOf<RpropOptions>;
+
+}  // namespace taper::optim

@@ -94,9 +94,6 @@ struct State {
   bool counts_on_device = false;
 };
 
-/// Raises ValueError if an option is out of range.
-void check(Rule rule);
-
 /// Takes one step in place, and first makes whatever the state lacks. With an undefined gradient it
 /// does only that. If grad mode is on, backward can go through the step.
 void update(const Tensor& parameter, const Tensor& gradient, State& state, const Rule& rule);

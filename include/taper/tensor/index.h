@@ -13,28 +13,34 @@ struct Slice {
   int64_t step = 1;
 };
 
-/// A position, a Slice, None, Ellipsis, a bool, or a tensor of integers or bools.
-class Index {
- public:
-  enum class Kind : uint8_t { kPosition, kSlice, kNewAxis, kEllipsis, kBool, kTensor };
+namespace detail {
+enum class IndexKind : uint8_t { kPosition, kSlice, kNewAxis, kEllipsis, kBool, kTensor };
 
+struct IndexParts {
+  IndexKind kind;
+  Size position = {};
+  Slice slice = {};
+  Tensor tensor = {};
+};
+}  // namespace detail
+
+/// A position, a Slice, None, Ellipsis, a bool, or a tensor of integers or bools.
+class Index : public detail::IndexParts {
+  using Kind = detail::IndexKind;
+
+ public:
   template <class T>
   requires std::is_integral_v<T> Index(T position)
-      : kind(std::is_same_v<T, bool> ? Kind::kBool : Kind::kPosition), position(position) {}
-  Index(Size position) : kind(Kind::kPosition), position(std::move(position)) {}
-  Index(Slice slice) : kind(Kind::kSlice), slice(std::move(slice)) {}
-  Index(Tensor tensor) : kind(Kind::kTensor), tensor(std::move(tensor)) {}
-  Index(Kind kind) : kind(kind) {}
-
-  Kind kind;
-  Size position;
-  Slice slice;
-  Tensor tensor;
+      : IndexParts{std::is_same_v<T, bool> ? Kind::kBool : Kind::kPosition, position} {}
+  Index(Size position) : IndexParts{Kind::kPosition, std::move(position)} {}
+  Index(Slice slice) : IndexParts{.kind = Kind::kSlice, .slice = std::move(slice)} {}
+  Index(Tensor tensor) : IndexParts{.kind = Kind::kTensor, .tensor = std::move(tensor)} {}
+  Index(detail::IndexKind kind) : IndexParts{kind} {}
 };
 
 /// A new dimension of size 1.
-inline constexpr Index::Kind None = Index::Kind::kNewAxis;
+inline constexpr detail::IndexKind None = detail::IndexKind::kNewAxis;
 /// As many whole dimensions as the other indices leave.
-inline constexpr Index::Kind Ellipsis = Index::Kind::kEllipsis;
+inline constexpr detail::IndexKind Ellipsis = detail::IndexKind::kEllipsis;
 
 }  // namespace taper

@@ -18,6 +18,11 @@ class TensorImpl;
 }
 class Index;
 class Operand;
+struct Selected;
+class Tensor;
+
+/// A list of tensors.
+using Tensors = std::vector<Tensor>;
 
 /// Dimensions to work on: one, several, or none, which for a reduction means all.
 struct Dims : Ints {
@@ -25,6 +30,8 @@ struct Dims : Ints {
   Dims(int64_t dim) : Ints{dim} {}
   Dims(std::initializer_list<int64_t> dims) : Ints(dims) {}
   Dims(Ints dims) : Ints(std::move(dims)) {}
+  template <class T>
+  requires std::is_integral_v<T> Dims(const std::vector<T>& dims) : Ints(dims) {}
 };
 
 /// What a factory makes, as in `zeros({2, 3}, {.dtype = float64, .requires_grad = true})`.
@@ -56,12 +63,16 @@ class Tensor {
 
   /// The size of each dimension.
   const Shape& shape() const;
+  /// libtorch's name for shape().
+  const Shape& sizes() const { return shape(); }
   /// The step of each dimension, in elements.
   const Shape& strides() const;
   /// Where its first element is in its storage.
   Size storage_offset() const;
   /// The size of one dimension. A negative one counts from the end.
   Size size(int64_t dim) const;
+  /// The step of one dimension. A negative one counts from the end.
+  Size stride(int64_t dim) const;
   /// The number of dimensions.
   int64_t dim() const;
   /// The number of elements.
@@ -101,6 +112,8 @@ class Tensor {
   Tensor to(DType dtype) const;
   /// Itself if it is on that device, and otherwise a copy there.
   Tensor to(Device device) const;
+  /// Itself if it is on the CPU, and otherwise a copy there.
+  Tensor cpu() const { return to(Device()); }
   /// A copy that gradients flow through.
   Tensor clone() const;
   /// Itself if it is contiguous, and otherwise a contiguous copy.
@@ -114,11 +127,20 @@ class Tensor {
   Tensor operator[](const Index& index) const;
   /// The view at one position of the first dimension.
   Tensor operator[](int64_t position) const;
+  /// Python's `start:end:step` along one dimension.
+  Tensor slice(int64_t dim, const std::optional<Size>& start, const std::optional<Size>& end = {},
+               int64_t step = 1) const;
+  /// view(), in the shape of `other`.
+  Tensor view_as(const Tensor& other) const { return view(other.shape()); }
+  /// expand(), to the shape of `other`.
+  Tensor expand_as(const Tensor& other) const { return expand(other.shape()); }
   /// Writes to, or adds to, what `index` would read.
   const Tensor& index_put_(const std::vector<Index>& indices, const Operand& source,
                            bool accumulate = false) const;
   /// Overwrites its elements. The source is broadcast and converted.
   const Tensor& copy_(const Operand& source) const;
+  /// Sets its elements to one number.
+  const Tensor& fill_(const Scalar& value) const;
   /// Sets its elements to zero.
   const Tensor& zero_() const;
 
@@ -138,7 +160,7 @@ class Tensor {
   void backward(const Tensor& gradient = {}, std::optional<bool> retain_graph = {},
                 bool create_graph = false) const;
 
-  /// The common operators as methods. Each is the free function of the same name.
+  /// Each of these is the free function of the same name:
   Tensor reshape(const Shape& shape) const;
   Tensor view(const Shape& shape) const;
   Tensor expand(const Shape& shape) const;
@@ -146,27 +168,112 @@ class Tensor {
   Tensor transpose(int64_t dim0, int64_t dim1) const;
   Tensor t() const;
   Tensor mT() const;
+  Tensor movedim(const Dims& source, const Dims& destination) const;
   Tensor squeeze(const Dims& dims = {}) const;
   Tensor unsqueeze(int64_t dim) const;
   Tensor flatten(int64_t start_dim = 0, int64_t end_dim = -1) const;
+  Tensor unflatten(int64_t dim, const Shape& sizes) const;
   Tensor select(int64_t dim, const Size& index) const;
   Tensor narrow(int64_t dim, const Size& start, const Size& length) const;
-  Tensor sum(const Dims& dims = {}, bool keepdim = false) const;
-  Tensor mean(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor diagonal(int64_t offset = 0, int64_t dim1 = 0, int64_t dim2 = 1) const;
+  Tensors unbind(int64_t dim = 0) const;
+  Tensors split(const Size& size, int64_t dim = 0) const;
+  Tensors chunk(int64_t chunks, int64_t dim = 0) const;
+  Tensor repeat(const Shape& counts) const;
+  Tensor flip(const Dims& dims) const;
+  Tensor tril(const Size& offset = 0) const;
+  Tensor triu(const Size& offset = 0) const;
+  Tensor sum(const Dims& dims = {}, bool keepdim = false, std::optional<DType> dtype = {}) const;
+  Tensor mean(const Dims& dims = {}, bool keepdim = false, std::optional<DType> dtype = {}) const;
+  Tensor prod(const Dims& dims = {}, bool keepdim = false, std::optional<DType> dtype = {}) const;
+  Tensor var(const Dims& dims = {}, double correction = 1, bool keepdim = false) const;
+  Tensor std(const Dims& dims = {}, double correction = 1, bool keepdim = false) const;
+  Tensor norm(double p = 2, const Dims& dims = {}, bool keepdim = false,
+              std::optional<DType> dtype = {}) const;
   Tensor amax(const Dims& dims = {}, bool keepdim = false) const;
   Tensor amin(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor max() const;
+  Selected max(int64_t dim, bool keepdim = false) const;
+  Tensor min() const;
+  Selected min(int64_t dim, bool keepdim = false) const;
   Tensor argmax(std::optional<int64_t> dim = {}, bool keepdim = false) const;
+  Tensor argmin(std::optional<int64_t> dim = {}, bool keepdim = false) const;
+  Tensor all(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor any(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor cumsum(int64_t dim, std::optional<DType> dtype = {}) const;
+  Tensor logsumexp(const Dims& dims, bool keepdim = false) const;
+  Tensor softmax(int64_t dim, std::optional<DType> dtype = {}) const;
+  Tensor log_softmax(int64_t dim, std::optional<DType> dtype = {}) const;
+  Selected sort(int64_t dim = -1, bool descending = false) const;
+  Tensor argsort(int64_t dim = -1, bool descending = false) const;
+  Selected topk(const Size& k, int64_t dim = -1, bool largest = true) const;
+  Tensor gather(int64_t dim, const Tensor& index) const;
+  Tensor index_select(int64_t dim, const Tensor& index) const;
+  Tensor masked_select(const Tensor& mask) const;
+  Tensor nonzero() const;
+  Tensor masked_fill(const Tensor& mask, const Operand& value) const;
+  Tensor scatter(int64_t dim, const Tensor& index, const Operand& source) const;
+  Tensor scatter_add(int64_t dim, const Tensor& index, const Operand& source) const;
   Tensor matmul(const Tensor& other) const;
+  Tensor mm(const Tensor& other) const;
+  Tensor bmm(const Tensor& other) const;
+  Tensor mv(const Tensor& vector) const;
+  Tensor dot(const Tensor& other) const;
+  Tensor add(const Operand& other, const Scalar& alpha = 1) const;
+  Tensor sub(const Operand& other, const Scalar& alpha = 1) const;
+  Tensor mul(const Operand& other) const;
+  Tensor div(const Operand& other, const std::optional<std::string>& rounding_mode = {}) const;
   Tensor pow(const Operand& exponent) const;
+  Tensor eq(const Operand& other) const;
+  Tensor ne(const Operand& other) const;
+  Tensor lt(const Operand& other) const;
+  Tensor le(const Operand& other) const;
+  Tensor gt(const Operand& other) const;
+  Tensor ge(const Operand& other) const;
+  Tensor neg() const;
   Tensor abs() const;
+  Tensor sign() const;
   Tensor square() const;
   Tensor sqrt() const;
+  Tensor rsqrt() const;
+  Tensor reciprocal() const;
   Tensor exp() const;
   Tensor log() const;
+  Tensor log1p() const;
   Tensor sin() const;
   Tensor cos() const;
   Tensor tanh() const;
   Tensor sigmoid() const;
+  Tensor relu() const;
+  Tensor floor() const;
+  Tensor ceil() const;
+  Tensor round(int64_t decimals = 0) const;
+  Tensor clamp(const Operand& min, const Operand& max) const;
+  Tensor clamp_min(const Operand& min) const;
+  Tensor clamp_max(const Operand& max) const;
+  Tensor isnan() const;
+  Tensor isfinite() const;
+  bool allclose(const Tensor& other, double rtol = 1e-5, double atol = 1e-8,
+                bool equal_nan = false) const;
+  bool equal(const Tensor& other) const;
+  const Tensor& scatter_(int64_t dim, const Tensor& index, const Operand& source) const;
+  const Tensor& scatter_add_(int64_t dim, const Tensor& index, const Operand& source) const;
+  const Tensor& index_add_(int64_t dim, const Tensor& index, const Tensor& source,
+                           const Scalar& alpha = 1) const;
+  const Tensor& uniform_(double from = 0, double to = 1) const;
+  const Tensor& normal_(double mean = 0, double std = 1) const;
+
+  /// Each of these overwrites it with the free function that has no underscore:
+  const Tensor& pow_(const Operand& exponent) const;
+  const Tensor& neg_() const;
+  const Tensor& sqrt_() const;
+  const Tensor& exp_() const;
+  const Tensor& relu_() const;
+  const Tensor& clamp_(const Operand& min, const Operand& max) const;
+  const Tensor& masked_fill_(const Tensor& mask, const Operand& value) const;
+  const Tensor& addcmul_(const Tensor& a, const Tensor& b, const Scalar& value = 1) const;
+  const Tensor& addcdiv_(const Tensor& a, const Tensor& b, const Scalar& value = 1) const;
+  const Tensor& lerp_(const Tensor& end, const Operand& weight) const;
   const Tensor& add_(const Operand& other, const Scalar& alpha = 1) const;
   const Tensor& sub_(const Operand& other, const Scalar& alpha = 1) const;
   const Tensor& mul_(const Operand& other) const;
@@ -180,8 +287,10 @@ class Tensor {
   detail::Ref<detail::TensorImpl> impl_;
 };
 
-/// A list of tensors.
-using Tensors = std::vector<Tensor>;
+/// Elements picked along a dimension, and their positions along it.
+struct Selected {
+  Tensor values, indices;
+};
 
 /// A tensor or a number. A number takes part in promotion only by its kind: `x * 2.5` keeps a
 /// float16 `x` float16.
@@ -196,11 +305,15 @@ class Operand {
   /// A size counts as an integer, and stays symbolic if it is.
   Operand(const Size& size) : scalar_(size.is_symbolic() ? 0 : size.concrete()), size_(size) {}
 
+  /// Whether it is a tensor.
   bool is_tensor() const { return is_tensor_; }
   /// Whether it is a number whose value is at hand: not a tensor, and not a symbolic size.
   bool is_scalar() const { return !is_tensor_ && !size_.is_symbolic(); }
+  /// The tensor, if it is one.
   const Tensor& tensor() const { return tensor_; }
+  /// The number, if is_scalar().
   const Scalar& scalar() const { return scalar_; }
+  /// The size, if it was made from one.
   const Size& size() const { return size_; }
   /// The tensor's dtype, or the number's at full width.
   DType dtype() const { return is_tensor_ ? tensor_.dtype() : scalar_.dtype(); }

@@ -12,8 +12,8 @@ nn::Sequential small_cnn() {
 }
 
 struct TiedModel : nn::Module {
-  nn::Embedding table = add("table", nn::Embedding(5, 3, 0));
-  nn::Weight head = add_parameter("head", table.weight());
+  nn::Embedding table = register_module("table", nn::Embedding(5, 3, 0));
+  nn::Weight head = register_parameter("head", table.weight());
   Tensor forward(const Tensor& tokens) const override { return linear(table(tokens), head()); }
 };
 
@@ -107,7 +107,7 @@ TEST(Optimizer, TheFirstGradientIsNotDampened) {
   sgd.step();
   sgd.step();
   EXPECT_EQ(x.item<double>(), -1.75);
-  EXPECT_THROW(sgd.add_group({x}, optim::AdamOptions{}), ValueError);
+  EXPECT_THROW(sgd.add_param_group({x}, optim::AdamOptions{}), ValueError);
   EXPECT_THROW(optim::Adam({x}, {.beta1 = 1}), ValueError);
 }
 
