@@ -49,7 +49,7 @@ format: .venv/installed  ## Format all sources
 	$(BIN)/ruff check --select I,RUF022 --fix --quiet
 	$(BIN)/ruff format --quiet
 
-docs: all  ## Write the API reference in docs/reference/
+docs: all  ## Write the API reference in docs/reference/, and list any new public names
 	$(BIN)/python tools/api_reference.py docs/reference
 
 conformance: all $(CASES)  ## Compare with TORCH_PYTHON's PyTorch, and write docs/operators.md

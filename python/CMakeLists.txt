@@ -20,11 +20,13 @@ else()
   set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_folder})
 endif()
 
-# The package attaches methods to Tensor, so the stubs depend on it too.
+# The package attaches methods to Tensor, and the headers document the operators.
 file(GLOB package_sources CONFIGURE_DEPENDS taper/*.py)
+file(GLOB_RECURSE public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*.h)
 set(write_stubs ${PROJECT_SOURCE_DIR}/tools/write_stubs.py)
 add_custom_command(OUTPUT ${package_folder}/_C/__init__.pyi
   COMMAND Python::Interpreter -B ${write_stubs} $<TARGET_FILE:_C> ${package_folder}/_C
   DEPENDS _C ${write_stubs} ${package_sources}
+          ${PROJECT_SOURCE_DIR}/tools/operator_summaries.py ${public_headers}
   COMMENT "Writing type stubs")
 add_custom_target(python_stubs DEPENDS ${package_folder}/_C/__init__.pyi)

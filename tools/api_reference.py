@@ -1,146 +1,171 @@
-"""Writes the API reference: C++ from the public headers, and Python from the built package."""
+"""Writes the API reference: C++ from the public headers, and Python from the built package.
+
+It also adds new names to the list of those that are promised, and never takes one away.
+"""
 
 import argparse
+import enum
 import importlib
 import inspect
 import pkgutil
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
+
+from cpp_declarations import HEADERS, headers
+from operator_summaries import summary as bound_summary
 
 import taper
 
-HEADERS = Path(__file__).resolve().parent.parent / "include"
-TOKEN = re.compile(
-    r"""//[^\n]*|^\#(?:\\\n|[^\n])*|"(?:\\.|[^"\\])*"|'\\?.'|[{};]|[^{};"'/\#]+|.""", re.M
-)
-OPENS_SCOPE = re.compile(r"\b(?:namespace|class|struct)\b[^(]*$")
-DECLARED_NAME = re.compile(r"(\w+)\(")
+PROMISED = Path(__file__).resolve().parent.parent / "tests/public_names.txt"
+PREFACE = "# Every public name. `make docs` adds new ones, and a test fails if one goes.\n"
 
 
-def declarations(header: str) -> Iterator[tuple[str, str]]:
-    """Each public declaration, without its body, and the `///` comment before it."""
-    scopes: list[str] = []
-    visible = [True]
-    comment, code, skipped, is_body = "", "", 0, False
-    for token in TOKEN.findall(header):
-        if token.startswith(("//", "#")):
-            if token.startswith("///") and not skipped:
-                comment += token[3:]
-            continue
-        if not skipped and token not in "{;}":
-            code += token
-            if label := re.match(r"\s*(public|protected|private):(?!:)", code):
-                visible[-1], code = visible[-2] and label[1] != "private", code[label.end() :]
-            continue
-        opens_scope = (
-            token == "{" and not skipped and OPENS_SCOPE.search(code) and "enum" not in code
-        )
-        if skipped or (token == "{" and not opens_scope):
-            if not skipped:
-                # Other braces hold a default, an initialiser or enumerators, and are shown.
-                is_body = "(" in code and code.count("(") == code.count(")")
-                is_body = is_body and not code.rstrip().endswith("=")
-            skipped += (token == "{") - (token == "}")
-            code += "" if is_body else token
-            if skipped or not is_body:
-                continue
-        text = re.sub(r"\) : .*", ")", " ".join(code.split()))
-        is_forward = token == ";" and re.fullmatch(r"(template <.*> )?(class|struct) \w+", text)
-        is_noise = is_forward or text.startswith(
-            (",", "namespace", "friend class", "static_assert")
-        )
-        if text and visible[-1] and not is_noise:
-            yield "".join(f"{name}::" for name in scopes[1:]) + "\n" + text, comment.strip()
-        if opens_scope:
-            kind, name = re.findall(r"\b(namespace|class|struct) ([\w:]*)", text + " ")[-1]
-            scopes.append(name)
-            visible.append(visible[-1] and "detail" not in name and kind != "class")
-        elif token == "}" and not is_body:
-            del scopes[-1], visible[-1]
-        comment, code, is_body = "", "", False
+class Entry(NamedTuple):
+    """One public name of the Python package."""
+
+    path: str
+    """As in "taper.nn.Module.train"."""
+    value: Any
+    summary: str
+    needs_summary: bool
+    is_member: bool
 
 
-def cpp_page() -> Iterator[str]:
-    yield "# C++ reference\n\n`make docs` writes this page. `<taper/taper.h>` includes it all."
-    for path in sorted(HEADERS.rglob("*.h")):
-        header = path.read_text()
-        entries = list(declarations(header))
-        if not entries:
-            continue
-        yield f"\n## {path.relative_to(HEADERS)}\n"
-        yield re.sub(r"^// ?", "", header[: header.index("#pragma")], flags=re.M)
-        for declaration, comment in entries:
-            scope, text = declaration.split("\n")
-            yield f"{'  ' * scope.count('::')}- `{text}`" + (f": {comment}" if comment else "")
-
-
-def cpp_comments() -> dict[str, str]:
-    """The comment of each C++ operator, which serves for its Python binding too."""
-    comments: dict[str, str] = {}
-    for path in [*sorted(HEADERS.glob("taper/ops/**/*.h")), HEADERS / "taper/tensor/tensor.h"]:
-        for declaration, comment in declarations(path.read_text()):
-            if comment and (name := DECLARED_NAME.search(declaration)):
-                comments.setdefault(name[1], comment)
-    return comments
-
-
-def public_modules() -> Iterator[ModuleType]:
-    yield taper
+def public_modules() -> list[ModuleType]:
+    """Parents first, so that a name comes at its shortest path before any other."""
     for found in pkgutil.walk_packages(taper.__path__, "taper."):
         if "._" not in found.name:
-            yield importlib.import_module(found.name)
+            importlib.import_module(found.name)
+    names = [name for name in sys.modules if name.split(".")[0] == "taper" and "._" not in name]
+    return [sys.modules[name] for name in sorted(names)]
 
 
-def entry(name: str, value: Any, comments: dict[str, str]) -> str:
-    """One line: the name with its parameters, and the first paragraph of its documentation."""
-    if type(value).__name__ in ("_Function", "_Method"):
-        forms = [re.sub(r"(, )?(\*, )?out: Any = None", "", f) for f in value.__doc__.splitlines()]
-        summary = comments.get(name, "")
-        if name.endswith("_") and name[:-1] in comments and not summary:
-            summary = f"As `{name[:-1]}`, in place."
-    elif callable(value):
-        try:
-            forms = [name + re.sub(r"(: |-> )'([^']*)'", r"\1\2", str(inspect.signature(value)))]
-        except ValueError:
-            forms = [name]
-        forms = [re.sub(r"<[^<>]* at 0x\w+>", "...", forms[0])]
-        summary = " ".join((inspect.getdoc(value) or "").split("\n\n")[0].split())
-    else:
-        forms, summary = [name], comments.get(name, "")
-    return "- " + ", ".join(f"`{form}`" for form in forms) + (f": {summary}" if summary else "")
+def public_names(module: ModuleType) -> list[str]:
+    """Its `__all__`, or without one whatever has no underscore and is not a submodule."""
+    names = [name for name in getattr(module, "__all__", dir(module)) if name[0] != "_"]
+    is_own = f"{module.__name__}.{{}}".format
+    return sorted({n for n in names if getattr(module, n) is not sys.modules.get(is_own(n), "")})
 
 
-def is_ours(value: Any) -> bool:
-    origin = value.__module__ if inspect.isroutine(value) or inspect.isclass(value) else None
-    return (origin or type(value).__module__).startswith("taper")
+def is_ours(kind: Any) -> bool:
+    return str(getattr(kind, "__module__", "")).split(".")[0] == "taper"
+
+
+def is_operator(value: Any) -> bool:
+    return type(value).__name__ in ("_Function", "_Method")
+
+
+def docstring(value: Any) -> str:
+    """The first paragraph, unless the extension or `collections` made it up."""
+    value = getattr(value, "__func__", value)
+    function = getattr(value, "fget", value)
+    is_bound = is_operator(function) or type(function).__name__.startswith(
+        ("nb_func", "nb_method", "nb_bound")
+    )
+    text = "" if is_bound else inspect.cleandoc(value.__doc__ or "").partition("\n\n")[0]
+    return "" if re.fullmatch(r"\w+\(\w+(, \w+)+\)", text) else " ".join(text.split())
+
+
+def members(kind: type, path: str) -> Iterator[Entry]:
+    """Those that a class has from itself or from private bases. An override inherits its line."""
+    bases = [base for base in kind.__mro__ if is_ours(base)]
+    is_listed = [
+        base is kind or base.__name__[0] == "_" or "._" in base.__module__ for base in bases
+    ]
+    names = {name for base, shown in zip(bases, is_listed) if shown for name in vars(base)}
+    for name in sorted(name for name in names if name[0] != "_"):
+        versions = [vars(base)[name] for base in bases if name in vars(base)]
+        value = versions[0]
+        is_field = inspect.ismemberdescriptor(value) or name in getattr(kind, "_fields", ())
+        is_data = is_field or isinstance(value, enum.Enum) or not hasattr(value, "__get__")
+        described = [each for each in versions if hasattr(each, "__get__") and not is_data]
+        lines = [*map(docstring, described), bound_summary(f"{kind.__name__}.{name}")]
+        is_data = is_data or not all(hasattr(each, "__get__") for each in versions)
+        yield Entry(f"{path}.{name}", value, next(filter(None, lines), ""), not is_data, True)
+
+
+def python_entries() -> Iterator[tuple[ModuleType, Entry]]:
+    """Each name of each module, and after a class's first name its members."""
+    seen: set[type] = set()
+    for module in public_modules():
+        for name in public_names(module):
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            if is_operator(value):
+                line = bound_summary(value.__qualname__)
+            elif callable(value) and not isinstance(value, ModuleType):
+                bound = getattr(value, "__self__", None)
+                line = docstring(value) or bound_summary(
+                    f"{type(bound).__name__}.{name}" if bound else name
+                )
+            else:
+                line = docstring(type(value)) if is_ours(type(value)) else ""
+            yield module, Entry(path, value, line, callable(value), False)
+            if inspect.isclass(value) and value not in seen:
+                seen.add(value)
+                yield from ((module, member) for member in members(value, path))
+
+
+def forms(name: str, value: Any) -> list[str]:
+    """The name with its parameters, for each way to call it."""
+    value = getattr(value, "__func__", value)
+    if is_operator(value):
+        lines = value.__doc__.partition("\n\n")[0].splitlines()
+        return [re.sub(r"(, )?(\*, )?out: Any = None", "", line) for line in lines]
+    try:
+        text = re.sub(r"(: |-> )'([^']*)'", r"\1\2", str(inspect.signature(value)))
+    except (TypeError, ValueError):
+        return [name]
+    return [name + re.sub(r"<[^<>]*>", "...", re.sub(r"\b(\w+\.)+(?=[A-Z])", "", text))]
 
 
 def python_page() -> Iterator[str]:
     yield "# Python reference\n\n`make docs` writes this page."
     yield "Every operator that returns tensors also takes `out=`."
-    comments, seen = cpp_comments(), set()
-    for module in public_modules():
-        names = getattr(module, "__all__", [*vars(module), *getattr(module, "_LAZY_NAMES", ())])
-        lines = []
-        for name in sorted({name for name in names if not name.startswith("_")}):
-            value = getattr(module, name)
-            if (name, id(value)) in seen or not is_ours(value):
-                continue
-            seen.add((name, id(value)))
-            lines.append(entry(name, value, comments))
-            for member, held in sorted(vars(value).items()) if inspect.isclass(value) else []:
-                # Most of Tensor's methods are functions of taper, and are listed as those.
-                is_repeat = value is taper.Tensor and member in vars(taper)
-                if not member.startswith("_") and not is_repeat:
-                    held = getattr(held, "__func__", held)
-                    lines.append(
-                        "  " + entry(member, held, comments if value is taper.Tensor else {})
-                    )
-        if lines:
-            yield from (f"\n## {module.__name__}\n", *lines)
+    seen: set[tuple[str, int]] = set()
+    heading = None
+    for module, entry in python_entries():
+        name = entry.path.rpartition(".")[2]
+        if not entry.is_member and (name, id(entry.value)) in seen:
+            continue
+        seen.add((name, id(entry.value)))
+        if module is not heading:
+            heading = module
+            yield f"\n## {module.__name__}\n\n{docstring(module)}\n"
+        shown = ", ".join(f"`{form}`" for form in forms(name, entry.value))
+        yield "  " * entry.is_member + f"- {shown}" + f": {entry.summary}" * bool(entry.summary)
+
+
+def cpp_page() -> Iterator[str]:
+    yield "# C++ reference\n\n`make docs` writes this page. `<taper/taper.h>` includes it all."
+    for path, found in headers():
+        yield f"\n## {path.relative_to(HEADERS)}\n"
+        yield re.sub(r"^// ?", "", path.read_text().partition("#pragma")[0], flags=re.M)
+        namespace = "taper"
+        for each in found:
+            if not each.is_member and each.scope != namespace:
+                namespace = each.scope
+                yield f"\nIn `{namespace}`:\n"
+            comment = f": {each.comment.rstrip(':')}" * bool(each.comment)
+            yield "  " * each.is_member + f"- `{each.text}`{comment}"
+
+
+def cpp_names() -> set[str]:
+    """Each public C++ name with its scope."""
+    every = (each for _, found in headers() for each in found)
+    return {f"{each.scope}::{name}" for each in every for name in each.names if name[0] != "~"}
+
+
+def promised_names() -> set[str]:
+    """What has been released."""
+    return set(PROMISED.read_text().splitlines()[1:])
+
+
+def present_names() -> set[str]:
+    return cpp_names() | {entry.path for _, entry in python_entries()}
 
 
 def main() -> None:
@@ -150,6 +175,7 @@ def main() -> None:
     output.mkdir(parents=True, exist_ok=True)
     for name, lines in {"cpp.md": cpp_page(), "python.md": python_page()}.items():
         (output / name).write_text("\n".join(lines) + "\n")
+    PROMISED.write_text(PREFACE + "\n".join(sorted(promised_names() | present_names())) + "\n")
 
 
 if __name__ == "__main__":

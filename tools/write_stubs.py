@@ -1,7 +1,8 @@
 """Writes the type stubs of the extension module `taper._C`.
 
 Operators describe themselves in `__doc__`, one annotated signature a line. Methods that the package
-attaches to Tensor have annotations, and nanobind describes the rest.
+attaches to Tensor have annotations, and nanobind describes the rest. The operators' lines of
+documentation go in the stubs, and in a file for `help()`.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import inspect
+import json
 import keyword
 import re
 import sys
@@ -20,6 +22,7 @@ from types import GetSetDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 from nanobind.stubgen import StubGen
+from operator_summaries import summary
 
 HEADER = """\
 # Written by the build. Forms are tried in order, so they may overlap.
@@ -94,11 +97,13 @@ def stub_signature(signature: str, is_method: bool) -> str:
 
 
 def operator(name: str, function: Any, is_method: bool = False) -> Iterator[str]:
-    forms = dict.fromkeys(stub_signature(line, is_method) for line in function.__doc__.splitlines())
+    lines = function.__doc__.partition("\n\n")[0].splitlines()
+    forms = dict.fromkeys(stub_signature(line, is_method) for line in lines)
+    line = summary(function.__qualname__)
     for form in forms:
         if len(forms) > 1:
             yield "@typing.overload"
-        yield f"def {name}{form}: ..."
+        yield f"def {name}{form}: {repr(line) if line else '...'}"
 
 
 def annotation_text(hint: Any) -> str:
@@ -201,6 +206,15 @@ def main() -> None:
         imports = "".join(f"import {module}\n" for module in sorted(mentioned))
         imports += "" if stubbed is extension else "from . import Tensor\n"
         (options.output / f"{name}.pyi").write_text(f"{HEADER}{imports}\n{body}\n")
+    bound = (
+        value
+        for owner in (extension.Tensor, *submodules.values())
+        for value in vars(owner).values()
+    )
+    lines = {f.__qualname__: summary(f.__qualname__) for f in bound if is_operator(f)}
+    (options.output / "summaries.json").write_text(
+        json.dumps({k: v for k, v in lines.items() if v})
+    )
 
 
 if __name__ == "__main__":

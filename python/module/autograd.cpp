@@ -162,6 +162,7 @@ const Bindings bindings([] {
   def("internal._hook_table", "input, after_accumulation, spare", hook_table);
   def("internal._make_dual", "primal, tangent", autograd::forward_ad::make_dual);
   def("internal._unpack_dual", "input", autograd::forward_ad::unpack_dual);
+  /// Which output of its `grad_fn` it is.
   def("property.output_nr", "input", [](X x) { return autograd::grad_fn(x).output_nr(); });
 });
 

@@ -17,6 +17,7 @@
 //   inplace=False  If last and beyond the C++ parameters: true writes the result to the first
 //   argument.
 //   -> a, b        The result is a named tuple.
+// Its documentation is that of the C++ function, or else a `///` comment above the binding.
 // Every function that returns tensors takes `out=`, and honours `__torch_function__`.
 #pragma once
 

@@ -122,12 +122,14 @@ PyObject* to_list(const Value& host, const char* first, int64_t axis) {
 }
 
 const Bindings bindings([] {
+  /// A new tensor of numbers, nested sequences, an array or another tensor.
   def("tensor", "data, options", [](PyObject* data, const Options& options) {
     const Tensor made = tensor_from_data(data, {options.dtype, options.device});
     return finish(value_of(made).is_plain() ? value_of(made) : prim::stop_gradient(value_of(made)),
                   options);
   });
   def("internal._from_buffer", "array", tensor_from_buffer);
+  /// Its elements as nested lists of Python numbers.
   def("Tensor.tolist", "input", [](const Tensor& x) {
     const Value host = read(value_of(x), "tolist");
     return Owned(to_list(host, host.bytes(), 0));

@@ -166,7 +166,8 @@ PyObject* annotated_forms(PyObject* self, void*) {
     Definition& definition = definition_of(self);
     for (Form& form : definition.forms)
       lines += text(lines.empty() ? "" : "\n", definition.name, form.parsed().annotated());
-    return to_python(lines);
+    static PyObject* const summary = package_attribute("taper._help", "with_summary");
+    return PyObject_CallFunction(summary, "ss", lines.c_str(), qualified_name(definition).c_str());
   });
 }
 

@@ -68,26 +68,41 @@ void define_conversions() {
       [](X x, X other, bool non_blocking, bool copy, const std::string& format) {
         return converted(x, other.device(), other.dtype(), non_blocking, copy, format);
       });
+  /// Itself, with the dtype and device of another tensor.
   def("Tensor.type_as", "input, other",
       [](X x, X other) { return x.to(other.dtype()).to(other.device()); });
   def("Tensor.cpu", "input", [](X x) { return x.to(Device()); });
+  /// Itself if it is on that OpenCL device, and otherwise a copy there.
   def("Tensor.xpu", "input, device='xpu', non_blocking=False", [](X x, Device device, bool) {
     if (device.type != DeviceType::kXpu) detail::fail("xpu", "needs an xpu device, got ", device);
     return x.to(device);
   });
+  /// Whether it is on an OpenCL device.
   def("property.is_xpu", "input", [](X x) { return x.device().type == DeviceType::kXpu; });
   const char* const casting = "input, memory_format=None";
+  /// `to(bool)`.
   def("Tensor.bool", casting, cast<bool_>);
+  /// `to(uint8)`.
   def("Tensor.byte", casting, cast<uint8>);
+  /// `to(int8)`.
   def("Tensor.char", casting, cast<int8>);
+  /// `to(int16)`.
   def("Tensor.short", casting, cast<int16>);
+  /// `to(int32)`.
   def("Tensor.int", casting, cast<int32>);
+  /// `to(int64)`.
   def("Tensor.long", casting, cast<int64>);
+  /// `to(float16)`.
   def("Tensor.half", casting, cast<float16>);
+  /// `to(bfloat16)`.
   def("Tensor.bfloat16", casting, cast<bfloat16>);
+  /// `to(float32)`.
   def("Tensor.float", casting, cast<float32>);
+  /// `to(float64)`.
   def("Tensor.double", casting, cast<float64>);
+  /// `to(complex64)`.
   def("Tensor.cfloat", casting, cast<complex64>);
+  /// `to(complex128)`.
   def("Tensor.cdouble", casting, cast<complex128>);
   def("clone", "input, *, memory_format=None", clone_as);
   def("Tensor.contiguous", "input, memory_format='contiguous_format'",
@@ -117,11 +132,13 @@ void define_conversions() {
 }
 
 void define_queries() {
+  /// Its shape, or the size of one dimension.
   def("Tensor.size", "input, dim", [](X x, int64_t dim) { return x.size(dim); });
   def("Tensor.size", "input, dim=None", [](X x, const Dims& dim) {
     if (!dim.empty()) fail<TypeError>("size", "needs one dimension or none, got ", dim);
     return x.shape();
   });
+  /// The step of each dimension, or of one, in elements.
   def("Tensor.stride", "input",
       [](X x) { return Owned(PySequence_Tuple(Owned(to_python(x.strides())).get())); });
   def("Tensor.stride", "input, dim", [](X x, int64_t dim) {
@@ -131,19 +148,29 @@ void define_queries() {
   def("Tensor.storage_offset", "input", [](X x) { return x.storage_offset(); });
   def("Tensor.dim Tensor.ndimension", "input", [](X x) { return x.dim(); });
   def("numel Tensor.nelement", "input", [](X x) { return x.numel(); });
+  /// Bytes per element.
   def("Tensor.element_size property.itemsize", "input", [](X x) { return itemsize(x.dtype()); });
+  /// The bytes that its elements take.
   def("property.nbytes", "input", [](X x) { return x.numel() * itemsize(x.dtype()); });
   def("Tensor.is_contiguous", "input, memory_format='contiguous_format'", has_format);
+  /// Whether its dtype is a real floating-point one.
   def("is_floating_point", "input", [](X x) { return is_floating_point(x.dtype()); });
+  /// Whether its dtype is complex.
   def("is_complex", "input", [](X x) { return is_complex(x.dtype()); });
+  /// Whether it was made under `inference_mode`.
   def("is_inference", "input", [](X x) { return x._impl()->is_inference; });
+  /// Whether it is on the CPU.
   def("property.is_cpu", "input", [](X x) { return x.device().is_cpu(); });
+  /// Whether it is on the meta device.
   def("property.is_meta", "input", [](X x) { return x.device().type == DeviceType::kMeta; });
+  /// Whether `retain_grad` was called on it.
   def("property.retains_grad", "input", [](X x) { return x._impl()->retains_grad; });
   def("property._base", "input", [](X x) { return Tensor(x._impl()->base); });
   def("property._version", "input",
       [](X x) { return int64_t{value_of(x).innermost().storage()->version}; });
+  /// The address of the first element of a CPU tensor.
   def("Tensor.data_ptr", "input", [](X x) { return reinterpret_cast<int64_t>(x.data_ptr()); });
+  /// Its only element, as a Python number.
   def("Tensor.item", "input", [](X x) { return x.item(); });
   def("result_type", "tensor1, tensor2",
       [](const Operand& a, const Operand& b) { return result_type(a, b); });

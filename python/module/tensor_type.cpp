@@ -174,9 +174,11 @@ void add_tensor_type(PyObject* module) {
       {"shape", getter<&Tensor::shape>},
       {"dtype", getter<&Tensor::dtype>},
       {"device", getter<&Tensor::device>},
+      /// The number of dimensions.
       {"ndim", getter<&Tensor::dim>},
       {"is_leaf", getter<&Tensor::is_leaf>},
       {"grad", getter<&Tensor::grad>, setter<write_grad>},
+      /// `detach()`. Assigning to it makes this a tensor on other elements.
       {"data", getter<&Tensor::detach>, setter<write_data>},
       {"requires_grad", getter<&Tensor::requires_grad>, setter<write_requires_grad>},
       {}};

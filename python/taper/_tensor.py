@@ -263,6 +263,7 @@ for _name, _value in {
     "real": _part(_functions.real, "A view of the real part."),
     "imag": _part(_functions.imag, "A view of the imaginary part of a complex tensor."),
     "layout": strided,
+    "__doc__": "An N-dimensional array. Most operators of `taper` are also its methods.",
     **dict.fromkeys(("is_cuda", "is_mps", "is_nested", "is_quantized", "is_sparse"), False),
     "_make_subclass": staticmethod(_make_subclass),
     "__torch_function__": classmethod(overrides._run_and_keep_class),

@@ -34,11 +34,13 @@ const Bindings bindings([] {
   const char* const rounded = "input, other, *, rounding_mode=None";
   def("add", scaled, taper::add);
   def("sub subtract", scaled, taper::sub);
+  /// other - alpha * input.
   def(
       "rsub", scaled, [](Y a, Y b, const Scalar& alpha) { return taper::sub(b, a, alpha); },
       kNoMethod);
   def("mul multiply", pair, taper::mul);
   def("div divide", rounded, taper::div);
+  /// input / other, in floating point.
   def(
       "true_divide", pair, [](Y a, Y b) { return a / b; }, kInPlace);
   def("Tensor.add_ Tensor.__iadd__", scaled,

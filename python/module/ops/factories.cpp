@@ -17,9 +17,13 @@ const Bindings bindings([] {
   def("zeros", "*size, options", taper::zeros);
   def("ones", "*size, options", taper::ones);
   def("full", "size, fill_value, options", taper::full);
+  /// `empty`, by default with this tensor's dtype and device.
   def("Tensor.new_empty", "input, *size, options", new_like<taper::empty>);
+  /// `zeros`, by default with this tensor's dtype and device.
   def("Tensor.new_zeros", "input, *size, options", new_like<taper::zeros>);
+  /// `ones`, by default with this tensor's dtype and device.
   def("Tensor.new_ones", "input, *size, options", new_like<taper::ones>);
+  /// `full`, by default with this tensor's dtype and device.
   def("Tensor.new_full", "input, size, fill_value, options",
       [](X like, const Shape& shape, Y value, const Options& options) {
         return full(shape, value, options_like(like, options));

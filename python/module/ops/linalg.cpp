@@ -62,6 +62,7 @@ void define_spectral() {
   def("linalg.pinv", tolerances, linalg::pinv);
   def("linalg.pinv", "input|A, rcond, hermitian=False",
       [](X a, Tolerance rcond, bool hermitian) { return linalg::pinv(a, {}, rcond, hermitian); });
+  /// The older form of `linalg.pinv`.
   def("pinverse", "input, rcond=1e-15",
       [](X a, double rcond) { return linalg::pinv(a, {}, rcond); });
   def("linalg.lstsq",
@@ -95,6 +96,7 @@ void define_functions() {
   def("linalg.matrix_exp matrix_exp", "input|A", linalg::matrix_exp);
   def("linalg.matrix_power matrix_power", "input|A, n", linalg::matrix_power);
   def("linalg.multi_dot", "tensors", linalg::multi_dot);
+  /// The older form of `linalg.multi_dot`.
   def("chain_matmul", "*matrices", [](const Tensors& matrices) {
     return matrices.size() == 1 ? matrices[0].clone() : linalg::multi_dot(matrices);
   });
@@ -105,14 +107,18 @@ void define_functions() {
 // The spellings from before `linalg`, whose arguments differ.
 void define_older_forms() {
   def("cholesky", "input, upper=False", linalg::cholesky);
+  /// The older form of `linalg.qr`.
   def("qr", "input, some=True -> Q, R",
       [](X a, bool some) { return linalg::qr(a, some ? "reduced" : "complete"); });
+  /// The older form of `linalg.lu_factor`.
   def("lu", "input|A, pivot=True, get_infos=False", [](X a, bool pivot, bool get_infos) {
     const auto [factors, pivots, info] = linalg::lu_factor_ex(a, pivot, !get_infos);
     return get_infos ? Tensors{factors, pivots, info} : Tensors{factors, pivots};
   });
+  /// The older form of `linalg.lu_solve`.
   def("lu_solve", "input|b, LU_data, LU_pivots",
       [](X b, X lu, X pivots) { return linalg::lu_solve(lu, pivots, b); });
+  /// The older form of `linalg.svd`, which gives V rather than its adjoint.
   def("svd", "input, some=True, compute_uv=True -> U, S, V",
       [](X a, bool some, bool compute_uv) -> Tensors {
         if (compute_uv) {
@@ -127,6 +133,7 @@ void define_older_forms() {
         };
         return {square_zeros(-2), values, square_zeros(-1)};
       });
+  /// The older form of `linalg.solve_triangular`.
   def("triangular_solve",
       "input|b, A, upper=True, transpose=False, unitriangular=False -> solution, "
       "cloned_coefficient",

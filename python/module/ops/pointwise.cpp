@@ -63,8 +63,9 @@ const Bindings bindings([] {
   def("angle", "input", taper::angle);
   def("conj", "input", taper::conj);
   def("conj_physical", "input", taper::conj, kInPlace);
-  // Conjugation and negation are never deferred, so there is nothing to resolve.
+  /// The tensor itself, because conjugation and negation are never deferred.
   def("resolve_conj resolve_neg", "input", [](X x) { return x; });
+  /// False, because conjugation and negation are never deferred.
   def("is_conj is_neg", "input", [](X) { return false; });
 
   def("isnan", "input", taper::isnan);

@@ -73,9 +73,13 @@ void define(const char* name, const char* cell_name) {
 }
 
 const Bindings bindings([] {
+  /// Runs the layers of an Elman network with tanh, given the weights.
   define<Recurrence::kTanh>("rnn_tanh", "rnn_tanh_cell");
+  /// Runs the layers of an Elman network with relu, given the weights.
   define<Recurrence::kRelu>("rnn_relu", "rnn_relu_cell");
+  /// Runs the layers of a GRU, given the weights.
   define<Recurrence::kGru>("gru", "gru_cell");
+  /// Runs the layers of an LSTM, given the weights.
   define<Recurrence::kLstm>("lstm", "lstm_cell");
 });
 

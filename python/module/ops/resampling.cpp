@@ -18,15 +18,18 @@ const Bindings bindings([] {
          bool antialias) {
         return interpolate(x, {size, factors, mode, align_corners, recompute, antialias});
       });
+  /// The older name of `interpolate`.
   def("nn.functional.upsample",
       "input, size=None, scale_factor=None, mode='nearest', align_corners=None",
       [](X x, const Shape& size, Factors factors, Text mode, Flag align_corners) {
         return interpolate(x, {size, factors, mode, align_corners});
       });
   const char* const resized = "input, size=None, scale_factor=None";
+  /// `interpolate`, repeating the nearest sample.
   def("nn.functional.upsample_nearest", resized, [](X x, const Shape& size, Factors factors) {
     return interpolate(x, {size, factors});
   });
+  /// `interpolate`, bilinearly and with the corners aligned.
   def("nn.functional.upsample_bilinear", resized, [](X x, const Shape& size, Factors factors) {
     return interpolate(x, {size, factors, "bilinear", true});
   });

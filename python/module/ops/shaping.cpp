@@ -77,6 +77,7 @@ void def_copy(const char* name, const char* signature, int flags = kNoMethod) {
 }
 
 void define_view_copies() {
+  /// A contiguous copy.
   def(
       "alias_copy", "input", [](X x) { return copied(x); }, kNoMethod);
   def(
@@ -111,6 +112,7 @@ const Bindings bindings([] {
   def_for_each<taper::atleast_2d>("atleast_2d");
   def_for_each<taper::atleast_3d>("atleast_3d");
   def("adjoint property.mH", "input", taper::adjoint);
+  /// The conjugate transpose of a matrix.
   def("property.H", "input", [](X x) {
     if (x.dim() > 2)
       fail("H", "needs a matrix, got the shape ", x.shape(), ". For a batch, use mH");
@@ -122,8 +124,11 @@ const Bindings bindings([] {
   def("column_stack", "tensors", taper::column_stack);
   def("tensor_split", "input, indices_or_sections|sections|indices, dim=0", split_by);
   const char* const cut = "input, indices_or_sections|sections|indices";
+  /// `tensor_split` along dimension 1, or 0 for a vector. Sections must be equal.
   def("hsplit", cut, split_evenly<1, 1>);
+  /// `tensor_split` along dimension 0. Sections must be equal.
   def("vsplit", cut, split_evenly<0, 2>);
+  /// `tensor_split` along dimension 2. Sections must be equal.
   def("dsplit", cut, split_evenly<2, 3>);
 
   def("tril", "input, diagonal=0", taper::tril, kInPlace);
@@ -163,6 +168,7 @@ const Bindings bindings([] {
       });
   def("cartesian_prod", "*tensors", taper::cartesian_prod);
   def("combinations", "input, r=2, with_replacement=False", taper::combinations, kNoMethod);
+  /// A 0-d tensor, by default of floating point.
   def("scalar_tensor", "s, options", [](const Operand& value, Options options) {
     options.dtype = options.dtype.value_or(
         is_complex(value.dtype()) ? to_complex(get_default_dtype()) : get_default_dtype());
@@ -177,11 +183,13 @@ const Bindings bindings([] {
         return x;
       });
   def("empty_strided", "size, stride, options", taper::empty_strided);
+  /// `empty_strided`, by default with this tensor's dtype and device.
   def("Tensor.new_empty_strided", "input, size, stride, options",
       [](X like, const Shape& shape, const Ints& strides, const Options& options) {
         return empty_strided(shape, strides, detail::options_like(like, options));
       });
   def("Tensor.resize_", "input, *size", [](X x, const Shape& shape) { return resize_(x, shape); });
+  /// `resize_`, to the shape of another tensor.
   def("resize_as_", "input, the_template|tensor",
       [](X x, X other) { return resize_(x, other.shape()); });
 });

@@ -59,13 +59,18 @@ const Bindings bindings([] {
   def("signal.windows.kaiser", "M, *, beta=12.0, sym=True, options", windows::kaiser);
 
   const char* periodic = "window_length, periodic=True, *, options";
+  /// `signal.windows.hann`, but periodic by default.
   def("hann_window", periodic, with_periodic<windows::hann>);
+  /// `signal.windows.blackman`, but periodic by default.
   def("blackman_window", periodic, with_periodic<windows::blackman>);
+  /// `signal.windows.bartlett`, but periodic by default.
   def("bartlett_window", periodic, with_periodic<windows::bartlett>);
+  /// `signal.windows.hamming`, but periodic by default.
   def("hamming_window", "window_length, periodic=True, alpha=0.54, beta=0.46, *, options",
       [](int64_t length, bool is_periodic, double alpha, double beta, const Options& options) {
         return windows::general_cosine(length, {alpha, beta}, !is_periodic, options);
       });
+  /// `signal.windows.kaiser`, but periodic by default.
   def("kaiser_window", "window_length, periodic=True, beta=12.0, *, options",
       [](int64_t length, bool is_periodic, double beta, const Options& options) {
         return windows::kaiser(length, beta, !is_periodic, options);

@@ -96,6 +96,7 @@ const Bindings bindings([] {
   def("corrcoef", "input", taper::corrcoef);
   def("diff", "input, n=1, dim=-1, prepend=None, append=None", taper::diff);
   def("gradient", "input, *, spacing=None, dim=None, edge_order=1", gradient_of, kNoMethod);
+  /// The integral by the trapezoid rule, over coordinates `x` or steps of `dx`.
   def_integral<taper::trapezoid>("trapezoid trapz");
   def_integral<taper::cumulative_trapezoid>("cumulative_trapezoid");
   define_histograms();

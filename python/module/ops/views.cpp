@@ -23,6 +23,7 @@ const Bindings bindings([] {
   def("Tensor.view", "input, *size|shape", taper::view);
   def("Tensor.expand", "input, *size", taper::expand);
   def("broadcast_to", "input, size", taper::expand);
+  /// `reshape`, to the shape of another tensor.
   def("Tensor.reshape_as", "input, other", [](X x, X other) { return x.reshape(other.shape()); });
   def("Tensor.view_as", "input, other", [](X x, X other) { return x.view(other.shape()); });
   def("Tensor.expand_as", "input, other", [](X x, X other) { return x.expand(other.shape()); });
@@ -30,6 +31,7 @@ const Bindings bindings([] {
   def("transpose swapdims swapaxes", "input, dim0|axis0, dim1|axis1", taper::transpose);
   def("t", "input", taper::t);
   def("property.mT", "input", taper::mT);
+  /// A view with all dimensions reversed.
   def("property.T", "input", [](X x) {
     Ints order = detail::range(0, x.dim());
     std::reverse(order.begin(), order.end());

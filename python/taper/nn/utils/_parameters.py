@@ -8,7 +8,7 @@ from typing import Any
 
 import taper
 
-from ..._C import Tensor
+from ..._C import Tensor, _internal
 from ...autograd.grad_mode import no_grad
 
 Tensors = Tensor | Iterable[Tensor]
@@ -22,7 +22,6 @@ def _gradients(parameters: Tensors) -> list[Tensor]:
     return [x.grad for x in _listed(parameters) if x.grad is not None]
 
 
-@no_grad
 def get_total_norm(
     tensors: Tensors,
     norm_type: float | str = 2.0,
@@ -30,12 +29,7 @@ def get_total_norm(
     foreach: bool | None = None,
 ) -> Tensor:
     """The norm of all the tensors' elements together."""
-    order = float(norm_type)
-    norms = [taper.linalg.vector_norm(x, order) for x in _listed(tensors) if x.numel()]
-    if not norms:
-        return taper.tensor(0.0)
-    stacked = taper.stack([norm.to(norms[0].device) for norm in norms])
-    total = taper.linalg.vector_norm(stacked, order or 1)
+    total = _internal._total_norm(_listed(tensors), float(norm_type))
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(
             f"get_total_norm: the norm is non-finite ({total.item()}), and cannot be clipped"
