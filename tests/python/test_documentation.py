@@ -1,7 +1,7 @@
 """Runs the examples in the README and the manual.
 
-A page's Python blocks run in order as one program. A block fenced as "python fragment" is an
-excerpt, and is left out. Each C++ block that has a main() is a program of its own.
+A page's Python blocks run in order as one program. Each C++ block is a program of its own. A block
+fenced as "python fragment" or "cpp fragment" is an excerpt, and is left out.
 """
 
 import os
@@ -38,8 +38,7 @@ def python_programs():
 def cpp_programs():
     for page in PAGES:
         for line, code in blocks(page, "cpp"):
-            if "int main(" in code:
-                yield pytest.param(f'#line {line} "{page.name}"\n{code}', id=f"{page.name}:{line}")
+            yield pytest.param(f'#line {line} "{page.name}"\n{code}', id=f"{page.name}:{line}")
 
 
 def run(command, folder):
@@ -61,3 +60,9 @@ def test_cpp_example(program, tmp_path):
     flags = ["-std=c++20", f"-I{ROOT}/include", f"-L{library}", f"-Wl,-rpath,{library}"]
     run([compiler, "example.cpp", *flags, "-ltaper", "-pthread", "-o", "example"], tmp_path)
     run([tmp_path / "example"], tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:)([\w./-]+\.\w+)(?:#[\w-]*)?\)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
