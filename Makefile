@@ -20,7 +20,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DTAPER_DEVELOPER=ON \
 BUILD = cmake --build build -j $(JOBS) --target
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 900 --test-dir
 
-.PHONY: all demo test lint format docs conformance bench sanitize wheel check-install help packages
+.PHONY: all demo test test-xpu lint format docs conformance bench sanitize wheel check-install help packages
 .NOTPARALLEL:
 
 all: build/build.ninja  ## Build the library, and the package that .venv/bin/python imports
@@ -35,6 +35,10 @@ test: all  ## Run the C++ and Python tests
 	$(BUILD) cpp_tests
 	$(CTEST) build
 	$(BIN)/pytest -q -n $(JOBS) tests/python
+
+test-xpu: all  ## Run every check of every operator on the xpu device
+	POCL_WORK_GROUP_SPECIALIZATION=0 TAPER_TEST_DEVICES=xpu \
+	  $(BIN)/pytest -q -n $(JOBS) tests/python/operators
 
 lint: all  ## Check the layering, format, types and clang-tidy's findings
 	$(BIN)/python tools/check_layers.py

@@ -21,9 +21,17 @@ constexpr double kPeakRate = 5e-3;
 
 Tensor pixels(const Tensor& images) { return images.flatten(-2) / 255.0 - 0.25; }
 
+// Copies between the host and a device so far.
+int64_t transfers(Device device) {
+  if (device.type != DeviceType::kXpu) return 0;
+  const xpu::Statistics counts = xpu::statistics(device.index);
+  return counts.uploads + counts.downloads;
+}
+
 void train(const nn::Module& model, const FashionData& data) {
   optim::AdamW optimizer(model.parameters());
-  const Tensor total_loss = zeros({}, {.device = data.images.device()});
+  const Device device = data.images.device();
+  const Tensor total_loss = zeros({}, {.device = device});
   // Forward, backward and the update become one fused program.
   const auto step = compile([&](const Tensor& batch) {
     const Tensor loss = cross_entropy(model(pixels(data.images[batch])), data.labels[batch]);
@@ -34,13 +42,16 @@ void train(const nn::Module& model, const FashionData& data) {
   });
 
   const int64_t steps = data.labels.size(0).concrete() / kBatch;
+  int64_t transfers_in_steps = 0;
   for (int64_t epoch = 0; epoch < kEpochs; ++epoch) {
-    const Tensor order = randperm(data.labels.size(0)).to(data.labels.device());
+    const Tensor order = randperm(data.labels.size(0)).to(device);
     total_loss.zero_();
     for (int64_t done = 0; done < steps;) {
+      const int64_t before = transfers(device);
       optimizer.set_lr(kPeakRate *
                        (1 - static_cast<double>(epoch * steps + done) / (kEpochs * steps)));
       step(order.narrow(0, done * kBatch, kBatch));
+      transfers_in_steps += transfers(device) - before;
       if (++done % 50 != 0) continue;
       std::printf("\repoch %ld/%ld  step %3ld/%ld  loss %.3f", epoch + 1, kEpochs, done, steps,
                   total_loss.item<double>() / done);
@@ -48,6 +59,7 @@ void train(const nn::Module& model, const FashionData& data) {
     }
     std::printf("\n");
   }
+  if (!device.is_cpu()) std::printf("%ld host transfers inside the steps\n", transfers_in_steps);
 }
 
 Tensor predict(const nn::Module& model, const Tensor& images) {

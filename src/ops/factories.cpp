@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "ops/common.h"
+#include "ops/precision.h"
 
 namespace taper {
 
@@ -103,11 +104,12 @@ Tensor arange(const Operand& start, const Operand& end, const Operand& step,
   const DType natural = result_type({start, end, step, 0});
   const Type type = type_from({}, options, natural);
   if (is_complex(natural)) fail("arange", "needs real bounds, got complex ones");
-  const DType wide = is_inexact(natural) ? float64 : int64;
-  Value steps = prim::convert(prim::iota(arange_length(start, end, step), type.device), wide);
+  const Device device = is_inexact(natural) ? counting_device(type) : type.device;
+  const DType wide = is_inexact(natural) ? widest_float(device) : int64;
+  Value steps = prim::convert(prim::iota(arange_length(start, end, step), device), wide);
   if (!step.is_scalar() || !step.scalar().equals(1)) steps = steps * operand_value(step, wide);
   if (!start.is_scalar() || !start.scalar().equals(0)) steps = steps + operand_value(start, wide);
-  return finish(prim::convert(steps, type.dtype), options);
+  return finish(prim::transfer(prim::convert(steps, type.dtype), type.device), options);
 }
 
 Tensor eye(const Size& rows, const std::optional<Size>& columns, const Options& options) {

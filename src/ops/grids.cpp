@@ -1,6 +1,7 @@
 #include "taper/ops/grids.h"
 
 #include "ops/indices.h"
+#include "ops/precision.h"
 #include "primitives/index.h"
 #include "primitives/scan.h"
 #include "taper/ops/gathering.h"
@@ -11,7 +12,7 @@ using namespace detail;
 
 namespace {
 
-// The points in double precision, or `base` to those powers.
+// The points in the device's best precision, or `base` to those powers.
 Tensor spaced(const Operand& start, const Operand& end, const Size& steps,
               std::optional<double> base, Options options, const char* op) {
   if (!require_at_most(0, steps, op))
@@ -28,19 +29,21 @@ Tensor spaced(const Operand& start, const Operand& end, const Size& steps,
       type_from({steps}, options, complex ? to_complex(get_default_dtype()) : get_default_dtype());
   if (complex && !is_complex(type.dtype))
     fail(op, "needs a complex dtype for complex bounds, got ", type.dtype);
-  const DType wide = is_complex(type.dtype) ? complex128 : float64;
+  const Device device = counting_device(type);
+  const DType real = widest_float(device);
   const auto bound = [&](const Operand& x) {
-    return as_tensor(is_integral(type.dtype) ? as_tensor(x, int64, type.device) : x, wide,
-                     type.device);
+    return as_tensor(is_integral(type.dtype) ? as_tensor(x, int64, device) : x,
+                     is_complex(type.dtype) ? to_complex(real) : real, device);
   };
   const Tensor first = bound(start);
   const Tensor last = bound(end);
   const Tensor step = (last - first) / Size::max(steps - 1, 1);
-  const Tensor place = arange(steps, {float64, type.device});
+  const Tensor place = arange(steps, {real, device});
   // Each half counts from its own end, so that both ends are exact.
   const Tensor points = where(place < Operand(Size::max(steps / 2, 1)), first + step * place,
                               last - step * (Operand(steps - 1) - place));
-  return finish(value_of((base ? pow(*base, points) : points).to(type.dtype)), options);
+  return finish(value_of((base ? pow(*base, points) : points).to(type.dtype).to(type.device)),
+                options);
 }
 
 // How many ways there are to take k of n.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/indices.h"
+#include "ops/precision.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
 #include "taper/ops/calculus.h"
@@ -16,15 +17,16 @@ using namespace detail;
 
 namespace {
 
-// The given bounds or else those of the elements, in float64, and moved apart if they are equal.
+// The given bounds or else those of the elements, widened, and moved apart if they are equal.
 Extremes bounds_of(const Tensor& x, const double* given, double margin, const char* op) {
-  const auto bound = [&](double number) { return full({}, number, {float64, x.device()}); };
+  const DType wide = widest_float(x.device());
+  const auto bound = [&](double number) { return full({}, number, {wide, x.device()}); };
   Extremes bounds = given ? Extremes{bound(given[0]), bound(given[1])}
                           : (x.numel() == 0 ? Extremes{bound(0), bound(1)} : aminmax(x.detach()));
-  const Tensor width = bounds.max.to(float64) - bounds.min.to(float64);
+  const Tensor width = bounds.max.to(wide) - bounds.min.to(wide);
   prim::check(value_of((width >= 0) & (width < INFINITY)), ErrorKind::kRuntime, op,
               "needs a finite range that does not fall, got a width of {}", value_of(width));
-  const Tensor apart = (width == 0).to(float64) * margin;
+  const Tensor apart = (width == 0).to(wide) * margin;
   return {bounds.min - apart, bounds.max + apart};
 }
 
@@ -39,10 +41,11 @@ void check_points(const Tensor& points, std::size_t coordinates) {
   }
 }
 
-// The total weight in each bin, where `inside` holds. Counts are exact, and sums are in float64.
+// The total weight in each bin, where `inside` holds. Counts are exact, and sums are widened.
 Tensor totals_of(const Tensor& bin, const Tensor& inside, const Size& bins, const Tensor& weight) {
-  const Tensor none = zeros({bins + 1}, {weight.defined() ? float64 : int64, bin.device()});
-  const Operand each = weight.defined() ? Operand(weight.flatten().to(float64)) : 1;
+  const DType wide = widest_float(bin.device());
+  const Tensor none = zeros({bins + 1}, {weight.defined() ? wide : int64, bin.device()});
+  const Operand each = weight.defined() ? Operand(weight.flatten().to(wide)) : 1;
   return wrap(
       value_of(scatter_add(none, 0, where(inside, bin, bins).flatten(), each).narrow(0, 0, bins)));
 }
@@ -53,8 +56,8 @@ Tensor histc(const Tensor& x, const Size& bins, double min, double max) {
   check_bins(bins, "histc");
   const double given[] = {min, max};
   const Extremes bounds = bounds_of(x, min == max ? nullptr : given, 1, "histc");
-  const Tensor points =
-      x.detach().to(is_floating_point(x.dtype()) ? compute_dtype(x.dtype()) : float64);
+  const Tensor points = x.detach().to(is_floating_point(x.dtype()) ? compute_dtype(x.dtype())
+                                                                   : widest_float(x.device()));
   const Tensor low = bounds.min.to(points.dtype());
   const Tensor high = bounds.max.to(points.dtype());
   const Tensor bin =
@@ -95,7 +98,7 @@ Histogram histogramdd(const Tensor& points, const Tensors& edges, const Tensor& 
     result.edges.push_back(along.clone());
   }
   Tensor totals = totals_of(bin, inside, numel(shape), weight).reshape(shape);
-  if (density) totals = totals.to(float64) / sum(totals);
+  if (density) totals = totals.to(widest_float(points.device())) / sum(totals);
   for (int64_t axis = 0; density && axis < shape.ssize(); ++axis) {
     totals = totals / wrap(lying_along(value_of(diff(edges[axis])), axis, shape.ssize()));
   }

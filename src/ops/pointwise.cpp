@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "ops/pointwise_rule.h"
+#include "ops/precision.h"
 
 namespace taper {
 
@@ -212,14 +213,18 @@ Tensor ldexp(const Tensor& x, const Tensor& exponent) {
 }
 
 std::pair<Tensor, Tensor> frexp(const Tensor& x) {
-  const Tensor wide = widened_float(x, "frexp").to(float64);
+  const Tensor wide = widened_float(x, "frexp").to(widest_float(x.device()));
+  const bool is_double = wide.dtype() == float64;
+  const int64_t bias = is_double ? 1022 : 126;
   const Tensor fixed = wide.detach();
   // Scaling makes a subnormal number normal, so that its exponent can be read from its bits.
   const Tensor tiny = lt(abs(fixed), 1);
-  const Tensor bits = view_dtype(where(tiny, fixed * 0x1p64, fixed), int64);
-  const Tensor field = (bitwise_right_shift(bits, 52) & 0x7ff) - where(tiny, 1022 + 64, 1022);
+  const Tensor bits = view_dtype(where(tiny, fixed * 0x1p64, fixed), is_double ? int64 : int32);
+  const Tensor field = (bitwise_right_shift(bits, is_double ? 52 : 23) & (2 * bias + 3)) -
+                       where(tiny, bias + 64, bias);
   const Tensor exponent = where(isfinite(fixed) & ne(fixed, 0), field, 0);
-  return {scale_by_power_of_two(wide, (-exponent).to(float64)).to(x.dtype()), exponent.to(int32)};
+  return {scale_by_power_of_two(wide, (-exponent).to(wide.dtype())).to(x.dtype()),
+          exponent.to(int32)};
 }
 
 Tensor logaddexp(const Tensor& a, const Tensor& b) {

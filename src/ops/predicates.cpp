@@ -1,4 +1,5 @@
 #include "ops/pointwise_rule.h"
+#include "ops/precision.h"
 
 namespace taper {
 
@@ -50,7 +51,7 @@ Tensor isclose(const Tensor& a, const Tensor& b, double rtol, double atol, bool 
   Tensor close = eq(a, b);
   if (equal_nan) close = close | (isnan(a) & isnan(b));
   if (rtol == 0 && atol == 0) return close;
-  const DType wide = is_inexact(a.dtype()) ? compute_dtype(a.dtype()) : float64;
+  const DType wide = is_inexact(a.dtype()) ? compute_dtype(a.dtype()) : widest_float(a.device());
   const Tensor wanted = b.detach().to(wide);
   const Tensor gap = abs(a.detach().to(wide) - wanted);
   return close | (isfinite(gap) & le(gap, abs(wanted) * rtol + atol));

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "ops/pointwise_rule.h"
+#include "ops/precision.h"
 #include "primitives/check.h"
 #include "primitives/special.h"
 #include "taper/ops/ordering.h"
@@ -43,13 +44,21 @@ Tensor uniform(const Type& type, const Generator& generator, const char* op) {
   return floor(u * steps) / steps;
 }
 
-// Uniform in float64 and strictly inside (0, 1), so that transforms of it have finite, long tails.
-Tensor open_uniform(const Tensor& like, const Generator& generator, const char* op) {
-  return clamp_min(uniform({like.shape(), float64, like.device()}, generator, op), 0x1p-54);
-}
-
 Tensor random_bits(const Shape& shape, Device device, const Generator& generator, const char* op) {
   return wrap(draw(generator, Distribution::kBits, {shape, int64, device}, op));
+}
+
+// Uniform in [0, 1), in steps of 2^-53. A device without float64 gets the same numbers, rounded.
+Tensor fine_uniform(const Shape& shape, Device device, const Generator& generator, const char* op) {
+  if (widest_float(device) == float64) return uniform({shape, float64, device}, generator, op);
+  const Tensor steps =
+      bitwise_right_shift(random_bits(shape, device, generator, op), 11) & ((int64_t{1} << 53) - 1);
+  return clamp_max(steps.to(float32) * 0x1p-53, 1 - 0x1p-24);
+}
+
+// Strictly inside (0, 1), so that transforms of it have finite, long tails.
+Tensor open_uniform(const Tensor& like, const Generator& generator, const char* op) {
+  return clamp_min(fine_uniform(like.shape(), like.device(), generator, op), 0x1p-54);
 }
 
 // `reason` shows the first offending element in place of "{}".
@@ -114,8 +123,11 @@ Tensor coin_flips(const Operand& p, const Tensor& like, const Generator& generat
   } else if (!(p.scalar().to_double() >= 0 && p.scalar().to_double() <= 1)) {
     fail(op, "needs a probability in [0, 1], got ", p.scalar());
   }
-  const DType dtype = p.is_tensor() ? compute_dtype(p.dtype()) : float64;
-  return lt(uniform({like.shape(), dtype, like.device()}, generator, op), p).to(like.dtype());
+  const Tensor drawn =
+      p.is_tensor()
+          ? uniform({like.shape(), compute_dtype(p.dtype()), like.device()}, generator, op)
+          : fine_uniform(like.shape(), like.device(), generator, op);
+  return lt(drawn, p).to(like.dtype());
 }
 
 void check_floating(const Tensor& x, const char* op) {
@@ -198,8 +210,8 @@ Tensor standard_gamma(const Tensor& shape, const Generator& generator) {
   // Holding the distribution function P(a, x) fixed gives dx/da = -(dP/da) / (dP/dx).
   const auto partial = [](std::size_t i, const Site& site, const Value& t) {
     if (i == 1) return t;
-    const Value a = prim::convert(site.input(0), float64),
-                x = prim::convert(site.output(), float64);
+    const DType wide = widest_float(t.device());
+    const Value a = prim::convert(site.input(0), wide), x = prim::convert(site.output(), wide);
     const Value log_density =
         (a - 1) * prim::log(x) - x - prim::special(prim::Special::kLogGamma, 0, a);
     return t * prim::convert(
@@ -221,7 +233,7 @@ Tensor multinomial(const Tensor& weights, const Size& count, bool replacement,
     fail(op, "cannot draw ", count, " samples from ", weights.size(-1), " categories",
          replacement ? "" : " without replacement");
   }
-  const Tensor wide = widened_float(weights, op).detach().to(float64);
+  const Tensor wide = widened_float(weights, op).detach().to(widest_float(weights.device()));
   check_elements(ge(wide, 0) & isfinite(wide), wide, op,
                  "needs finite weights of at least 0, got {}");
   const Tensor peak = amax(wide, -1, true);
@@ -232,10 +244,12 @@ Tensor multinomial(const Tensor& weights, const Size& count, bool replacement,
         topk(wide / peak / -log(open_uniform(wide, generator, op)), count, -1);
     return order;
   }
-  const Tensor edges = cumsum(wide / peak, -1);
+  Tensor edges = cumsum(wide / peak, -1);
+  // Rounding in a parallel sum must not give a category without weight some width.
+  if (edges.dtype() == float32) edges = cummax(where(gt(wide, 0), edges, 0), -1).values;
   Shape shape = weights.shape();
   shape.back() = count;
-  const Tensor fractions = 1 - uniform({shape, float64, weights.device()}, generator, op);
+  const Tensor fractions = 1 - fine_uniform(shape, weights.device(), generator, op);
   return searchsorted(edges, fractions * narrow(edges, -1, edges.size(-1) - 1, 1));
 }
 

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "ops/lines.h"
+#include "ops/precision.h"
 #include "primitives/index.h"
 #include "primitives/window.h"
 #include "taper/ops/gathering.h"
@@ -79,7 +80,7 @@ class Resize {
 
  private:
   bool aligns_corners() const { return options_.align_corners.value_or(false); }
-  Tensor places() const { return arange(to_, {float64, x_.device()}); }
+  Tensor places() const { return arange(to_, {widest_float(x_.device()), x_.device()}); }
   Tensor read(const Tensor& place) const {
     return index_select(x_, axis_, clipped(place, from_).to(int64));
   }
@@ -94,8 +95,14 @@ class Resize {
     if (times == std::floor(times) && known_equal(from_ * static_cast<int64_t>(times), to_)) {
       return repeat_interleave(x_, static_cast<int64_t>(times), axis_);
     }
+    const int64_t half = options_.mode == "nearest" ? 0 : 1;
+    if (factor_ == 0) {
+      const Tensor halves = arange(to_, {int64, x_.device()}) * 2 + half;
+      return index_select(x_, axis_, floor_divide(halves * from_, to_ * 2));
+    }
     // A factor such as 0.1 is not exact, and must not put a position just below a whole number.
-    return read(stretched(options_.mode == "nearest" ? places() : places() + 0.5) * (1 + 1e-15));
+    const Tensor position = stretched(places() + 0.5 * static_cast<double>(half));
+    return read(position * (1 + (position.dtype() == float64 ? 1e-15 : 0x1p-21)));
   }
 
   Taps plain_taps() const {

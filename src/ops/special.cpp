@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "ops/pointwise_rule.h"
+#include "ops/precision.h"
 #include "primitives/special.h"
 
 namespace taper {
@@ -26,14 +27,16 @@ Tensor of_two(prim::Special function, const Operand& x, const Operand& y) {
 
 // Below float64, the vector logarithm in float64 is quicker and rounds to the same number.
 Tensor log_to_base(prim::Special function, double factor, const Tensor& x) {
-  if (x.dtype() == float64) return of_one(function, x);
-  return rounded_like(log(is_complex(x.dtype()) ? x : x.to(float64)) * factor, x);
+  if (is_complex(x.dtype())) return log(x) * factor;
+  if (x.dtype() == float64 || widest_float(x.device()) == float32) return of_one(function, x);
+  return rounded_like(log(x.to(float64)) * factor, x);
 }
 
 // The density in the derivative cancels too much for float32.
 Tensor incomplete_gamma(prim::Special function, const Tensor& a, const Tensor& x) {
   const WidenedPair wide(a, x);
-  const DType dtype = promote_types(wide.dtype, float64);
+  const DType dtype =
+      promote_types(wide.dtype, widest_float(x.device().is_cpu() ? a.device() : x.device()));
   return of_two(function, wide.a.to(dtype), wide.b.to(dtype)).to(wide.dtype);
 }
 

@@ -28,6 +28,7 @@ class Backend {
   virtual void run(const KernelCall& call) = 0;
   /// The kernel that a `call` may name in place of its body, or null.
   virtual Kernel fused_kernel(std::string_view /*tag*/) { return nullptr; }
+  virtual bool has_float64(Device /*device*/) { return true; }
   /// Applies a primitive: by default the shape rule, then allocate, then run. A device that defers
   /// its work overrides this.
   virtual Values execute(const Primitive& primitive, Inputs inputs, const Attrs& attrs);

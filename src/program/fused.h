@@ -90,9 +90,9 @@ class CompiledRegion : public Object {
 
 struct RegionCompiler {
   Ref<CompiledRegion> (*compile)(const FusedRegion& region, Device device) = nullptr;
-  /// Whether it takes only regions whose statements are all kMap, and write all of a buffer with
-  /// one element for each point of the region's axes. A local buffer is then one variable for each
-  /// point.
+  /// Whether it takes only regions whose statements each loop over all of the region's axes, and
+  /// are kMap, or kReduce with a result that the region does not read. A local buffer is then one
+  /// variable for each point.
   bool elementwise_only = false;
 };
 

@@ -293,7 +293,11 @@ class VonMises(Distribution):
     def _sample(self, sample_shape: Shape) -> Tensor:
         # Best and Fisher's rejection from a wrapped Cauchy distribution accepts at least 65% of its
         # proposals. A fixed 32 rounds need no look at the data, and fail once in 1e14.
-        kappa = self.concentration.double()
+        # It needs float64, which a GPU may lack.
+        kappa, device = self.concentration, self.loc.device
+        if device.type == "xpu" and not taper.xpu.get_device_properties(device).has_fp64:
+            kappa = kappa.cpu()
+        kappa = kappa.double()
         r = (1 + (1 + 4 * kappa.square()).sqrt()) / (2 * kappa)
         cosine = self._noise(taper.ones, kappa, sample_shape)
         for _ in range(32):
@@ -302,7 +306,8 @@ class VonMises(Distribution):
             c = kappa * (r - proposal)
             cosine = taper.where(taper.rand_like(cosine) <= c * (1 - c).exp(), proposal, cosine)
         angle = cosine.clamp(-1, 1).acos().copysign(taper.rand_like(cosine) - 0.5)
-        return ((angle + self.loc + math.pi) % (2 * math.pi) - math.pi).to(self.loc.dtype)
+        angle = (angle + self.loc.to(angle.device) + math.pi) % (2 * math.pi) - math.pi
+        return angle.to(self.loc.dtype).to(device)
 
     def _log_prob(self, x: Tensor) -> Tensor:
         norm = 2 * math.pi * taper.special.i0e(self.concentration)

@@ -100,8 +100,11 @@ def trunc_normal_(
     # Probabilities are accurate in the lower tail, so an interval in the upper one is mirrored.
     scale = -std if a + b > 2 * mean else std
     low, high = sorted(math.erfc((mean - end) / scale / math.sqrt(2)) / 2 for end in (a, b))
-    drawn = taper.empty_like(tensor, dtype=taper.float64).uniform_(low, high, generator=generator)
-    return tensor.copy_((taper.special.ndtri(drawn) * scale + mean).clamp(a, b))
+    # A GPU may lack float64, and leaves ndtri to the CPU anyway.
+    device = "cpu" if tensor.device.type == "xpu" else tensor.device
+    drawn = taper.empty_like(tensor, dtype=taper.float64, device=device)
+    drawn.uniform_(low, high, generator=generator)
+    return tensor.copy_((taper.special.ndtri(drawn) * scale + mean).clamp(a, b).to(tensor.dtype))
 
 
 @no_grad

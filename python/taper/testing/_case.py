@@ -105,7 +105,10 @@ class Case:
 
     def __call__(self, *inputs: Tensor) -> tuple[Any, ...]:
         args, kwargs = self.arguments(inputs)
-        return leaves_of(self.op(*args, **kwargs))
+        if self.device == "cpu" or any(isinstance(x, (Random, Tensor)) for x in self._leaves):
+            return leaves_of(self.op(*args, **kwargs))
+        with taper.device(self.device):  # A factory has no input to take its device from.
+            return leaves_of(self.op(*args, **kwargs))
 
     def seeded(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, drawing the same random numbers on each call."""

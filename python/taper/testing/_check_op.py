@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 
+from .. import xpu
 from ..random import get_rng_state, set_rng_state
 from . import _checks
 from ._case import Case
@@ -23,6 +24,13 @@ def _command(selection: str) -> str:
     return f"{_ONLY}={shlex.quote(selection)} {shlex.join([sys.executable, *arguments])}"
 
 
+def _dtypes_on(device: str, dtypes: Sequence[str]) -> Sequence[str]:
+    if not device.startswith("xpu") or xpu.get_device_properties(device).has_fp64:
+        return dtypes
+    narrower = {"float64": "float32", "complex128": "complex64"}
+    return list(dict.fromkeys(narrower.get(dtype, dtype) for dtype in dtypes))
+
+
 def check_op(
     op: OpInfo,
     *,
@@ -32,6 +40,7 @@ def check_op(
 ) -> None:
     """Runs `checks` on each sample at each dtype, by default the operator's own.
 
+    On a device without float64, its double-precision dtypes become single-precision ones.
     Raises AssertionError at the first failure, with the sample and a command that repeats it alone.
     """
     __tracebackhide__ = True
@@ -40,7 +49,8 @@ def check_op(
     if not op.samples:
         raise ValueError(f"check_op: needs at least one sample of {op.name}, got none")
     only, state = os.environ.get(_ONLY), get_rng_state()
-    for (number, sample), dtype in itertools.product(enumerate(op.samples), dtypes or op.dtypes):
+    dtypes = dtypes or _dtypes_on(str(device), op.dtypes)
+    for (number, sample), dtype in itertools.product(enumerate(op.samples), dtypes):
         case, name = None, str(dtype).rpartition(".")[2]
         for check in checks:
             selection = f"{op.name},{number},{name},{device},{check}"

@@ -31,7 +31,7 @@ def value(case: Case) -> None:
         return
     # A copy, because a reference may write to its arguments.
     args, kwargs = _tree.tree_map(
-        lambda x: _widened(x).numpy(force=True).copy() if isinstance(x, Tensor) else x,
+        lambda x: _widened(x.cpu()).numpy(force=True).copy() if isinstance(x, Tensor) else x,
         case.arguments(case.inputs),
     )
     with numpy.errstate(all="ignore"):

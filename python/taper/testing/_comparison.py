@@ -68,7 +68,7 @@ def _difference(actual: Tensor, expected: Tensor, rtol: float, atol: float, equa
     common = promote_types(actual.dtype, expected.dtype)
     if common.is_floating_point or common.is_complex:
         common = promote_types(common, _types.float64)
-    got, want = (x.to(common).numpy(force=True) for x in (actual, expected))
+    got, want = (x.cpu().to(common).numpy(force=True) for x in (actual, expected))
     if got.shape != want.shape:
         return f"The values for attribute 'shape' do not match: {got.shape} != {want.shape}"
     wrong = got != want

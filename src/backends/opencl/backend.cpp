@@ -68,6 +68,11 @@ class OpenClBackend final : public Backend {
     return Accelerator::of(device).memory().allocate(bytes);
   }
 
+  // A fake tensor may name a device that is not there.
+  bool has_float64(Device device) override {
+    return device.index >= Accelerator::all().size() || Accelerator::of(device).has_float64();
+  }
+
   void run(const KernelCall& call) override {
     Accelerator& accelerator = Accelerator::of(device_of(call));
     for (const Value& output : call.outputs) accelerator.require_dtype(output.dtype());

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -49,6 +50,10 @@ def test_without_a_driver_the_error_says_what_to_install(tmp_path):
 def test_float64_on_a_device_without_it_is_a_clear_error():
     message = error_of("taper.ones(3).double().xpu()", TAPER_XPU_FLOAT64="0")
     assert message.startswith("TypeError") and "needs float64" in message
+
+
+def test_operators_on_float32_need_no_float64():
+    run_python(Path(__file__).with_name("without_float64.py").read_text(), TAPER_XPU_FLOAT64="0")
 
 
 def test_mixing_devices_is_an_error():
@@ -174,17 +179,20 @@ def test_a_training_step_matches_the_cpu_and_needs_no_transfer(compiled):
         optimiser = taper.optim.AdamW(model.parameters(), lr=0.01)
         images, labels = taper.randn(8, 1, 8, 8).to(device), taper.randint(5, (8,)).to(device)
 
-        def step():
+        order = taper.randperm(8).to(device)
+
+        def step(batch):
             optimiser.zero_grad()
-            loss = nn.functional.cross_entropy(model(images), labels)
+            loss = nn.functional.cross_entropy(model(images[batch]), labels[batch])
             loss.backward()
             optimiser.step()
             return loss.detach()
 
         step = taper.compile(step) if compiled else step
-        losses = [step(), step()]
-        before = taper.xpu.statistics()
-        losses.append(step())
+        before, losses = taper.xpu.statistics(), []
+        for start in range(4):
+            optimiser.param_groups[0]["lr"] *= 0.9
+            losses.append(step(order[start : start + 5]))
         assert taper.xpu.statistics()[:4] == before[:4]
         return [loss.item() for loss in losses]
 

@@ -83,7 +83,8 @@ class _BatchNorm(_NormBase):
             mean = var = None
         elif self.training and self.num_batches_tracked is not None:
             count = self.num_batches_tracked.add_(1)
-            momentum = 1 / count.to(float64) if momentum is None else momentum
+            if momentum is None:
+                momentum = 1 / count.to(float64 if input.dtype is float64 else float32)
         uses_batch = self.training or mean is None
         momentum = 0.0 if momentum is None else momentum
         return self._normalize(input, mean, var, uses_batch, momentum)
