@@ -82,7 +82,7 @@ class _Reader:
         return self._archive.read(self._entries[name])
 
     def _storage(self, reference: Any) -> _Storage:
-        _, dtype, key, location, count = reference
+        _, dtype, key, location, count = sequence(reference)
         if tuple(map(type, (dtype, key, location, count))) != (taper.dtype, str, str, int):
             raise ValueError("a storage is not described by a type, a key, a device and a size")
         if key not in self._storages:

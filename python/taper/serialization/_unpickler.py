@@ -58,11 +58,13 @@ def sequence(items: Any) -> Any:
 def _pairs(items: Any = ()) -> dict[Any, Any]:
     if isinstance(items, dict):
         return items
-    return {_key(key): value for key, value in sequence(items)}
+    return {_key(key): value for key, value in map(sequence, sequence(items))}
 
 
 def _bytes(text: str = "", encoding: str = "latin1") -> bytes:
-    return text.encode({"latin1": "latin1"}[encoding])
+    if not isinstance(encoding, str) or encoding != "latin1":
+        raise ValueError("bytes must be written in latin1")
+    return text.encode(encoding)
 
 
 _BUILTINS = {

@@ -217,6 +217,13 @@ def test_loading_runs_no_code(tmp_path):
         taper.load(SAMPLES / "legacy.pt")
 
 
+# A tensor that repeats one element 2**40 times.
+ENDLESS = (
+    b"ctorch._utils\n_rebuild_tensor\n((Vstorage\nctorch\nFloatStorage\nV0\nVcpu\nI2\ntQ"
+    b"I0\n(I1099511627776\nt(I0\nttR"
+)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -225,7 +232,11 @@ def test_loading_runs_no_code(tmp_path):
         ({"data.pkl": b"})" + b"\x85" * 9999 + b"Ns."}, "a key has more than"),
         ({"data.pkl": b"ccollections\nOrderedDict\n}b."}, "cannot be given a state"),
         ({"data.pkl": b"cbuiltins\nbytearray\nJ\xff\xff\xff\x7f\x85R."}, "bytes-like"),
+        ({"data.pkl": b"c_codecs\nencode\nVa\n)" + b"\x85" * 300_000 + b"\x86R."}, "latin1"),
+        ({"data.pkl": ENDLESS + b"Q."}, "needs a list or a tuple"),
+        ({"data.pkl": b"ccollections\nCounter\n" + ENDLESS + b"\x85\x85R."}, "needs a list"),
     ],
+    ids=lambda item: item if isinstance(item, str) else "",
 )
 def test_a_bad_torch_file_is_refused(changes, message):
     with pytest.raises(RuntimeError, match=message):
