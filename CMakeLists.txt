@@ -4,7 +4,7 @@ project(taper VERSION 0.1.0 LANGUAGES CXX)
 option(TAPER_PYTHON "Build the Python module" OFF)
 option(TAPER_MPI "Build the MPI plug-in, if MPI is installed" ON)
 option(TAPER_DEVELOPER "Build the tests, examples and benchmarks" OFF)
-option(TAPER_FUZZ "Build the fuzzers in tests/fuzz, which need Clang" OFF)
+set(TAPER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -12,6 +12,9 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+if(TAPER_SANITIZE)
+  include(cmake/sanitize.cmake)
+endif()
 
 # Settings for everything compiled here. Users of the library inherit none of them.
 function(taper_compile_options target)
@@ -40,9 +43,10 @@ target_link_libraries(taper PRIVATE taper_dependencies)
 # add. GCC needs telling to vectorise plain loops of unknown length.
 file(GLOB taper_loop_sources CONFIGURE_DEPENDS src/backends/cpu/vector_*.cpp
      src/backends/cpu/portable_loops.cpp src/backends/cpu/random.cpp)
-set_source_files_properties(${taper_loop_sources} PROPERTIES COMPILE_OPTIONS
-  "-ffp-contract=off;$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>")
-if(NOT APPLE)
+set_source_files_properties(${taper_loop_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_OPTIONS "-ffp-contract=off;$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>")
+# A sanitizer's run-time library is linked to the program, so its symbols are undefined here.
+if(NOT APPLE AND NOT TAPER_SANITIZE)
   target_link_options(taper PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 endif()
 
@@ -61,6 +65,6 @@ if(TAPER_DEVELOPER)
   add_subdirectory(benchmarks)
   add_subdirectory(examples)
 endif()
-if(TAPER_FUZZ)
+if(TAPER_SANITIZE MATCHES address)
   add_subdirectory(tests/fuzz)
 endif()

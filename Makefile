@@ -5,6 +5,8 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 export TORCH_PYTHON ?= $(PYTHON)
 export JAX_PYTHON ?= $(PYTHON)
 CASES ?= build/conformance-cases.pickle.xz
+TESTS ?= tests/python/operators tests/python/test_fusion.py
+FUZZ_SECONDS ?= 600
 
 BIN := .venv/bin
 CXX_FILES = $(shell find include src python/module tests examples benchmarks \
@@ -14,13 +16,24 @@ CXX_FILES = $(shell find include src python/module tests examples benchmarks \
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 export CCACHE_DEPEND := 1
+export CCACHE_SLOPPINESS := pch_defines,time_macros
+# An allocation that cannot succeed must raise, as it does without a sanitizer.
+export ASAN_OPTIONS := allocator_may_return_null=1
+export UBSAN_OPTIONS := print_stacktrace=1
 
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DTAPER_DEVELOPER=ON \
             -DCMAKE_CXX_COMPILER_LAUNCHER=$(shell command -v ccache)
 BUILD = cmake --build build -j $(JOBS) --target
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 900 --test-dir
+SANITIZE = -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=None -DTAPER_MPI=OFF -DTAPER_SANITIZE
+FUZZ = build-fuzz/$* -artifact_prefix=build-fuzz/$*- -dict=tests/fuzz/words.dict \
+       -max_total_time=$(FUZZ_SECONDS)
+# Folders of tests/cpp.
+THREADED := threads autograd compile
+VECTORISED := kernels operators products
 
-.PHONY: all demo test test-xpu lint format docs conformance bench sanitize wheel check-install help packages
+.PHONY: all demo test test-xpu lint format docs conformance bench sanitize fuzz wheel
+.PHONY: check-install help packages
 .NOTPARALLEL:
 
 all: build/build.ninja  ## Build the library, and the package that .venv/bin/python imports
@@ -70,14 +83,42 @@ bench: all  ## Time taper, beside TORCH_PYTHON's PyTorch and JAX_PYTHON's JAX if
 
 sanitize: sanitize-address sanitize-thread  ## Run the C++ tests under the sanitizers
 
-sanitize-address: CHECKS := address,undefined
-sanitize-thread: CHECKS := thread
-sanitize-%: packages
-	$(CONFIGURE) -B build-$* -DCMAKE_BUILD_TYPE=None \
-	  -DCMAKE_CXX_FLAGS="-O1 -g1 -fsanitize=$(CHECKS) -fno-sanitize-recover=all"
-	cmake --build build-$* -j $(JOBS) --target cpp_tests
-	ASAN_OPTIONS=allocator_may_return_null=1 \
-	  TSAN_OPTIONS=allocator_may_return_null=1:die_after_fork=0 $(CTEST) build-$*
+sanitize-address: build-address/build.ninja
+	cmake --build build-address -j $(JOBS) --target cpp_tests
+	$(CTEST) build-address -E _avx2
+
+sanitize-thread: build-thread/build.ninja
+	cmake --build build-thread -j $(JOBS) --target $(THREADED:%=test_%)
+	$(CTEST) build-thread -R '^($(subst $() ,|,$(THREADED)))$$'
+
+# Python never frees some of its memory, and has no C++ library for the sanitizer to hook.
+sanitize-python: build-address/build.ninja  ## Run TESTS, in Python, under the sanitizers
+	cmake --build build-address -j $(JOBS) --target _C
+	cp -r --parents $$(find python/taper -name '*.py') build-address
+	LD_PRELOAD="$$(clang++ -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6" \
+	  ASAN_OPTIONS=$(ASAN_OPTIONS):detect_leaks=0 PYTHONPATH=$(CURDIR)/build-address/python \
+	  $(BIN)/pytest -q --capture=sys $(TESTS)
+
+fuzz: $(addprefix fuzz-,einsum npy safetensors checkpoint pytorch)  ## Fuzz each reader in turn
+
+fuzz-einsum fuzz-npy fuzz-safetensors: fuzz-%: build-address/build.ninja
+	cmake --build build-address -j $(JOBS) --target fuzz_$*
+	mkdir -p build-fuzz/$*
+	build-address/tests/fuzz/fuzz_$* $(FUZZ) tests/fuzz/seeds tests/python/files/samples
+
+fuzz-checkpoint fuzz-pytorch: fuzz-%: all
+	$(BIN)/pip install --quiet --disable-pip-version-check atheris
+	mkdir -p build-fuzz/$*
+	$(BIN)/python tests/fuzz/load.py $* $(FUZZ)
+
+test-aarch64: build-aarch64/build.ninja  ## Cross-compile for Arm, and run the C++ tests in QEMU
+	cmake --build build-aarch64 -j $(JOBS) --target cpp_tests
+	$(CTEST) build-aarch64 -E 'xpu|avx2'
+
+test-avx512: build/build.ninja  ## Run the kernels' tests on AVX-512, emulated by Bochs
+	@tools/install_packages.sh bochs bochs-term bochsbios vgabios cpio xorriso isolinux syslinux-common
+	$(BUILD) $(VECTORISED:%=test_%)
+	tests/emulated/avx512.sh build-avx512 $(VECTORISED:%=build/tests/cpp/test_%)
 
 wheel: packages  ## Build a self-contained wheel in dist/
 	tools/build_wheel.sh dist
@@ -86,7 +127,7 @@ check-install: packages  ## Install the last commit with CMake and with pip, and
 	tests/install/check.sh
 
 help:  ## List the targets
-	@sed -nE 's/^([a-z-]+):.*## (.*)/\1\t\2/p' Makefile | expand -t 16
+	@sed -nE 's/^([a-z0-9-]+):.*## (.*)/\1\t\2/p' Makefile | expand -t 16
 
 packages:
 	@tools/install_packages.sh
@@ -101,6 +142,19 @@ packages:
 build/build.ninja: | .venv/installed
 	$(CONFIGURE) -B build -DCMAKE_BUILD_TYPE=Release -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	  -DTAPER_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+
+build-address/build.ninja: | .venv/installed
+	$(CONFIGURE) -B $(@D) $(SANITIZE)=address,undefined \
+	  -DTAPER_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+
+build-thread/build.ninja: | packages
+	$(CONFIGURE) -B $(@D) $(SANITIZE)=thread
+
+build-aarch64/build.ninja: | packages
+	@tools/install_packages.sh g++-aarch64-linux-gnu qemu-user
+	tests/emulated/unpack_packages.sh arm64 $(@D)/packages $$(grep -E '^(lib|nl|z).*-dev' packages.txt | \
+	  grep -vE 'mpi|clang')
+	$(CONFIGURE) -B $(@D) --toolchain $(CURDIR)/tests/emulated/aarch64.cmake -DTAPER_MPI=OFF
 
 $(CASES):
 	$(TORCH_PYTHON) tools/conformance/record.py $@

@@ -17,6 +17,9 @@ if(SKBUILD)
 else()
   # Beside the package's sources, so that the checkout itself can be imported.
   set(package_folder ${CMAKE_CURRENT_SOURCE_DIR}/taper)
+  if(TAPER_SANITIZE)
+    set(package_folder ${CMAKE_CURRENT_BINARY_DIR}/taper)
+  endif()
   set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_folder})
 endif()
 

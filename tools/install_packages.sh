@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Installs those of the Debian packages in packages.txt that are missing.
+# Installs those of the Debian packages that are missing: the ones named, or else packages.txt's.
 set -euo pipefail
-mapfile -t packages < <(grep -vE '^(#|$)' "$(dirname "$0")/../packages.txt")
+packages=("$@")
+(($#)) || mapfile -t packages < <(grep -vE '^(#|$)' "$(dirname "$0")/../packages.txt")
 
 if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
   echo "This is not Debian or Ubuntu. Install your system's equivalents of these packages:" >&2

@@ -6,6 +6,7 @@
 #include <chrono>
 
 #include "compiler/passes/plan.h"
+#include "core/sanitizer.h"
 #include "core/thread_state.h"
 #include "primitives/contract.h"
 #include "primitives/layout.h"
@@ -82,6 +83,7 @@ class Fused final : public Executable {
       owned.push_back(storage ? std::move(storage)
                               : backend_for(source.device).allocate(source.bytes, source.device));
       places.push_back({owned.back().get(), 0});
+      if (kAddressSanitizer) source.arena.guard(owned.back()->data);
       if (is_kept(source)) arena = owned.back().get();
     }
     run_steps(places.data(), microseconds);

@@ -9,22 +9,21 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "core/sanitizer.h"
 #include "taper/core/error.h"
 #include "taper/core/pool.h"
 
 namespace taper::detail {
 namespace {
 
+constexpr std::size_t kSmallest = kAddressSanitizer ? 1 : 16;
 constexpr std::size_t kLargestPooled = 256;
 constexpr std::size_t kSmallestMapped = std::size_t{1} << 18;
 constexpr std::size_t kHugePage = std::size_t{1} << 21;
 constexpr std::size_t kLargest = std::size_t{1} << 46;
 constexpr int kClassesPerDoubling = 8;
-#if defined(__SANITIZE_ADDRESS__) || defined(TAPER_SANITIZE)
-constexpr bool kCaching = false;
-#else
-constexpr bool kCaching = true;
-#endif
+// Recycled blocks would hide a use after free.
+constexpr bool kCaching = !kAddressSanitizer;
 
 // Live and kept blocks together stay within a quarter more than the peak of the live ones, plus
 // this much. So the cache adds little to a program's peak memory.
@@ -96,6 +95,7 @@ class Cache {
       }
       if (!block) return nullptr;
     }
+    poison(static_cast<char*>(block) + bytes, size.bytes - bytes);
     ++counts.allocations;
     counts.in_use += size.bytes;
     counts.peak = std::max(counts.peak, counts.in_use);
@@ -103,6 +103,7 @@ class Cache {
   }
 
   void free(void* block, std::size_t bytes) {
+    unpoison(block, sizeof(Kept));
     auto* kept = static_cast<Kept*>(block);
     kept->size = size_class(bytes);
     const std::lock_guard lock(mutex);
@@ -159,14 +160,14 @@ constinit Cache cache;
 }  // namespace
 
 void* host_allocate(std::size_t bytes) {
-  if (bytes <= kLargestPooled) return pool_allocate(std::max<std::size_t>(bytes, 16));
+  if (bytes <= kLargestPooled) return pool_allocate(std::max(bytes, kSmallest));
   void* block = bytes <= kLargest ? cache.allocate(bytes) : nullptr;
   if (!block) fail<OutOfMemoryError>("allocate", "out of memory: cannot get ", bytes, " bytes");
   return block;
 }
 
 void host_free(void* block, std::size_t bytes) noexcept {
-  if (bytes <= kLargestPooled) return pool_free(block, std::max<std::size_t>(bytes, 16));
+  if (bytes <= kLargestPooled) return pool_free(block, std::max(bytes, kSmallest));
   cache.free(block, bytes);
 }
 

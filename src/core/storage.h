@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "core/allocator.h"
+#include "core/sanitizer.h"
 #include "taper/core/ref.h"
 #include "taper/core/size.h"
 
@@ -23,7 +24,8 @@ class Storage final : public Object {
 
   /// Gives a storage without data uninitialised host memory.
   void allocate_on_host(int64_t bytes) {
-    data = bytes <= int64_t{sizeof(inline_)} ? inline_ : host_allocate(bytes);
+    const bool fits = bytes <= int64_t{sizeof(inline_)} && !kAddressSanitizer;
+    data = fits ? inline_ : host_allocate(bytes);
     if (data != inline_) host_bytes_ = bytes;
   }
 

@@ -4,6 +4,8 @@
 
 #include <new>
 
+#include "core/sanitizer.h"
+
 namespace taper::detail {
 
 constinit thread_local ThreadState* current_thread_state = nullptr;
@@ -12,11 +14,8 @@ HostHooks host_hooks;
 namespace {
 
 constexpr std::size_t kGranule = 32;
-#if defined(__SANITIZE_ADDRESS__) || defined(TAPER_SANITIZE)
-constexpr std::size_t kLargestPooled = 0;  // Recycled blocks would hide a use after free.
-#else
-constexpr std::size_t kLargestPooled = 1024;
-#endif
+// Recycled blocks would hide a use after free.
+constexpr std::size_t kLargestPooled = kAddressSanitizer ? 0 : 1024;
 constexpr int64_t kLongestFreeList = 2048;
 
 void*& next_block(void* block) { return *static_cast<void**>(block); }

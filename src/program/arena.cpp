@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/sanitizer.h"
+
 namespace taper::detail {
 namespace {
 
@@ -13,6 +15,10 @@ int64_t rounded(int64_t bytes) { return std::max<int64_t>((bytes + 63) / 64 * 64
 }  // namespace
 
 int64_t ArenaPlan::allocate(int64_t bytes) {
+  if (kAddressSanitizer) {
+    pieces_.emplace_back(size_, bytes);
+    return std::exchange(size_, size_ + rounded(bytes + 64));
+  }
   bytes = rounded(bytes);
   auto best = gaps_.end();
   int searched = 0;
@@ -40,6 +46,11 @@ void ArenaPlan::release(int64_t offset, int64_t bytes) {
        next = gaps_.erase(next)) {
     gap->second += next->second;
   }
+}
+
+void ArenaPlan::guard(void* block) const {
+  poison(block, size_);
+  for (const auto& [offset, bytes] : pieces_) unpoison(static_cast<char*>(block) + offset, bytes);
 }
 
 }  // namespace taper::detail

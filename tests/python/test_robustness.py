@@ -87,6 +87,29 @@ def test_an_allocation_that_cannot_succeed_raises(run):
     assert_back_to_normal()
 
 
+def test_the_process_goes_on_after_the_system_refuses_memory():
+    source = """
+        import resource
+        taper.set_num_threads(2)
+        taper.ones(1 << 18).exp()
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (160 << 20), resource.RLIM_INFINITY))
+        for make in (taper.exp, taper.compile(taper.exp)):
+            held = []
+            try:
+                while True:
+                    held.append(make(taper.zeros(1).expand(1 << 22).contiguous()))
+            except taper.OutOfMemoryError:
+                print(len(held) > 2, held[-1][-1].item())
+        # This fits only if the allocator gives back the blocks that it has kept.
+        count = len(held)
+        del held
+        print(taper.ones((count - 1) << 22)[-1].item())
+        """
+    with child_running(source) as child:
+        assert child.stdout.read() == "True 1.0\nTrue 1.0\n1.0\n"
+
+
 class Stop(Exception):
     pass
 

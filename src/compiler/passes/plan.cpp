@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "program/arena.h"
+#include "core/sanitizer.h"
 #include "program/views.h"
 #include "transforms/call.h"
 
@@ -76,7 +76,11 @@ class Planner {
       for (const int id : released[step])
         arenas_[homes_[id].source].release(homes_[id].offset, program_.arrays[id].bytes());
     }
-    for (const auto& [source, arena] : arenas_) plan_.sources[source].bytes = arena.size();
+    for (const auto& [source, arena] : arenas_) {
+      plan_.sources[source].bytes = arena.size();
+      if (kAddressSanitizer && plan_.sources[source].device.is_cpu())
+        plan_.sources[source].arena = arena;
+    }
     for (const Program::Output& output : program_.outputs)
       plan_.outputs.push_back({home_of(output.array).source, output.layout});
     return std::move(plan_);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/passes/program.h"
+#include "program/arena.h"
 
 namespace taper::detail::passes {
 
@@ -15,6 +16,8 @@ struct Source {
   int64_t bytes = 0;
   Device device;
   bool is_arena = false;
+  /// Filled only for AddressSanitizer.
+  ArenaPlan arena;
 };
 
 /// A layout in one of the sources. Its offset counts bytes.

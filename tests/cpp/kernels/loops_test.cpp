@@ -1,12 +1,16 @@
 // The contiguous loops: their error against wider arithmetic, their tails and their scalar forms.
 #include "backends/cpu/loops.h"
 
+#include <hwy/targets.h>
+
 #include <bit>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 #include <numbers>
 
+#include "backends/cpu/loop_tables.h"
 #include "core/half.h"
 #include "kernels/values.h"
 #include "primitives/elementwise.h"
@@ -131,6 +135,38 @@ void check_errors() {
 
 TEST(Loops, Float32FunctionsAreAccurateEverywhere) { check_errors<float>(); }
 TEST(Loops, Float64FunctionsAreAccurateEverywhere) { check_errors<double>(); }
+
+template <class T>
+void check_against(LoopTables& others) {
+  const std::vector<T> x = arguments<T>(0);
+  const std::vector<T> y = arguments<T>(1);
+  std::vector<T> got(x.size());
+  std::vector<T> wanted(x.size());
+  for (const Function& function : kFunctions) {
+    const Op op = function.op;
+    find_loop(op, dtype_of<T>(), 0)(got.data(), x.data(), y.data(), nullptr, std::ssize(x));
+    others.loop(op, dtype_of<T>())(wanted.data(), x.data(), y.data(), nullptr, std::ssize(x));
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      if (got[i] != got[i] && wanted[i] != wanted[i]) continue;
+      ASSERT_TRUE(got[i] == wanted[i] && std::signbit(got[i]) == std::signbit(wanted[i]))
+          << text(prim::primitive_of(op).name(), "(", x[i], ", ", y[i], ") = ", got[i]);
+    }
+  }
+}
+
+// Unlike the two above, this can run under Bochs, whose long double functions are inaccurate.
+TEST(Loops, Avx512FunctionsGiveTheBitsOfAvx2) {
+  if ((hwy::SupportedTargets() & HWY_AVX3) == 0) GTEST_SKIP() << "AVX-512 is not in use";
+  const auto narrower = std::make_unique<LoopTables>();
+  hwy::SetSupportedTargetsForTest(HWY_AVX2);
+  add_portable_loops(*narrower);
+  add_vector_arithmetic(*narrower);
+  add_vector_functions(*narrower);
+  hwy::SetSupportedTargetsForTest(0);
+  ASSERT_NE(narrower->loop(kExp, float32), find_loop(kExp, float32, 0));
+  check_against<float>(*narrower);
+  check_against<double>(*narrower);
+}
 
 template <class T>
 void check_scalar_exponents() {

@@ -7,6 +7,7 @@
 #include "backends/cpu/fused/steps.h"
 #include "backends/cpu/fused/tiling.h"
 #include "backends/cpu/parallel.h"
+#include "core/sanitizer.h"
 #include "primitives/elementwise.h"
 #include "program/views.h"
 
@@ -118,7 +119,7 @@ class Region final : public CompiledRegion {
 
   void build(const FusedRegion& region, const std::vector<Instruction>& instructions,
              const Ints& extent) {
-    ArenaPlan scratch;
+    ArenaPlan& scratch = scratch_plans_[variants_.size()];
     Steps& steps = variants_.emplace_back(scratch);
     std::vector<Local> locals(region.buffers.size());
     for (std::size_t i = 0; i < instructions.size(); ++i) {
@@ -273,6 +274,7 @@ class Region final : public CompiledRegion {
       }
       const bool is_ragged =
           ragged_axis_ >= 0 && position[ragged_axis_] + 1 == counts_[ragged_axis_];
+      if (kAddressSanitizer) scratch_plans_[is_ragged ? 1 : 0].guard(scratch.as<char>());
       variants_[is_ragged ? 1 : 0].run(pointers.data());
       for (const int64_t axis : order_) {
         if (++position[axis] < counts_[axis]) break;
@@ -313,6 +315,7 @@ class Region final : public CompiledRegion {
   std::vector<Total> totals_;
   /// For a whole tile, and for the last one along the ragged axis.
   std::vector<Steps> variants_;
+  ArenaPlan scratch_plans_[2];
   std::string description_;
 };
 
