@@ -1,4 +1,6 @@
 // Function, hooks, grad_fn and forward_ad, and what lets the collector see through a graph.
+#include <unordered_map>
+
 #include "autograd/function.h"
 #include "autograd/hooks.h"
 #include "bind.h"
@@ -104,17 +106,21 @@ Owned hook_table(X tensor, bool after_accumulation, PyObject* spare) {
   return Owned(Py_NewRef(spare));
 }
 
-// Visits the Python objects that only this tensor keeps alive. It looks at the nearest nodes only,
-// because the collector asks often and graphs can be long.
+// Young collections are frequent and graphs can be long, so only a full one looks at every node.
+bool is_full_collection = false;
+
+// Visits the Python objects that only this tensor keeps alive.
 template <class Visit>
 int visit_held(X tensor, const Visit& visit) {
-  constexpr std::size_t kMostNodes = 64;
+  const std::size_t most_nodes = is_full_collection ? SIZE_MAX : 64;
   const TensorImpl& impl = *own_impl(tensor);
   if (impl.value.is_plain() || impl.use_count() != 1) return 0;
   SmallVector<const Node*, 8> nodes;
+  std::unordered_map<const Node*, int32_t> edges_met;
   const auto reach = [&](const Edge& edge) {
-    if (edge.node && edge.node->use_count() == 1 && nodes.size() < kMostNodes)
-      nodes.push_back(edge.node.get());
+    const Node* node = edge.node.get();
+    if (!node || nodes.size() >= most_nodes) return;
+    if (node->use_count() == 1 || ++edges_met[node] == node->use_count()) nodes.push_back(node);
   };
   for (const Value* at = &impl.value; !at->is_plain() && at->impl()->use_count() == 1;
        at = &at->wrapper()->inner) {
@@ -141,6 +147,10 @@ int visit_held(X tensor, const Visit& visit) {
 }
 
 void install_collector_hooks() {
+  const nb::object watch = nb::cpp_function([](const nb::str& phase, const nb::dict& info) {
+    is_full_collection = phase.equal(nb::str("start")) && nb::cast<int>(info["generation"]) == 2;
+  });
+  nb::module_::import_("gc").attr("callbacks").attr("append")(watch);
   collector_hooks.traverse = [](X tensor, visitproc visit, void* argument) {
     return visit_held(tensor, [&](const Held& held) { return visit(held.get().ptr(), argument); });
   };

@@ -196,7 +196,10 @@ ArgumentKind Argument<double>::kind() {
 }
 template <>
 double Argument<double>::get(PyObject* const* slot) {
-  return Argument<Scalar>::get(slot).to_double();
+  if (!PyLong_CheckExact(*slot)) return Argument<Scalar>::get(slot).to_double();
+  const double value = PyLong_AsDouble(*slot);
+  if (value == -1 && PyErr_Occurred()) throw_python_error();
+  return value;
 }
 
 template <>

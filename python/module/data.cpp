@@ -82,13 +82,17 @@ Tensor from_numbers(const Nest& nest, const Options& options) {
   PyTypeObject* seen = nullptr;
   for (PyObject* const& leaf : nest.leaves) {
     if (std::exchange(seen, Py_TYPE(leaf)) == Py_TYPE(leaf) || options.dtype) continue;
-    natural = promote_types(natural, result_type({Argument<Scalar>::get(&leaf)}));
+    natural = promote_types(
+        natural, PyLong_CheckExact(leaf) ? int64 : result_type({Argument<Scalar>::get(&leaf)}));
   }
   const DType dtype = options.dtype.value_or(natural);
   const Value host = host_value(contiguous_layout({nest.shape, dtype, Device()}));
   char* next = host.bytes();
   for (PyObject* const& leaf : nest.leaves) {
-    const Scalar number = Argument<Scalar>::get(&leaf);
+    // An integer that is to become a float may have more than 64 bits.
+    const Scalar number = PyLong_CheckExact(leaf) && is_inexact(dtype)
+                              ? Scalar(Argument<double>::get(&leaf))
+                              : Argument<Scalar>::get(&leaf);
     if ((!is_inexact(dtype) || number.imag() != 0) && !number.fits(dtype)) {
       fail("tensor", "the value ", number, " cannot be converted to ", dtype, " without overflow");
     }

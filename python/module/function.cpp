@@ -32,8 +32,34 @@ struct Form {
 // Functions live as long as the process.
 struct Definition {
   std::string space, name;
+  /// The operator that errors name. Empty for an internal function, which runs other operators.
+  std::string operator_name;
   std::vector<Form> forms;
+
+  const char* op() const { return operator_name.empty() ? nullptr : operator_name.c_str(); }
 };
+
+// A special method goes by the name of the function that it stands for.
+std::string operator_name_of(const std::string& name) {
+  if (!name.starts_with("__")) return name[0] == '_' ? "" : name;
+  std::string symbol = name.substr(2, name.size() - 4);
+  const char prefix = symbol == "invert" || symbol == "rshift" ? '\0' : symbol[0];
+  if (prefix == 'r' || prefix == 'i') symbol.erase(0, 1);
+  constexpr std::pair<const char*, const char*> kSpelledOut[] = {{"truediv", "div"},
+                                                                 {"floordiv", "floor_divide"},
+                                                                 {"mod", "remainder"},
+                                                                 {"and", "bitwise_and"},
+                                                                 {"or", "bitwise_or"},
+                                                                 {"xor", "bitwise_xor"},
+                                                                 {"invert", "bitwise_not"},
+                                                                 {"lshift", "bitwise_left_shift"},
+                                                                 {"rshift", "bitwise_right_shift"},
+                                                                 {"pos", "positive"}};
+  for (const auto& [brief, full] : kSpelledOut) {
+    if (symbol == brief) symbol = full;
+  }
+  return prefix == 'i' ? symbol + "_" : symbol;
+}
 
 struct FunctionObject {
   PyObject base;
@@ -94,7 +120,7 @@ Owned named(Form& form, const Definition& definition, const Owned& result) {
 
 PyObject* run(Form& form, const Definition& definition, const Slots& slots) {
   const char* op = definition.name.c_str();
-  const detail::ScopedValue naming(detail::thread_state().operator_name, op);
+  const detail::ScopedValue naming(detail::thread_state().operator_name, definition.op());
   const auto invoke = [&] {
     return Owned(form.overload.invoke(form.overload.function, slots.items));
   };
@@ -128,13 +154,10 @@ PyObject* call_function(PyObject* self, PyObject* const* arguments, std::size_t 
                         PyObject* keywords) {
   Definition& definition = definition_of(self);
   const Call call{arguments, static_cast<std::size_t>(PyVectorcall_NARGS(flags)), keywords};
-  // Internal functions and special methods run user code or other operators, whose names are
-  // better.
-  const bool is_private = definition.name[0] == '_';
+
   try {
     const std::size_t total = call.positional + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
-    const bool overridable =
-        definition.space != "property" && (!is_private || definition.name[1] == '_');
+    const bool overridable = definition.space != "property" && definition.op();
     for (std::size_t i = 0; overridable && i < total; ++i) {
       if (overrides_functions(arguments[i]))
         return call_override(self, arguments, call.positional, keywords);
@@ -146,7 +169,7 @@ PyObject* call_function(PyObject* self, PyObject* const* arguments, std::size_t 
     if (definition.name.starts_with("__") && total == 2) Py_RETURN_NOTIMPLEMENTED;
     refuse(definition, call);
   } catch (...) {
-    set_python_error(is_private ? nullptr : definition.name.c_str());
+    set_python_error(definition.op());
     return nullptr;
   }
 }
@@ -238,7 +261,7 @@ void add_form(const std::string& space, const std::string& name, const Form& for
         Owned(PyType_GenericAlloc(space == "Tensor" ? method_type : function_type, 0)).release();
     auto* object = reinterpret_cast<FunctionObject*>(function);
     object->vectorcall = call_function;
-    object->definition = new Definition{space, name, {}};
+    object->definition = new Definition{space, name, operator_name_of(name), {}};
     publish(*object->definition, function);
   }
   definition_of(function).forms.push_back(form);

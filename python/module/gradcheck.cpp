@@ -11,7 +11,7 @@ namespace {
 std::string find_fault(PyObject* function, const Tensors& inputs, PyObject* grad_outputs,
                        double eps, double atol, double rtol, double nondet_tol, bool fast_mode,
                        bool backward, bool forward, bool batched, bool batched_forward,
-                       bool undefined, bool non_contiguous) {
+                       bool undefined, bool non_contiguous, bool dtypes) {
   const auto f = [function](const Tensors& given) {
     const Owned results(PyObject_CallOneArg(function, Owned(to_python(given)).get()));
     Tensors outputs;
@@ -26,7 +26,7 @@ std::string find_fault(PyObject* function, const Tensors& inputs, PyObject* grad
   return detail::find_gradient_fault(
       f, inputs, gradients ? &*gradients : nullptr,
       {eps, atol, rtol, nondet_tol, false, fast_mode, backward, forward, batched, batched_forward,
-       undefined, non_contiguous});
+       undefined, non_contiguous, dtypes});
 }
 
 const Bindings bindings([] {
@@ -40,7 +40,7 @@ const Bindings bindings([] {
   });
   def("internal._find_gradient_fault",
       "function, inputs, grad_outputs?, eps, atol, rtol, nondet_tol, fast_mode, backward, forward, "
-      "batched, batched_forward, undefined, non_contiguous",
+      "batched, batched_forward, undefined, non_contiguous, dtypes",
       find_fault);
 });
 

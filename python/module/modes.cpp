@@ -90,10 +90,6 @@ const Extension extension([](nb::module_& module) {
     checkpoint([&] { result = region(); });
     return result;
   });
-  module.def("_is_plain_eager", [] {
-    const detail::ThreadState& state = detail::thread_state();
-    return !state.mode && !state.transform && !state.dual_level;
-  });
 });
 
 const Bindings bindings([] { def("is_fake", "tensor", is_fake); });

@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <vector>
 
 #include "bind.h"
+#include "core/primitive.h"
 #include "core/thread_state.h"
 #include "nanobind.h"
 
@@ -49,8 +51,11 @@ void set_python_error(const char* op) noexcept {
   } catch (nb::python_error& error) {
     error.restore();
   } catch (const Error& error) {
-    // These two say something that the operator's name would not.
-    const bool keeps_name = !op || error.op() == "vmap" || error.op().ends_with("Backward");
+    // A thread of the pool knows only which primitive it runs.
+    const auto primitives = detail::all_primitives();
+    const bool keeps_name =
+        !op || std::none_of(primitives.begin(), primitives.end(),
+                            [&](const auto* primitive) { return error.op() == primitive->name(); });
     const std::string message = keeps_name ? error.what() : op + (": " + error.reason());
     PyErr_SetString(exception_type(error.kind()), message.c_str());
   } catch (const std::bad_alloc&) {

@@ -29,6 +29,14 @@ PyObject* evaluate(const std::string& expression) {
   return Owned(PyRun_String(expression.c_str(), Py_eval_input, names, names)).release();
 }
 
+// The bool that 0, 1 or, where the default is False, None stands for. Null for anything else.
+PyObject* as_flag(PyObject* object, PyObject* fallback) {
+  if (object == Py_None) return fallback == Py_False ? Py_False : nullptr;
+  int overflow = 0;
+  const auto number = PyLong_CheckExact(object) ? PyLong_AsLongAndOverflow(object, &overflow) : -1;
+  return number == 0 ? Py_False : (number == 1 ? Py_True : nullptr);
+}
+
 const char* name_text(PyObject* name) { return PyUnicode_AsUTF8(name); }
 
 }  // namespace
@@ -64,6 +72,7 @@ Signature::Signature(const Overload& overload) : result_(overload.result) {
   for (std::size_t i = 0; i < widened.size(); ++i) {
     widened[i].optional |= parameters_[i].kind.optional || parameters_[i].fallback == Py_None;
     parameters_[i].kind = widened[i];
+    parameters_[i].is_flag = widened[i].accepts == Argument<bool>::kind().accepts;
   }
 }
 
@@ -150,6 +159,13 @@ bool Signature::match(const Call& call, Slots& slots, std::string* reason) const
       item = parameter.fallback;
       if (!item) return refuse("needs the argument '", name_text(parameter.names[0]), "'");
     } else if (!(item == Py_None && parameter.kind.optional) && !parameter.kind.accepts(item)) {
+      // By position, a number in a flag's place is more likely a mistake, as in x.sum(0, 1).
+      const bool is_meant = i >= std::min(given, positional_) || (has_inplace_ && i + 1 == count);
+      if (PyObject* flag =
+              parameter.is_flag && is_meant ? as_flag(item, parameter.fallback) : nullptr) {
+        item = flag;
+        continue;
+      }
       return refuse("the argument '", name_text(parameter.names[0]), "' must be ",
                     parameter.kind.name, ", got ", Py_TYPE(item)->tp_name);
     }

@@ -43,7 +43,7 @@ class Signature {
     ArgumentKind kind{};
     PyObject* fallback = nullptr;
     std::string fallback_text;
-    bool variadic = false;
+    bool variadic = false, is_flag = false;
   };
 
   void add(std::string text);

@@ -4,6 +4,7 @@
 #include "bind.h"
 #include "core/symbolic.h"
 #include "nanobind.h"
+#include "tensor/impl.h"
 
 namespace taper::python {
 namespace {
@@ -18,6 +19,13 @@ PyObject* wrap_size(const Size& size) {
   const Size simple = detail::simplified(size);
   return simple.is_symbolic() ? nb::cast(SymInt{simple}).release().ptr()
                               : to_python(simple.concrete());
+}
+
+// In a trace it stands for an int, and `isinstance` must take the branch that eager takes.
+PyObject* apparent_class(PyObject* self, void*) {
+  const bool is_int = detail::tensor_observer && nb::inst_ready(self) &&
+                      !nb::inst_ptr<SymInt>(self)->size.is_data_dependent();
+  return Py_NewRef(is_int ? &PyLong_Type : sym_int.type);
 }
 
 using Symbolic = nb::object (*)(const Size&, const Size&);
@@ -104,7 +112,9 @@ void add_operators(nb::class_<SymInt>& type) {
 
 const Extension extension([](nb::module_& module) {
   using Self = const SymInt&;
-  nb::class_<SymInt> type(module, "SymInt", nb::is_final(),
+  static PyGetSetDef properties[] = {{"__class__", apparent_class}, {}};
+  static const PyType_Slot slots[] = {{Py_tp_getset, properties}, {}};
+  nb::class_<SymInt> type(module, "SymInt", nb::is_final(), nb::type_slots(slots),
                           "A size that stands for an input's, or that depends on data.");
   add_operators(type);
   for (const char* name : {"__int__", "__index__"}) {

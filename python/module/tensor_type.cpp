@@ -35,12 +35,43 @@ PyObject* construct(PyTypeObject* type, PyObject* arguments, PyObject* keywords)
   });
 }
 
+// The class and the attributes of a gradient's object, until the next one for that tensor is made.
+struct PythonState final : detail::Object {
+  ~PythonState() override {
+    if (!Py_IsInitialized()) return;
+    const PyGILState_STATE gil = PyGILState_Ensure();
+    Py_XDECREF(type);
+    Py_XDECREF(dict);
+    PyGILState_Release(gil);
+  }
+  PyObject* type = nullptr;
+  PyObject* dict = nullptr;
+};
+
+PythonState* state_of(const Tensor& tensor) {
+  return static_cast<PythonState*>(detail::own_impl(tensor)->python_state.get());
+}
+
+// Other tensors outlive their objects mostly as the bases of views, which their attributes may
+// hold.
+void keep_state_of_gradient(TensorObject& object) {
+  detail::TensorImpl& impl = *detail::own_impl(object.tensor);
+  if (!impl.is_gradient || impl.use_count() == 1) return;
+  if (Py_TYPE(&object) == tensor_type && (!object.dict || PyDict_GET_SIZE(object.dict) == 0))
+    return;
+  auto state = detail::make_ref<PythonState>();
+  state->type = Py_NewRef(Py_TYPE(&object));
+  state->dict = std::exchange(object.dict, nullptr);
+  impl.python_state = std::move(state);
+}
+
 void deallocate(PyObject* self) {
   TensorObject* object = as_object(self);
   PyTypeObject* type = Py_TYPE(self);
   PyObject_GC_UnTrack(self);
   if (object->tensor.defined() && detail::own_impl(object->tensor)->python_object == self) {
     detail::own_impl(object->tensor)->python_object = nullptr;
+    keep_state_of_gradient(*object);
   }
   if (object->weak_references) PyObject_ClearWeakRefs(self);
   Py_CLEAR(object->dict);
@@ -53,8 +84,14 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   Py_VISIT(as_object(self)->dict);
   const Tensor& tensor = as_object(self)->tensor;
-  return collector_hooks.traverse && tensor.defined() ? collector_hooks.traverse(tensor, visit, arg)
-                                                      : 0;
+  if (!tensor.defined()) return 0;
+  if (const detail::TensorImpl& impl = *detail::own_impl(tensor);
+      impl.use_count() == 1 && impl.grad) {
+    const Tensor& grad = impl.grad->grad;
+    if (grad.defined() && detail::own_impl(grad)->use_count() == 1 && state_of(grad))
+      Py_VISIT(state_of(grad)->dict);
+  }
+  return collector_hooks.traverse ? collector_hooks.traverse(tensor, visit, arg) : 0;
 }
 
 int clear(PyObject* self) {
@@ -150,7 +187,11 @@ PyType_Slot slot(int number, Function* function) {
 }  // namespace
 
 PyObject* new_tensor_object(PyTypeObject* type, Tensor tensor) {
+  const detail::Ref<detail::Object> kept = std::move(detail::own_impl(tensor)->python_state);
+  auto* state = static_cast<PythonState*>(kept.get());
+  if (state) type = reinterpret_cast<PyTypeObject*>(state->type);
   PyObject* self = Owned(type->tp_alloc(type, 0)).release();
+  if (state) as_object(self)->dict = std::exchange(state->dict, nullptr);
   detail::own_impl(tensor)->python_object = self;
   new (&as_object(self)->tensor) Tensor(std::move(tensor));
   return self;

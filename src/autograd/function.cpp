@@ -180,6 +180,12 @@ class Application final : public Callable {
     for (std::size_t i = 0; i < results.size(); ++i) {
       if (defined_[i]) pulled.push_back(results[i].defined() ? value_of(results[i]) : Value());
     }
+    for (std::size_t i = 0; gradient_dtype_fault && i < pulled.size(); ++i) {
+      if (!pulled[i] || !site.needs(i) || pulled[i].dtype() == site.input_type(i).dtype) continue;
+      *gradient_dtype_fault =
+          text("Gradient dtype mismatch: ", describe(), " returned ", pulled[i].dtype(),
+               " for its tensor argument ", i, ", which is ", site.input_type(i).dtype);
+    }
     return pulled;
   }
 
@@ -338,6 +344,8 @@ class Application final : public Callable {
 };
 
 }  // namespace
+
+constinit thread_local std::string* gradient_dtype_fault = nullptr;
 
 bool is_plain_eager() {
   const ThreadState& state = thread_state();

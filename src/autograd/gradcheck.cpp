@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "autograd/function.h"
 #include "ops/common.h"
 #include "taper/autograd/backward.h"
 #include "taper/autograd/forward_ad.h"
@@ -353,8 +354,10 @@ class Checker {
 std::string first_fault(const CheckedFunction& f, const Tensors& inputs,
                         const GradcheckOptions& options, bool is_strict) {
   try {
+    std::string fault;
+    const ScopedValue watching(gradient_dtype_fault, options.check_grad_dtypes ? &fault : nullptr);
     Checker(f, inputs, options, is_strict).run();
-    return {};
+    return fault;
   } catch (const Fault& fault) {
     // Only the whole Jacobian can say which element is wrong, if it is small enough to form.
     constexpr int64_t kMostElements = 4096;

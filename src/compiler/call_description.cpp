@@ -42,23 +42,26 @@ class CallTracer::Describer {
   int recipe_for(TensorImpl& impl) {
     if (const auto found = recipes_.find(&impl); found != recipes_.end()) return found->second;
     const int port = tracer_.port_of(&impl);
+    const int base_port = tracer_.port_of(impl.base.get());
     const bool has_family =
-        impl.base && (tracer_.port_of(impl.base.get()) >= 0 || family_sizes_[impl.base.get()] > 1);
+        impl.base && !impl.is_gathered() && (base_port >= 0 || family_sizes_[impl.base.get()] > 1);
     // After `x.data = y` the views of x are views of y, which x is only once the effects are done.
-    const bool is_rebased = has_family && impl.base->generation > 0 && !impl.base->base &&
-                            tracer_.port_of(impl.base.get()) >= 0 &&
-                            !call_.ports[tracer_.port_of(impl.base.get())].becomes_leaf;
+    const bool is_rebased = base_port >= 0 && tracer_.shadows_[base_port].is_reset() &&
+                            !call_.ports[base_port].becomes_leaf;
     int index = 0;
     if (port >= 0) {
       index = add({Recipe::kPort, port});
     } else if (has_family && !is_rebased) {
-      const int base = recipe_for(*impl.base);
-      index =
-          add({Recipe::kView, base, impl.view, impl.view_floor > kEagerTapeLevel ? kNoLevel : 0});
+      index = recipe_for_view(impl);
     } else {
       index = recipe_for(impl.current());
     }
     return recipes_[&impl] = index;
+  }
+
+  int recipe_for_view(const TensorImpl& impl) {
+    const int base = recipe_for(*impl.base);
+    return add({Recipe::kView, base, impl.view, impl.view_floor > kEagerTapeLevel ? kNoLevel : 0});
   }
 
   int recipe_for(const Value& value) {
@@ -105,8 +108,7 @@ class CallTracer::Describer {
 void CallTracer::survey_tape(std::span<const Value> values) {
   std::unordered_set<const Node*> seen;
   for (const Shadow& shadow : shadows_) {
-    if (became_leaf(shadow.first_value, shadow.impl->value))
-      seen.insert(node_of(shadow.impl->value));
+    if (became_leaf(shadow.first_value, shadow.value())) seen.insert(node_of(shadow.value()));
   }
   std::vector<const Node*> nodes;
   const auto reach = [&](const Node* node) {
@@ -130,7 +132,28 @@ void CallTracer::survey_tape(std::span<const Value> values) {
   }
 }
 
+bool CallTracer::writes_to_relative(std::size_t port) const {
+  const Shadow& shadow = shadows_[port];
+  if (!roots_[shadow.root].is_written) return false;
+  const MemoryRange range(shadow.real_value.innermost());
+  return std::any_of(shadows_.begin(), shadows_.end(), [&](const Shadow& other) {
+    return &other != &shadow && &own_impl(other.real)->root() == &own_impl(shadow.real)->root() &&
+           range.overlaps(MemoryRange(other.real_value.innermost()));
+  });
+}
+
 std::string CallTracer::obstacle(const CallResults& results) {
+  // Each shadow has a history of its own, which a write to another does not reach.
+  const bool is_in_transform = !can_settle();
+  for (std::size_t port = 0; port < shadows_.size(); ++port) {
+    const Shadow& shadow = shadows_[port];
+    if (!is_inexact(shadow.first_value.dtype()) || !writes_to_relative(port)) continue;
+    call_->writes_to_relatives = true;
+    if (is_in_transform || node_of(shadow.value()) != node_of(shadow.first_value)) {
+      is_broken_ = true;
+      return "it gives a new history to one of several views of the same tensor";
+    }
+  }
   if (*left_the_function_) return "its backward goes on into the history of one of its inputs";
   if (has_draws_ && generator_uses != generator_uses_) {
     return "it both draws random numbers and sets or reads the state of a generator";
@@ -145,25 +168,18 @@ std::string CallTracer::obstacle(const CallResults& results) {
   }
   std::vector<Value> kept;
   for (const Tensor& tensor : results.tensors) kept.push_back(value_of(tensor));
-  std::unordered_map<const Storage*, int> port_counts;
-  for (const Shadow& shadow : shadows_)
-    ++port_counts[shadow.first_value.innermost().storage().get()];
+  std::unordered_set<const Storage*> port_storages;
   for (const Shadow& shadow : shadows_) {
-    const TensorImpl& impl = *shadow.impl;
-    const bool has_new_history = node_of(impl.value) != node_of(shadow.first_value);
-    if (has_new_history && !became_leaf(shadow.first_value, impl.value)) {
-      if (impl.generation > 0)
-        return "it changes whether or how a tensor from outside requires grad";
-      if (port_counts[impl.value.innermost().storage().get()] > 1 && own_impl(shadow.real)->base) {
-        is_broken_ = true;
-        return "it gives a new history to one of several views of the same tensor";
-      }
-      kept.push_back(impl.value);
+    port_storages.insert(shadow.first_value.innermost().storage().get());
+    const Value& value = shadow.value();
+    if (node_of(value) != node_of(shadow.first_value) && !became_leaf(shadow.first_value, value)) {
+      if (shadow.is_reset()) return "it changes whether or how a tensor from outside requires grad";
+      kept.push_back(value);
     }
     if (shadow.slot && shadow.slot->grad.defined()) kept.push_back(value_of(shadow.slot->grad));
   }
   for (const int root : input_roots_) {
-    if (roots_[root].is_hidden && port_counts.contains(roots_[root].whole.storage().get())) {
+    if (roots_[root].is_hidden && port_storages.contains(roots_[root].whole.storage().get())) {
       return "it reads the memory around a tensor from outside";
     }
   }
@@ -172,9 +188,12 @@ std::string CallTracer::obstacle(const CallResults& results) {
 }
 
 bool CallTracer::can_settle() const {
-  return !is_broken_ && std::none_of(sources_.begin(), sources_.end(), [](const auto& source) {
-    return is_transformed(source.second.second);
-  });
+  const auto needs_new_value = [&](const Shadow& shadow) {
+    return shadow.functional_version && roots_[shadow.root].is_written;
+  };
+  return !is_broken_ && std::none_of(shadows_.begin(), shadows_.end(), needs_new_value) &&
+         std::none_of(sources_.begin(), sources_.end(),
+                      [](const auto& source) { return is_transformed(source.second.second); });
 }
 
 CompiledCall::Input CallTracer::source_of(const Value& input) const {
@@ -192,12 +211,15 @@ Values CallTracer::real_inputs(const Trace& trace) const {
 }
 
 void CallTracer::release_shadows() {
-  for (Shadow& shadow : shadows_) {
+  // The first shadow of a storage has its earliest version.
+  for (; !shadows_.empty(); shadows_.pop_back()) {
+    const Shadow& shadow = shadows_.back();
+    if (shadow.functional_version)
+      shadow.real_value.innermost().storage()->version = *shadow.functional_version;
     if (shadow.slot) shadow.slot->grad = shadow.first_grad;
     // The slot is the real tensor's, and must outlast the shadow.
     if (shadow.impl->grad == own_impl(shadow.real)->grad) shadow.impl->grad = nullptr;
   }
-  shadows_.clear();
 }
 
 Ref<CompiledCall> CallTracer::describe(CallResults results, PortTensors& tensors, Trace& trace) {
@@ -207,7 +229,8 @@ Ref<CompiledCall> CallTracer::describe(CallResults results, PortTensors& tensors
     for (const Tensor& tensor : results.tensors) describer.count(tensor);
     for (std::size_t port = 0; port < shadows_.size(); ++port) {
       const Shadow& shadow = shadows_[port];
-      call.ports[port].becomes_leaf = became_leaf(shadow.first_value, shadow.impl->value);
+      call.ports[port].becomes_leaf = became_leaf(shadow.first_value, shadow.value());
+      if (shadow.is_reshaped()) ports_[shadow.impl->base.get()] = static_cast<int>(port);
       if (shadow.slot && shadow.slot->grad.defined()) describer.count(shadow.slot->grad);
     }
     for (const Tensor& tensor : results.tensors) {
@@ -215,10 +238,12 @@ Ref<CompiledCall> CallTracer::describe(CallResults results, PortTensors& tensors
     }
     for (int port = 0; port < std::ssize(shadows_); ++port) {
       const Shadow& shadow = shadows_[port];
-      const Value& value = shadow.impl->value;
-      if (shadow.impl->generation > 0 && !call.ports[port].becomes_leaf) {
+      const Value& value = shadow.value();
+      if (shadow.is_reshaped())
+        call.effects.push_back({Effect::kBecome, port, describer.recipe_for_view(*shadow.impl)});
+      if (shadow.is_reset() && !call.ports[port].becomes_leaf) {
         call.effects.push_back({Effect::kSetData, port, describer.recipe_for(value.innermost())});
-      } else if (shadow.impl->generation == 0 && node_of(value) != node_of(shadow.first_value)) {
+      } else if (!shadow.is_reset() && node_of(value) != node_of(shadow.first_value)) {
         call.is_differentiable = true;
       }
       if (!shadow.slot || (shadow.read_grad && shadow.slot->grad.is_same(shadow.first_grad)))
@@ -247,6 +272,22 @@ Ref<CompiledCall> CallTracer::describe(CallResults results, PortTensors& tensors
   return call_;
 }
 
+void CallTracer::move_to_real_base(TensorImpl& view, const SizeBindings& sizes) const {
+  const TensorImpl& base = view.root();
+  for (const Shadow& shadow : shadows_) {
+    if (shadow.impl->first_base() != &base || view.generation != base.generation) continue;
+    const ScopedValue floor(thread_state().recording_floor, view.view_floor);
+    const Tensor made = view_by_steps(shadow.real, view.view.get(), sizes);
+    const TensorImpl& real = *own_impl(made);
+    view.base = real.base;
+    view.view = real.view;
+    view.generation = real.generation;
+    // A history that the trace gave it may have hooks, and serves until the base's changes.
+    view.epoch = view.epoch == base.epoch ? real.epoch : real.epoch - 1;
+    return;
+  }
+}
+
 void CallTracer::settle(CallResults& results) {
   for (Tensor& tensor : results.tensors) {
     if (const int port = port_of(own_impl(tensor)); port >= 0) tensor = shadows_[port].real;
@@ -262,12 +303,7 @@ void CallTracer::settle(CallResults& results) {
   for (const Size& symbol : symbols) {
     if (sizes.covers(symbol)) set_symbol_value(symbol, sizes.substitute(symbol).concrete());
   }
-  // The writes were counted as they were traced, before anything that saved their results.
-  std::vector<uint32_t> versions;
-  for (const Value& input : trace.inputs) versions.push_back(input.storage()->version);
   trace.commit(outputs, sizes);
-  for (std::size_t i = 0; i < versions.size(); ++i)
-    trace.inputs[i].storage()->version = versions[i];
   draws_.keep();
   // A wrapper has its own copy of the layout, which still has symbols.
   for (const Tensor& tensor : results.tensors) {
@@ -278,15 +314,24 @@ void CallTracer::settle(CallResults& results) {
   results.sizes = sizes.substitute(results.sizes);
   for (Shadow& shadow : shadows_) {
     TensorImpl& real = *own_impl(shadow.real);
-    const TensorImpl& impl = *shadow.impl;
-    if (!real.grad) real.grad = impl.grad;
-    shadow.slot = nullptr;
-    if (impl.generation > 0) {
-      real.reset(impl.value);
-    } else if (impl.epoch > 0) {
-      const GradMode recording(true);
-      assign(shadow.real, impl.value, "compile");
+    if (!real.grad && shadow.impl->grad) {
+      real.grad = shadow.impl->grad;
+      real.grad->owner = &real;
     }
+    shadow.slot = nullptr;
+    const GradMode recording(true);
+    if (shadow.is_reset()) {
+      real.reset(shadow.value());
+    } else if (!shadow.value().is_same(shadow.first_value)) {
+      assign(shadow.real, shadow.value(), "compile");
+    }
+  }
+  for (const Tensor& tensor : results.tensors) {
+    if (own_impl(tensor)->base) move_to_real_base(*own_impl(tensor), sizes);
+  }
+  for (const Shadow& shadow : shadows_) {
+    if (shadow.is_reshaped())
+      become(shadow.real, view_by_steps(shadow.real, shadow.impl->view.get(), sizes));
   }
 }
 

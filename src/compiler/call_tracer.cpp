@@ -134,6 +134,7 @@ int CallTracer::add_port(const Tensor& tensor, Place place, const Mask& varying)
     shadow.real_value = without_closed_wrappers(real.current());
   }
   const Value& value = shadow.real_value;
+  if (real.root().is_functional()) shadow.functional_version = value.innermost().storage()->version;
   Layout layout = value.layout();
   for (std::size_t axis = 0; axis < varying.size(); ++axis) {
     if (!varying[axis] || layout.shape[axis] < 2) continue;

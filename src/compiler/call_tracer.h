@@ -66,10 +66,19 @@ class CallTracer final : public Tracer, TensorObserver, GradObserver {
     /// The real value, and the shadow's, at first.
     Value real_value, first_value;
     int root = -1;
+    /// The version of its storage at first, if a write to the real tensor leaves that alone.
+    std::optional<uint32_t> functional_version;
     /// Once the function has touched its `.grad`: the slot, and what was in it.
     Ref<GradSlot> slot;
     Tensor first_grad;
     bool read_grad = false, is_pinned = false;
+
+    /// Whether it has been cut off from its first memory or history, as by `x.data = y`.
+    bool is_reset() const { return !impl->first_base(); }
+    /// Whether only its shape has changed in place, as by `t_()`.
+    bool is_reshaped() const { return impl->base && !is_reset(); }
+    /// Its value. Unless it is reset, that has the shape that it had at first.
+    const Value& value() const { return is_reset() ? impl->current() : impl->first_base()->value; }
   };
 
   TensorImpl* stand_in(TensorImpl& impl) override;
@@ -86,7 +95,11 @@ class CallTracer final : public Tracer, TensorObserver, GradObserver {
   /// What the graph's inputs are in this call.
   Values real_inputs(const Trace& trace) const;
   CompiledCall::Input source_of(const Value& input) const;
+  /// Whether the function wrote to this port, and another overlaps it and has the same base.
+  bool writes_to_relative(std::size_t port) const;
   void survey_tape(std::span<const Value> values);
+  /// Makes a view of a shadow the same view of the real tensor.
+  void move_to_real_base(TensorImpl& view, const SizeBindings& sizes) const;
   void release_shadows();
 
   Ref<CompiledCall> call_;

@@ -6,6 +6,7 @@
 
 #include "compiler/call_tracer.h"
 #include "primitives/layout.h"
+#include "taper/tensor/modes.h"
 
 namespace taper {
 
@@ -58,8 +59,10 @@ Tensors stand_ins(const Tensors& examples, const CaptureOptions& options,
   }
   Tensors tensors;
   for (std::size_t i = 0; i < types.size(); ++i) {
-    tensors.push_back(finish(dataless_value(contiguous_layout(types[i])),
-                             {.requires_grad = examples[i].requires_grad()}));
+    const Tensor leaf = finish(dataless_value(contiguous_layout(types[i])),
+                               {.requires_grad = examples[i].requires_grad()});
+    const GradMode recording(true);
+    tensors.push_back(examples[i].is_leaf() ? leaf : leaf.clone());
   }
   return tensors;
 }
@@ -149,10 +152,7 @@ struct CapturedGraph::State {
                       arguments.size());
     }
     PortTensors tensors;
-    const auto find = [&](const Place& place) {
-      if (place.kind == Place::kArgument) return arguments[place.index];
-      return place.kind == Place::kCaptured ? place.captured : tensors[place.index].grad();
-    };
+    const auto find = [&](const Place& place) { return place.find(arguments, tensors); };
     for (const CompiledCall::Port& port : call->ports) {
       tensors.push_back(find(port.place));
       check_port(tensors.size() - 1, tensors.back(), sizes);

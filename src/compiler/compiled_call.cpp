@@ -7,17 +7,13 @@
 #include "primitives/layout.h"
 #include "taper/tensor/modes.h"
 #include "transforms/call.h"
+#include "transforms/wrappers.h"
 
 namespace taper::detail {
 namespace {
 
 using Place = CompiledCall::Place;
 using Recipe = CompiledCall::Recipe;
-
-Tensor find(const Place& place, std::span<const Tensor> arguments, const PortTensors& tensors) {
-  if (place.kind == Place::kArgument) return arguments[place.index];
-  return place.kind == Place::kCaptured ? place.captured : tensors[place.index].grad();
-}
 
 std::string name_of(const Place& place, const CompiledCall& call) {
   if (place.kind == Place::kArgument) return text("tensor argument ", place.index);
@@ -56,10 +52,6 @@ bool fits(const Layout& listed, const Layout& real, SizeBindings& sizes) {
   return fits(listed.shape, real.shape, sizes) && fits(listed.strides, real.strides, sizes);
 }
 
-Value over_memory(const Value& value, const Value& plain) {
-  return value.is_plain() ? plain : value.wrapper()->rewrap(plain);
-}
-
 // The program gives each output memory of its own, if it likes. Eager's shares the anchor's.
 Value sharing_memory(const Value& output, const Value& anchor, const Recipe& recipe,
                      const SizeBindings& sizes) {
@@ -87,18 +79,6 @@ Value with_spent_history(const Value& output) {
   node->outputs.push_back({plain.type()});
   node->released = true;
   return Value(make_ref<Recorded>(plain, Edge{std::move(node), 0}));
-}
-
-Tensor view_of(const Tensor& base, const ViewStep* step, const SizeBindings& sizes) {
-  SmallVector<const ViewStep*, 4> steps;
-  for (; step; step = step->parent.get()) steps.push_back(step);
-  Tensor view = base;
-  for (std::size_t i = steps.size(); i-- > 0;) {
-    Attrs attrs = steps[i]->attrs;
-    attrs.sizes = sizes.substitute(attrs.sizes);
-    view = make_view(view, steps[i]->primitive, std::move(attrs));
-  }
-  return view;
 }
 
 bool may_share_memory(const PortTensors& tensors, bool has_writes) {
@@ -158,7 +138,8 @@ std::vector<int64_t> CompiledCall::aliasing_of(const PortTensors& tensors) const
       if (tensors[i].is_same(tensors[j])) {
         pattern.insert(pattern.end(), {i, j, INT64_MIN});
       } else if ((ports[i].is_written || ports[j].is_written) && ranges[i].overlaps(ranges[j])) {
-        pattern.insert(pattern.end(), {i, j, ranges[i].first - ranges[j].first});
+        pattern.insert(pattern.end(), {i, j, ranges[i].first - ranges[j].first,
+                                       share_base(tensors[i], tensors[j])});
       }
     }
   }
@@ -179,7 +160,7 @@ bool CompiledCall::matches(std::span<const Tensor> arguments, const CallSettings
   }
   for (const Port& port : ports) {
     const auto name = [&] { return name_of(port.place, *this); };
-    tensors.push_back(find(port.place, arguments, tensors));
+    tensors.push_back(port.place.find(arguments, tensors));
     if (!tensors.back().defined()) return differs([&] { return name() + " is now None"; });
     const Value& value = value_of(tensors.back());
     if (!fits(port.layout, value.layout(), sizes) ||
@@ -195,7 +176,7 @@ bool CompiledCall::matches(std::span<const Tensor> arguments, const CallSettings
     }
   }
   for (const Identity& identity : identities) {
-    const Tensor found = find(identity.place, arguments, tensors);
+    const Tensor found = identity.place.find(arguments, tensors);
     if (identity.port < 0 ? !found.defined() : found.is_same(tensors[identity.port])) continue;
     return differs([&] {
       return name_of(identity.place, *this) +
@@ -206,12 +187,17 @@ bool CompiledCall::matches(std::span<const Tensor> arguments, const CallSettings
   for (const SizeCondition& guard : guards) {
     if (!sizes.satisfies(guard)) return differs([&] { return text(guard, " no longer holds"); });
   }
+  const auto is_in_transform = [](const Tensor& tensor) {
+    return is_transformed(value_of(tensor));
+  };
+  if (writes_to_relatives && std::any_of(tensors.begin(), tensors.end(), is_in_transform))
+    return differs([] { return "a write to one of several views of a tensor is now transformed"; });
   if (aliasing_of(tensors) == aliasing) return true;
   return differs([] { return "the tensors share memory in another way"; });
 }
 
 Values CompiledCall::compute(const GraphProgram& runner, const PortTensors& tensors,
-                             SizeBindings& sizes, bool unfused) const {
+                             SizeBindings& sizes, Way way) const {
   Values values;
   bool is_plain = !is_differentiable;
   bool has_data = true;
@@ -233,7 +219,10 @@ Values CompiledCall::compute(const GraphProgram& runner, const PortTensors& tens
     for (Value& value : values) {
       if (!value.is_plain()) value = Value(value.innermost());
     }
-    return unfused || !has_data ? runner.replay(values, sizes) : runner.run(values, sizes);
+    if (way == Way::kUnfused || !has_data) return runner.replay(values, sizes);
+    // Inside a transform, a write may have to leave the old elements as they are.
+    const bool is_in_place = way == Way::kInPlace && partial_writes && !thread_state().transform;
+    return is_in_place ? partial_writes->run(values, sizes) : runner.run(values, sizes);
   }
   // Backward may need the elements that are about to be overwritten.
   for (const Trace::Written& write : written) {
@@ -271,7 +260,7 @@ void CompiledCall::commit(const PortTensors& tensors, Inputs outputs, const Size
       int64_t& floor = thread_state().recording_floor;
       const ScopedValue recording(
           floor, settings.grad_enabled ? std::max(floor, recipe.view_floor) : recipe.view_floor);
-      made.push_back(view_of(made[recipe.index], recipe.view.get(), sizes));
+      made.push_back(view_by_steps(made[recipe.index], recipe.view.get(), sizes));
     } else {
       Value value = outputs[recipe.index];
       if (recipe.shares_port >= 0) {
@@ -286,6 +275,8 @@ void CompiledCall::commit(const PortTensors& tensors, Inputs outputs, const Size
     const Tensor& tensor = tensors[effect.port];
     if (effect.kind == Effect::kSetData) {
       set_data(tensor, made[effect.recipe]);
+    } else if (effect.kind == Effect::kBecome) {
+      become(tensor, made[effect.recipe]);
     } else {
       tensor.set_grad(effect.recipe < 0 ? Tensor() : made[effect.recipe]);
     }
@@ -297,7 +288,7 @@ void CompiledCall::commit(const PortTensors& tensors, Inputs outputs, const Size
 bool CompiledCall::run(const PortTensors& tensors, SizeBindings& sizes,
                        CallResults& results) const {
   if (!has_branches) {
-    const Values outputs = compute(*program, tensors, sizes);
+    const Values outputs = compute(*program, tensors, sizes, Way::kInPlace);
     commit(tensors, outputs, sizes, results);
     return true;
   }
@@ -307,7 +298,7 @@ bool CompiledCall::run(const PortTensors& tensors, SizeBindings& sizes,
   }
   Values outputs;
   try {
-    outputs = compute(*program, tensors, sizes);
+    outputs = compute(*program, tensors, sizes, Way::kInPlace);
   } catch (const Error& error) {
     if (error.op() != kBranchCheck) throw;
     for (std::size_t i = 0; i < ports.size(); ++i) {

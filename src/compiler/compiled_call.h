@@ -7,6 +7,7 @@
 #pragma once
 
 #include "compiler/graph_program.h"
+#include "compiler/partial_writes.h"
 #include "graph/tracer.h"
 #include "tensor/impl.h"
 
@@ -38,6 +39,12 @@ class CompiledCall final : public Object {
     Kind kind;
     int index = 0;
     Tensor captured = {};
+
+    /// `tensors` are those of the earlier ports.
+    Tensor find(std::span<const Tensor> arguments, const PortTensors& tensors) const {
+      if (kind == kArgument) return arguments[index];
+      return kind == kCaptured ? captured : tensors[index].grad();
+    }
   };
   enum class History : uint8_t { kNone, kLeaf, kOther };
   struct Port {
@@ -78,21 +85,24 @@ class CompiledCall final : public Object {
     bool is_spent = false;
   };
   struct Effect {
-    enum Kind : uint8_t { kSetData, kSetGrad };
+    enum Kind : uint8_t { kSetData, kSetGrad, kBecome };
     Kind kind;
     int port;
     /// -1 stands for no tensor.
     int recipe;
   };
 
+  /// How plain values go through a program.
+  enum class Way : uint8_t { kUnfused, kFused, kInPlace };
+
   /// Finds the ports' tensors, and tells whether this call is right for them. If not, and `why` is
   /// given, it says what differs.
   bool matches(std::span<const Tensor> arguments, const CallSettings& settings,
                PortTensors& tensors, SizeBindings& sizes, std::string* why = nullptr) const;
   /// Runs `runner` (the program, or one with more outputs) and changes nothing but the generators.
-  /// With `unfused`, plain values go through it one primitive at a time.
+  /// Only kInPlace may also do the partial writes.
   Values compute(const GraphProgram& runner, const PortTensors& tensors, SizeBindings& sizes,
-                 bool unfused = false) const;
+                 Way way = Way::kFused) const;
   /// Carries out the effects, and makes the results.
   void commit(const PortTensors& tensors, Inputs outputs, const SizeBindings& sizes,
               CallResults& results) const;
@@ -113,11 +123,15 @@ class CompiledCall final : public Object {
   bool reads_offsets = false, runs_backward = false, has_branches = false;
   /// Whether it read or set the `.grad` of a port.
   bool touches_grads = false;
+  /// Whether it wrote to a port that overlaps another with the same base.
+  bool writes_to_relatives = false;
   /// Whether some output has a history on the eager tape.
   bool is_differentiable = false;
 
   std::vector<Input> inputs;
   Ref<const GraphProgram> program;
+  /// The same, if it changes only small parts of some large ports.
+  Ref<const PartialWrites> partial_writes;
   /// The new elements of the `written` are the program's outputs from this one on.
   std::size_t first_write = 0;
   std::vector<Trace::Written> written;

@@ -10,6 +10,8 @@
 namespace taper::detail {
 namespace {
 
+using Way = CompiledCall::Way;
+
 constexpr std::size_t kMostEntries = 64;
 constexpr int kMostWasted = 8;
 
@@ -74,6 +76,17 @@ std::optional<Values> dry_run(const CompiledCall& call, std::span<const Tensor> 
   }
 }
 
+Ref<const PartialWrites> partial_writes_of(const CompiledCall& call) {
+  // A write to one of several ports on the same memory is a write to the others too.
+  if (!call.aliasing.empty() || call.is_differentiable) return nullptr;
+  std::vector<PartialWrites::Write> writes;
+  for (std::size_t i = 0; i < call.written.size(); ++i) {
+    const int input = call.written[i].input;
+    if (call.inputs[input].port >= 0) writes.push_back({input, call.first_write + i});
+  }
+  return PartialWrites::of(call.program->graph(), writes);
+}
+
 // The first run also fills the tensors that escaped, and takes its branches for granted.
 void run_first(const CompiledCall& call, const Trace& trace, const PortTensors& tensors,
                const std::optional<Values>* expected, CallResults& results) {
@@ -85,7 +98,8 @@ void run_first(const CompiledCall& call, const Trace& trace, const PortTensors& 
   const Ref<const GraphProgram> program =
       is_special ? make_ref<GraphProgram>(without_branch_checks(trace.graph), trace.mark)
                  : call.program;
-  const Values outputs = call.compute(*program, tensors, sizes, is_special);
+  const Values outputs =
+      call.compute(*program, tensors, sizes, is_special ? Way::kUnfused : Way::kInPlace);
   trace.fill_escaped(outputs, sizes);
   if (expected && *expected) {
     compare(**expected, Inputs(outputs).first(outputs.size() - trace.escaped.size()));
@@ -286,6 +300,7 @@ void CompiledFunction::trace(Caller& caller, const Entries& known, const Compile
   Graph graph = is_plain_run ? std::move(trace.graph) : trace.graph;
   graph.outputs.resize(graph.outputs.size() - trace.escaped.size());
   call->program = make_ref<GraphProgram>(std::move(graph), trace.mark);
+  call->partial_writes = partial_writes_of(*call);
   // State that a first call creates is there for the second, which may then do something else.
   const bool creates_state = !trace.escaped.empty() && !has_had_escapes_.exchange(true);
   if (creates_state) set_reason("the last trace made tensors that outlived it");

@@ -127,7 +127,18 @@ struct GraphProgram::Stage {
   Values run(Inputs operands, SizeBindings& sizes, std::string* report) {
     const Ref<const Executable> plan = plan_for(operands, sizes);
     if (report) *report += plan ? plan->explain(&operands) : "unfused " + to_string(graph);
-    if (plan) return plan->run(operands);
+    if (!plan) return run_unfused(operands, sizes);
+    try {
+      return plan->run(operands);
+    } catch (const Error& error) {
+      // Only the graph knows which operator a kernel stands for, so it raises the error again.
+      if (error.op() != kBranchCheck && error.kind() != ErrorKind::kOutOfMemory)
+        run_unfused(operands, sizes);
+      throw;
+    }
+  }
+
+  Values run_unfused(Inputs operands, SizeBindings& sizes) const {
     const ScopedValue unwatched(thread_state().mode, nullptr);
     return detail::replay(graph, operands, sizes);
   }
@@ -166,12 +177,7 @@ void GraphProgram::cut_into_stages() const {
     if (end < nodes.size() && !ends_a_stage(nodes[end - 1]) && !is_bind_size(nodes[end])) continue;
     const auto part = nodes.subspan(begin, end - begin);
     std::vector<int> inputs;
-    std::vector<int> outputs;
-    for (const GraphNode& node : part) {
-      for (const int id : node.outputs) {
-        if (last[id] >= end) outputs.push_back(id);
-      }
-    }
+    std::vector<int> outputs = used_from(end, part, last);
     Graph graph = subgraph(whole_.values, constants, part, inputs, outputs);
     stages_.push_back(std::make_unique<Stage>(std::move(graph), inputs, std::move(outputs)));
     for (const int id : inputs) {

@@ -162,12 +162,7 @@ class LazyDevice final : public Backend, Tracer {
     }
     for (Value& value : trace.escaped) value = on_host(value);
     trace.symbolic.clear();
-    // The writes were counted when they were asked for.
-    std::vector<uint32_t> versions;
-    for (const Value& input : trace.inputs) versions.push_back(input.storage()->version);
     trace.commit(outputs);
-    for (std::size_t i = 0; i < versions.size(); ++i)
-      trace.inputs[i].storage()->version = versions[i];
   }
 
   int64_t compile_count() {

@@ -2,6 +2,8 @@
 
 #include <charconv>
 
+#include "core/thread_state.h"
+
 namespace taper {
 
 Error::Error(ErrorKind kind, std::string op, std::string reason)
@@ -28,7 +30,11 @@ std::string join(std::initializer_list<Piece> pieces) {
 }
 
 void raise(ErrorKind kind, Piece op, std::initializer_list<Piece> reason) {
-  const std::string name = op.text();
+  std::string name = op.text();
+  // These say something that the operator's name would not.
+  const bool is_kept = name == "vmap" || name == "capture" || name.starts_with("compile") ||
+                       name.ends_with("Backward");
+  if (const char* called = thread_state().operator_name; called && !is_kept) name = called;
   const std::string message = join(reason);
   switch (kind) {
     case ErrorKind::kValue: throw ValueError(kind, name, message);

@@ -19,10 +19,9 @@ class Arguments {
   template <class Unwrap>
   void collect_writes(const Unwrap& unwrap) {
     for (std::size_t i = 0; i < inners_.size(); ++i) {
-      const TensorImpl& inner = *inners_[i]._impl();
-      const bool written =
-          !inners_[i].is_same(outers_[i]) && inner.epoch > 0 && inner.generation == 0;
-      writes_.push_back(written ? unwrap(inner.value, i) : Value());
+      const TensorImpl* inner =
+          inners_[i].is_same(outers_[i]) ? nullptr : inners_[i]._impl()->first_base();
+      writes_.push_back(inner && inner->epoch > 0 ? unwrap(inner->value, i) : Value());
     }
   }
 

@@ -40,7 +40,13 @@ Tensors map_once(const MappedFunction& f, const Tensors& inputs, const MappedDim
   {
     const BatchScope scope(size, randomness);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      arguments.add(inputs[i], in_dims[i] ? wrap(scope.input(fronted[i])) : inputs[i]);
+      std::size_t first = 0;
+      while (!inputs[first].is_same(inputs[i]) || in_dims[first] != in_dims[i]) ++first;
+      if (first < i) {
+        arguments.add(inputs[i], arguments.tensors()[first]);
+      } else {
+        arguments.add(inputs[i], in_dims[i] ? wrap(scope.input(fronted[i])) : inputs[i]);
+      }
     }
     out_dims.clear();
     const Tensors results = f(arguments.tensors(), out_dims);

@@ -147,6 +147,17 @@ std::vector<std::size_t> last_uses(const Graph& graph) {
   return last;
 }
 
+std::vector<int> used_from(std::size_t position, std::span<const GraphNode> nodes,
+                           const std::vector<std::size_t>& last_uses) {
+  std::vector<int> used;
+  for (const GraphNode& node : nodes) {
+    for (const int id : node.outputs) {
+      if (last_uses[id] >= position) used.push_back(id);
+    }
+  }
+  return used;
+}
+
 void remove_dead_nodes(Graph& graph) {
   std::vector<bool> needed(graph.values.size());
   for (const int id : graph.outputs) needed[id] = true;

@@ -30,6 +30,8 @@ struct GraphNode {
   int captured = 0, leaked = 0;
   /// Whether it ran under no_grad, where a tape outside the graph does not record it.
   bool no_grad = false;
+  /// The operator that the user called, if known.
+  const char* origin = nullptr;
 };
 
 struct Graph {
@@ -90,6 +92,9 @@ Graph subgraph(const std::vector<Layout>& values, const std::vector<Value>& cons
 std::vector<Value> constants_by_id(const Graph& graph);
 /// For each value, the position of the last node that makes or reads it. Outputs come after all.
 std::vector<std::size_t> last_uses(const Graph& graph);
+/// The outputs of these nodes whose last use is at `position` or later.
+std::vector<int> used_from(std::size_t position, std::span<const GraphNode> nodes,
+                           const std::vector<std::size_t>& last_uses);
 /// Drops the nodes and constants that neither an output nor an effect needs. Ids do not change.
 void remove_dead_nodes(Graph& graph);
 /// The same program for inputs with these layouts, with every layout inferred again. It raises if a

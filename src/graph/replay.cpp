@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/operator_name.h"
 #include "graph/graph.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
@@ -72,11 +73,18 @@ Values replay_primitive(const Primitive& primitive, Inputs operands, const Attrs
 Values replay_node(const GraphNode& node, Inputs operands, SizeBindings& sizes) {
   int64_t& floor = thread_state().recording_floor;
   const ScopedValue recording(floor, node.no_grad ? kNoLevel : floor);
+  const ScopedValue naming(thread_state().operator_name, node.origin);
   if (node.body) return replay_call(node, operands, sizes);
-  if (sizes.empty()) return replay_primitive(*node.primitive, operands, node.attrs);
-  Attrs attrs = node.attrs;
-  attrs.sizes = sizes.substitute(attrs.sizes);
-  return replay_primitive(*node.primitive, operands, attrs);
+  try {
+    if (sizes.empty()) return replay_primitive(*node.primitive, operands, node.attrs);
+    Attrs attrs = node.attrs;
+    attrs.sizes = sizes.substitute(attrs.sizes);
+    return replay_primitive(*node.primitive, operands, attrs);
+  } catch (const Error& error) {
+    // It may come from a thread of the pool, which does not know the operator.
+    if (error.op() != node.primitive->name()) throw;
+    raise_again(error);
+  }
 }
 
 }  // namespace

@@ -53,13 +53,10 @@ void Tracer::nest_calls() {
       const std::size_t operands = node.inputs.size() - node.outputs.size();
       std::vector<int> inputs(node.inputs.begin(), node.inputs.begin() + operands);
       std::vector<int> outputs(node.inputs.begin() + operands, node.inputs.end());
-      for (const GraphNode& inner : body) {
-        for (const int id : inner.outputs) {
-          if (last_use[id] <= i) continue;
-          outputs.push_back(id);
-          node.outputs.push_back(id);
-          ++node.leaked;
-        }
+      for (const int id : used_from(i + 1, body, last_use)) {
+        outputs.push_back(id);
+        node.outputs.push_back(id);
+        ++node.leaked;
       }
       node.body =
           std::make_shared<Graph>(subgraph(graph_.values, constants, body, inputs, outputs));
@@ -170,6 +167,8 @@ void Trace::fill_escaped(Inputs outputs, const SizeBindings& sizes) const {
 Values Trace::commit(Inputs outputs, const SizeBindings& sizes) const {
   for (std::size_t i = 0; i < written.size(); ++i) {
     const Value& target = inputs[written[i].input];
+    // The write was counted when it was traced, before anything that saved its result.
+    const ScopedValue uncounted(target.storage()->version, target.storage()->version);
     prim::write(Value(substitute(target.layout(), sizes), target.storage()),
                 outputs[result_count + i].innermost());
   }

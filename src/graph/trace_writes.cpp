@@ -121,12 +121,10 @@ void Tracer::restore_history(int root) {
 
 Value Tracer::derive(const ViewStep* last, const Value& root) {
   if (detached_histories_.empty()) return derive_view(last, root);
-  SmallVector<const ViewStep*, 4> steps;
-  for (; last; last = last->parent.get()) steps.push_back(last);
   Value value = root;
-  for (std::size_t i = steps.size(); i-- > 0;) {
-    value = bind_one(steps[i]->primitive, {value}, steps[i]->attrs);
-    const auto own = detached_histories_.find(steps[i]);
+  for (const ViewStep* step : steps_from_base(last)) {
+    value = bind_one(step->primitive, {value}, step->attrs);
+    const auto own = detached_histories_.find(step);
     if (own != detached_histories_.end()) value = detached_write(pure(own->second.second), value);
   }
   return value;

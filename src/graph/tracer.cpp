@@ -132,6 +132,13 @@ bool Tracer::is_no_grad() const {
   return !is_device_ && thread_state().recording_floor > kEagerTapeLevel;
 }
 
+GraphNode Tracer::node_for(const Primitive& primitive, const Attrs& attrs) const {
+  return {.primitive = &primitive,
+          .attrs = attrs,
+          .no_grad = is_no_grad(),
+          .origin = thread_state().operator_name};
+}
+
 int Tracer::id_of(const Value& value) {
   Origin* known = known_origin(value);
   Origin located;
@@ -180,7 +187,7 @@ Values Tracer::process(const Primitive& primitive, Inputs inputs, const Attrs& a
 Values Tracer::record(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
   OutputSpecs specs;
   primitive.infer(inputs, attrs, specs);
-  GraphNode node{.primitive = &primitive, .attrs = attrs, .no_grad = is_no_grad()};
+  GraphNode node = node_for(primitive, attrs);
   // After a write, the graph's value may have other strides than the one that the program sees.
   bool strides_differ = false;
   for (const Value& input : inputs) {
@@ -235,7 +242,7 @@ void Tracer::adopt_output(const Value& output, int id, bool is_borrowed) {
 }
 
 Values Tracer::record_call(Inputs inputs, const Attrs& attrs) {
-  GraphNode node{.primitive = &kCall, .attrs = attrs, .no_grad = is_no_grad()};
+  GraphNode node = node_for(kCall, attrs);
   for (const Value& input : inputs) node.inputs.push_back(id_of(input));
   const std::size_t start = graph_.nodes.size();
   const auto first_root = static_cast<int>(roots_.size());

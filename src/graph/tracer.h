@@ -155,6 +155,7 @@ class Tracer : public Mode, public SizeObserver {
   int add_root(const Value& value, bool is_hidden);
   int add_literal(const Value& value);
   bool is_no_grad() const;
+  GraphNode node_for(const Primitive& primitive, const Attrs& attrs) const;
   Values record(const Primitive& primitive, Inputs inputs, const Attrs& attrs);
   Values record_call(Inputs inputs, const Attrs& attrs);
   void adopt_output(const Value& output, int id, bool is_borrowed);

@@ -40,6 +40,8 @@ bool holds(const Tensor& x, const Size& start, const Size& span) {
 
 // A vector on the memory around x that holds [start, start + span), if there is one.
 Tensor memory_around(const Tensor& x, const Size& start, const Size& span) {
+  // Deriving it first cuts it off from a base that has been given other memory.
+  const Value value = value_of(x);
   const Tensor base = x._impl()->base ? Tensor(x._impl()->base) : x;
   for (const Tensor& candidate :
        {x, base.requires_grad() == x.requires_grad() ? base : base.detach()}) {
@@ -50,7 +52,6 @@ Tensor memory_around(const Tensor& x, const Size& start, const Size& span) {
     }
   }
   // Memory that belongs to no tensor has no derivative, and no mode knows of it.
-  const Value& value = value_of(x);
   if (!value.is_plain() || thread_state().mode) return {};
   const Tensor whole = wrap(Value(
       contiguous_layout({{value.storage()->nbytes / itemsize(x.dtype())}, x.dtype(), x.device()}),

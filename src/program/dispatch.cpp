@@ -160,8 +160,12 @@ Values Backend::execute(const Primitive& primitive, Inputs inputs, const Attrs& 
     is_long = is_long || bytes >= kLongWorkBytes;
     has_work = has_work || bytes > 0;
   }
-  if (has_work) {
-    const LongWork long_work(is_long || is_long_work(inputs));
+  if (has_work && (is_long || is_long_work(inputs))) {
+    // Meanwhile another thread may give a tensor that the inputs are borrowed from a new value.
+    const Values held(inputs.begin(), inputs.end());
+    const LongWork long_work;
+    run({held, attrs, outputs, &primitive});
+  } else if (has_work) {
     run({inputs, attrs, outputs, &primitive});
   }
   return outputs;

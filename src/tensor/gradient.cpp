@@ -42,6 +42,7 @@ Tensor GradSlot::get() {
 
 void GradSlot::set(Tensor tensor) {
   if (grad_observer) grad_observer->before_access(*this, true);
+  if (tensor.defined()) own_impl(tensor)->is_gradient = true;
   grad = std::move(tensor);
 }
 
@@ -68,8 +69,10 @@ Value GradSlot::receive(Value cotangent) {
 }
 
 GradSlot& TensorImpl::grad_slot() {
-  if (!grad) grad = make_ref<GradSlot>();
-  grad->owner = this;
+  if (!grad) {
+    grad = make_ref<GradSlot>();
+    grad->owner = this;
+  }
   return *grad;
 }
 
@@ -85,7 +88,13 @@ void set_data(const Tensor& tensor, const Tensor& source) {
   if (elements.level() > (impl.root().is_functional() ? impl.root().scope->level() : 0)) {
     fail("data", "cannot give a tensor from outside vmap a value from inside it");
   }
-  if (const Recorded* recorded = find_recorded(impl.current())) {
+  // `x.data -= step` ends here, and must neither cut off x's views nor disturb other threads.
+  if (const Value& now = impl.current(); elements.is_plain() && now.device() == elements.device() &&
+                                         known_equal(now.strides(), elements.strides()) &&
+                                         now.innermost().is_same_view(elements)) {
+    return;
+  }
+  if (const Recorded* recorded = find_recorded(impl.value)) {
     const Type& before = impl.value.type();
     if (!is_inexact(elements.dtype())) {
       fail("data", "a tensor that requires grad needs floating-point or complex data, got ",

@@ -6,6 +6,7 @@
 
 #include <mutex>
 
+#include "core/symbolic.h"
 #include "tensor/access.h"
 #include "transforms/tape.h"
 #include "transforms/view_chain.h"
@@ -59,7 +60,7 @@ class TensorImpl final : public Object {
   ~TensorImpl() override;
 
   const Value& current() {
-    if (base && epoch != base->epoch) [[unlikely]]
+    if (base && (epoch != base->epoch || view->is_gathered)) [[unlikely]]
       derive();
     return value;
   }
@@ -67,6 +68,13 @@ class TensorImpl final : public Object {
     if (base && base->base) [[unlikely]]
       follow_moved_base();
     return base ? *base : *this;
+  }
+  /// Whether it is a view whose value is a copy, which it takes again after any write to the base.
+  bool is_gathered() const { return base && view->is_gathered; }
+  /// For a tensor that was made as a base: the base that still has that shape (see become), or null
+  /// if it has been reset.
+  const TensorImpl* first_base() const {
+    return generation != (base ? 1 : 0) ? nullptr : (base ? base.get() : this);
   }
   /// Whether a write gives this base a new value, instead of landing in its storage.
   bool is_functional() const { return !shares_storage && scope && scope->is_open(); }
@@ -83,6 +91,8 @@ class TensorImpl final : public Object {
   int64_t view_floor = 0;
   /// A base counts its new values and its resets. A view holds the counts that it last saw.
   uint32_t epoch = 0, generation = 0;
+  /// The version of the base's storage that a gathered view last saw.
+  uint32_t base_version = 0;
   /// The serial of the TensorObserver when it was made, or 0.
   uint32_t observer = 0;
   /// The innermost func transform when it was made.
@@ -92,10 +102,14 @@ class TensorImpl final : public Object {
   Ref<Node> former_leaf;
   /// The Python object for this tensor, if there is one. Not owned.
   void* python_object = nullptr;
+  /// What that object had besides the tensor, while only a `.grad` keeps the tensor alive.
+  Ref<Object> python_state;
   /// Whether writes must reach storage even inside a transform, as for `from_blob`.
   bool shares_storage = false;
   bool is_inference = false;
   bool retains_grad = false;
+  /// Whether it has been a `.grad`.
+  bool is_gradient = false;
 
  private:
   void derive();
@@ -117,5 +131,7 @@ const Edge& gradient_edge(const Tensor& tensor, Piece op);
 void set_data(const Tensor& tensor, const Tensor& source);
 /// Makes a tensor the same view of the same base as `view`, for `unsqueeze_` and the like.
 void become(const Tensor& tensor, const Tensor& view);
+/// The view that these steps give from `base`, with `sizes` in place of their symbols.
+Tensor view_by_steps(const Tensor& base, const ViewStep* last, const SizeBindings& sizes = {});
 
 }  // namespace taper::detail

@@ -1,4 +1,7 @@
 // Indexing in two stages: positions, slices and None make one view; tensors then gather from it.
+#include <algorithm>
+
+#include "core/operator_name.h"
 #include "core/thread_state.h"
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
@@ -7,6 +10,7 @@
 #include "primitives/window.h"
 #include "taper/tensor/index.h"
 #include "tensor/access.h"
+#include "transforms/view_chain.h"
 
 namespace taper {
 
@@ -88,6 +92,11 @@ class Selection {
   Tensor read() const {
     const Tensor viewed = view();
     if (picks_.empty()) return reverses_ ? viewed.clone() : viewed;
+    const auto is_plain_position = [](const Pick& pick) {
+      return pick.is_position() && pick.value.is_plain();
+    };
+    if (!reverses_ && std::all_of(picks_.begin(), picks_.end(), is_plain_position))
+      return select_from(viewed);
     const Loop loop = plan();
     const Value gathered =
         prim::gather(loop.arrange(value_of(viewed)), loop.indices, loop.axes, loop.flags);
@@ -129,6 +138,9 @@ class Selection {
     int64_t axis;
     Value value;
     bool is_mask;
+
+    /// A 0-d integer whose value is not at hand.
+    bool is_position() const { return value.rank() == 0; }
   };
 
   // How the view, the indices and the result line up with the loop of a gather or a scatter.
@@ -193,6 +205,32 @@ class Selection {
 
   Tensor view() const { return make_view(tensor_, prim::kSlice, window_.to_attrs()); }
 
+  // A view, as it would be if the positions could be read.
+  Tensor select_from(const Tensor& viewed) const {
+    Ints axes;
+    Values positions;
+    for (const Pick& pick : picks_) {
+      axes.push_back(pick.axis);
+      positions.push_back(pick.value);
+    }
+    return make_view(viewed, prim::kGather, select_attrs(std::move(axes), positions));
+  }
+
+  // The indices' axes go where the picks are, if no axis stays between those, and otherwise first.
+  // Positions take no part in this, as integers take none.
+  int64_t place_of_indices() const {
+    std::optional<int64_t> place;
+    int64_t removed = 0;
+    for (const Pick& pick : picks_) {
+      const int64_t kept_before = pick.axis - removed;
+      removed += pick.is_mask ? pick.value.rank() : 1;
+      if (pick.is_position()) continue;
+      if (place && *place != kept_before) return 0;
+      place = kept_before;
+    }
+    return place.value_or(0);
+  }
+
   Loop plan() const {
     Ints picked;
     Loop loop;
@@ -202,9 +240,9 @@ class Selection {
     }
     if (picks_.size() == 1 && picks_[0].is_mask) loop.flags |= prim::kUniqueIndices;
     const Shape common = common_shape(loop.indices);
-    // Adjacent picked axes are replaced where they are. Otherwise the result's axes come first.
+
     const int64_t count = picked.ssize();
-    const int64_t at = picked.back() - picked.front() == count - 1 ? picked.front() : 0;
+    const int64_t at = place_of_indices();
     for (int64_t axis = 0; axis < window_.shape.ssize(); ++axis) {
       if (!picked.contains(axis)) loop.order.push_back(axis);
     }
@@ -285,15 +323,20 @@ class Selection {
 }  // namespace
 
 Tensor Tensor::index(const std::vector<Index>& indices) const {
+  const OperatorName name("index");
   return Selection(*this, indices).read();
 }
 
-Tensor Tensor::operator[](const Index& index) const { return Selection(*this, {&index, 1}).read(); }
+Tensor Tensor::operator[](const Index& index) const {
+  const OperatorName name("index");
+  return Selection(*this, {&index, 1}).read();
+}
 
 Tensor Tensor::operator[](int64_t position) const { return (*this)[Index(position)]; }
 
 const Tensor& Tensor::index_put_(const std::vector<Index>& indices, const Operand& source,
                                  bool accumulate) const {
+  const OperatorName name("index_put_");
   Selection(*this, indices).write(source, accumulate);
   return *this;
 }

@@ -95,7 +95,8 @@ void write_functionally(TensorImpl& target, Value whole, const Update* update) {
 void write_to_storage(TensorImpl& target, const Value& source, const Value& whole,
                       const Update* update) {
   TensorImpl& root = target.root();
-  if (!is_tracked(root.value) && !is_tracked(source)) {
+  const bool has_history = is_tracked(root.value) || is_tracked(source);
+  if (!has_history && !target.is_gathered()) {
     const Value memory = target.current().innermost();
     if (!update) return prim::write(memory, whole.innermost());
     const Donation donation(memory, true);
@@ -108,7 +109,7 @@ void write_to_storage(TensorImpl& target, const Value& source, const Value& whol
     next = updated_base(target, whole, update);
   }
   prim::write(memory, next.innermost());
-  root.replace(over_memory(next, memory));
+  if (has_history) root.replace(over_memory(next, memory));
 }
 
 void write(const Tensor& tensor, const Value& source, Value whole, const Update* update, Piece op) {
@@ -183,8 +184,9 @@ const Tensor& binary_in_place(Op op, const Tensor& tensor, const Operand& other,
   DType dtype = result_type(tensor, other);
   if (to_float) dtype = inexact(dtype);
   const Value& target = value_of(tensor);
-  if (dtype == target.dtype() && !tensor._impl()->root().is_functional() &&
-      !is_tracked(tensor._impl()->root().value)) {
+  TensorImpl& impl = *tensor._impl();
+  if (dtype == target.dtype() && !impl.root().is_functional() && !impl.is_gathered() &&
+      !is_tracked(impl.root().value)) {
     const Value operand = operand_value(other, dtype);
     const Value plain[] = {target.innermost(), operand.innermost()};
     if (!is_tracked(operand) && try_execute_in_place(prim::primitive_of(op), plain)) return tensor;

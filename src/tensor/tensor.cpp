@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "primitives/elementwise.h"
+#include "primitives/index.h"
 #include "primitives/layout.h"
 #include "tensor/impl.h"
 
@@ -12,7 +13,28 @@ constinit thread_local TensorObserver* tensor_observer = nullptr;
 
 namespace {
 std::atomic<uint32_t> observer_count = 0;
+
+uint32_t version_of(const TensorImpl& base) { return base.value.innermost().storage()->version; }
+
+Value apply_view(const Primitive& primitive, const Attrs& attrs, const Value& whole) {
+  if (&primitive == &prim::kBitcast) return prim::bitcast(whole, attrs.dtype);
+  if (&primitive == &prim::kGather) return gather_selected(whole, attrs);
+  return std::move(bind(primitive, {&whole, 1}, attrs)[0]);
 }
+
+// A loop that keeps taking a view of its last view must not grow one chain for ever.
+void shorten_chain(TensorImpl& impl) {
+  const ViewStep& last = *impl.view;
+  if (!last.parent || !last.parent->parent || !last.is_layout_only) return;
+  const Value& whole = impl.base->value;
+  if (impl.value.innermost().storage() == whole.innermost().storage() &&
+      known_equal(impl.value.numel(), whole.numel()) && impl.value.is_contiguous() &&
+      whole.is_contiguous()) {
+    impl.view = make_ref<ViewStep>(nullptr, prim::kReshape, Attrs{.sizes = impl.value.shape()});
+  }
+}
+
+}  // namespace
 
 TensorObserver::TensorObserver() : serial(++observer_count) {}
 
@@ -40,9 +62,11 @@ void TensorImpl::follow_moved_base() {
 void TensorImpl::derive() {
   if (&root() == this) return;
   if (generation != base->generation) return reset(value);
+  if (epoch == base->epoch && base_version == version_of(*base)) return;
   const ScopedValue floor(thread_state().recording_floor, view_floor);
   value = derive_view(view.get(), base->value);
   epoch = base->epoch;
+  base_version = version_of(*base);
   retain_newest();
 }
 
@@ -134,11 +158,10 @@ Tensor from_memory(void* first, Layout layout, Ref<Object> owner) {
 Tensor make_view(const Tensor& tensor, const Primitive& primitive, Attrs attrs) {
   TensorImpl& parent = *tensor._impl();
   const Value& whole = parent.current();
-  auto impl = make_ref<TensorImpl>(&primitive == &prim::kBitcast
-                                       ? prim::bitcast(whole, attrs.dtype)
-                                       : std::move(bind(primitive, {&whole, 1}, attrs)[0]));
+  auto impl = make_ref<TensorImpl>(apply_view(primitive, attrs, whole));
   TensorImpl& root = parent.root();
-  const bool aliases = impl->value.innermost().storage() == whole.innermost().storage();
+  const bool aliases = &primitive == &prim::kGather ||
+                       impl->value.innermost().storage() == whole.innermost().storage();
   // Under vmap a reshape may have to copy the batch, although it is a view of each example.
   if (!aliases && (&primitive != &prim::kReshape ||
                    !view_strides(whole.shape(), whole.strides(), attrs.sizes))) {
@@ -149,7 +172,19 @@ Tensor make_view(const Tensor& tensor, const Primitive& primitive, Attrs attrs) 
   impl->view_floor = std::max(parent.base ? parent.view_floor : 0, thread_state().recording_floor);
   impl->epoch = root.epoch;
   impl->generation = root.generation;
+  impl->base_version = version_of(root);
+  shorten_chain(*impl);
   return Tensor(std::move(impl));
+}
+
+Tensor view_by_steps(const Tensor& base, const ViewStep* last, const SizeBindings& sizes) {
+  Tensor view = base;
+  for (const ViewStep* step : steps_from_base(last)) {
+    Attrs attrs = step->attrs;
+    attrs.sizes = sizes.substitute(attrs.sizes);
+    view = make_view(view, step->primitive, std::move(attrs));
+  }
+  return view;
 }
 
 bool share_base(const Tensor& a, const Tensor& b) {
@@ -168,23 +203,22 @@ void become(const Tensor& tensor, const Tensor& view) {
     }
     return set_data(tensor, view);
   }
-  const bool is_base = other.base.get() == &impl;
-  if (!other.base || (is_base && thread_state().mode)) return impl.reset(other.current());
-  if (is_base) {
+  if (&other.root() != &impl.root()) return impl.reset(other.current());
+  if (!impl.base) {
     // Its views must go on seeing its writes, so the old shape moves to a base that all share.
     auto moved = make_ref<TensorImpl>(impl.value);
     moved->scope = impl.scope;
+    moved->observer = impl.observer;
     moved->shares_storage = impl.shares_storage;
-    impl.value = other.current();
     moved->epoch = ++impl.epoch;
     moved->generation = ++impl.generation;
     impl.base = std::move(moved);
-    impl.view = other.view;
-    impl.view_floor = other.view_floor;
-    return;
+    impl.view_floor = 0;
   }
-  impl.value = other.current();
+  // It derives itself, and so keeps its history even under no_grad.
   impl.view = other.view;
+  impl.epoch = impl.base->epoch + 1;
+  impl.current();
 }
 
 }  // namespace detail
@@ -266,6 +300,8 @@ Tensor Tensor::detach() const {
     view._impl()->view = detail::detaching_step(_impl()->view);
     return view;
   }
+  if (detail::TensorImpl& impl = *_impl(); impl.current() && impl.is_gathered())
+    return detail::view_by_steps(Tensor(impl.base).detach(), impl.view.get());
   // Sharing the storage is enough, and does not keep this tensor's graph alive.
   Tensor detached = wrap(prim::stop_gradient(value_of(*this)));
   detached._impl()->shares_storage = true;

@@ -74,8 +74,11 @@ Values Tape::process(const Primitive& primitive, Inputs inputs, const Attrs& att
   if (records && callable && !callable->has_derivative()) return callable->body(inputs);
   Values inner;
   for (const Value& input : inputs) inner.push_back(owns(input) ? input.wrapper()->inner : input);
+  if (!records) return bind(primitive, inner, attrs);
+  // During a long kernel, another thread may give the inputs' tensors new values.
+  const Values held(inputs.begin(), inputs.end());
   Values outputs = bind(primitive, inner, attrs);
-  if (records) record(primitive, inputs, inner, outputs, attrs);
+  record(primitive, held, inner, outputs, attrs);
   return outputs;
 }
 

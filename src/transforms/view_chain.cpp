@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "primitives/index.h"
 #include "primitives/layout.h"
 #include "primitives/window.h"
 #include "transforms/call.h"
@@ -9,20 +10,24 @@
 namespace taper::detail {
 namespace {
 
-using Steps = SmallVector<const ViewStep*, 4>;
+struct Selected final : Payload {
+  std::string describe() const override { return ""; }
+  Values indices;
+};
 
-Steps from_base(const ViewStep* last) {
-  Steps steps;
-  for (; last; last = last->parent.get()) steps.push_back(last);
-  std::reverse(steps.begin(), steps.end());
-  return steps;
-}
+constexpr int kSelectFlags = prim::kWrapNegative | prim::kUniqueIndices;
 
 // The history that a detached tensor has gained by being written to. Its base does not share it.
 struct OwnHistory final : Payload {
   std::string describe() const override { return ""; }
   mutable Value value;
 };
+
+Values aligned_indices(const Attrs& attrs, int64_t rank) {
+  Values indices = attrs.payload_as<Selected>().indices;
+  for (Value& index : indices) index = prim::reshape(index, Shape(rank, 1));
+  return indices;
+}
 
 bool carries_derivative(const Value& value) {
   const Wrapper* wrapper = without_closed_wrappers(value).wrapper();
@@ -37,6 +42,7 @@ Value apply_step(const ViewStep& step, const Value& whole) {
                    : prim::stop_gradient(whole);
   }
   if (&step.primitive == &prim::kBitcast) return prim::bitcast(whole, step.attrs.dtype);
+  if (&step.primitive == &prim::kGather) return gather_selected(whole, step.attrs);
   return bind_one(step.primitive, {whole}, step.attrs);
 }
 
@@ -50,6 +56,13 @@ Value undo_step(const ViewStep& step, const Value& whole, const Value& part) {
   const Primitive* primitive = &step.primitive;
   if (primitive == &prim::kSlice) {
     return prim::update_slice(whole, prim::Window::from_attrs(step.attrs), part);
+  }
+  if (primitive == &prim::kGather) {
+    Shape shape = whole.shape();
+    for (const int64_t axis : step.attrs.ints) shape[axis] = 1;
+    return prim::scatter(whole, prim::reshape(part, std::move(shape)),
+                         aligned_indices(step.attrs, whole.rank()), step.attrs.ints,
+                         Combine::kAssign, kSelectFlags);
   }
   if (primitive == &prim::kPermute)
     return prim::permute(part, inverse_permutation(step.attrs.ints));
@@ -71,7 +84,7 @@ Value undo_step(const ViewStep& step, const Value& whole, const Value& part) {
 // `make_part` gets the last step, if any, and the value that it applies to.
 template <class MakePart>
 Value rebuild(const ViewStep* last, const Value& base, const MakePart& make_part) {
-  const Steps steps = from_base(last);
+  const auto steps = steps_from_base(last);
   Values wholes{base};
   for (std::size_t i = 0; i + 1 < steps.size(); ++i)
     wholes.push_back(apply_step(*steps[i], wholes.back()));
@@ -81,6 +94,36 @@ Value rebuild(const ViewStep* last, const Value& base, const MakePart& make_part
 }
 
 }  // namespace
+
+ViewStep::ViewStep(Ref<const ViewStep> earlier, const Primitive& primitive, Attrs attrs)
+    : parent(std::move(earlier)),
+      primitive(primitive),
+      attrs(std::move(attrs)),
+      is_gathered(&primitive == &prim::kGather || (parent && parent->is_gathered)),
+      is_layout_only(!is_gathered && &primitive != &prim::kBitcast &&
+                     &primitive != &prim::kStopGradient && (!parent || parent->is_layout_only)) {}
+
+SmallVector<const ViewStep*, 4> steps_from_base(const ViewStep* last) {
+  SmallVector<const ViewStep*, 4> steps;
+  for (; last; last = last->parent.get()) steps.push_back(last);
+  std::reverse(steps.begin(), steps.end());
+  return steps;
+}
+
+Attrs select_attrs(Ints axes, Inputs indices) {
+  auto selected = make_ref<Selected>();
+  for (const Value& index : indices) selected->indices.push_back(prim::copy(index));
+  return {.ints = std::move(axes), .payload = std::move(selected)};
+}
+
+Value gather_selected(const Value& whole, const Attrs& attrs) {
+  Shape shape;
+  for (int64_t axis = 0; axis < whole.rank(); ++axis) {
+    if (!attrs.ints.contains(axis)) shape.push_back(whole.size(axis));
+  }
+  const Values indices = aligned_indices(attrs, whole.rank());
+  return prim::reshape(prim::gather(whole, indices, attrs.ints, kSelectFlags), std::move(shape));
+}
 
 Value detached_write(const Value& history, const Value& elements) {
   const auto pass_on = [](const Site&, Inputs derivatives) { return Values{derivatives[0]}; };
@@ -101,7 +144,7 @@ Ref<const ViewStep> detaching_step(Ref<const ViewStep> parent) {
 
 Value derive_view(const ViewStep* last, const Value& base) {
   Value value = base;
-  for (const ViewStep* step : from_base(last)) value = apply_step(*step, value);
+  for (const ViewStep* step : steps_from_base(last)) value = apply_step(*step, value);
   return value;
 }
 

@@ -7,17 +7,27 @@
 
 namespace taper::detail {
 
-/// One view primitive (reshape, permute, broadcast, slice, bitcast or stop_gradient), applied to
-/// the result of `parent`, or to the base if that is null.
+/// One view primitive (reshape, permute, broadcast, slice, bitcast or stop_gradient) or a gather
+/// (see select_attrs), applied to the result of `parent`, or to the base if that is null.
 class ViewStep final : public ChainedObject {
  public:
-  ViewStep(Ref<const ViewStep> parent, const Primitive& primitive, Attrs attrs)
-      : parent(std::move(parent)), primitive(primitive), attrs(std::move(attrs)) {}
+  ViewStep(Ref<const ViewStep> earlier, const Primitive& primitive, Attrs attrs);
 
   const Ref<const ViewStep> parent;
   const Primitive& primitive;
   const Attrs attrs;
+  /// Whether this step or an earlier one is a gather, so that the view is not on its base's memory.
+  const bool is_gathered;
+  /// Whether this step and the earlier ones change nothing but the layout.
+  const bool is_layout_only;
 };
+
+/// The steps in the order in which they apply.
+SmallVector<const ViewStep*, 4> steps_from_base(const ViewStep* last);
+/// For a gather step that stands for `x[i]` where the 0-d int64 `i` cannot be read: it removes each
+/// of `axes`, at the position that its index has now.
+Attrs select_attrs(Ints axes, Inputs indices);
+Value gather_selected(const Value& whole, const Attrs& attrs);
 
 /// A copy of `elements` that has the derivative of `history`.
 Value detached_write(const Value& history, const Value& elements);

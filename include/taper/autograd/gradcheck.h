@@ -27,6 +27,9 @@ struct GradcheckOptions {
   bool check_undefined_grad = true;
   /// For gradgradcheck: whether the gradients that it makes up have gaps in memory.
   bool gen_non_contig_grad_outputs = false;
+  /// Whether a Function must give each gradient in its input's dtype, rather than have it
+  /// converted.
+  bool check_grad_dtypes = false;
 };
 
 /// A function of a list of tensors.

@@ -103,6 +103,8 @@ class PythonCaller final : public detail::Caller {
     given_.add(arguments);
     if (keywords && PyDict_GET_SIZE(keywords) > 0) given_.add(keywords);
     explicit_count_ = given_.tensors.size();
+    // A tensor with attributes is also an object like any other, with an identity and a state.
+    for (PyObject* tensor : given_.attributed) given_.tokens.push_back({Token::kOther, tensor});
   }
 
   bool has_symbolic_arguments() const { return !given_.sizes.empty(); }
@@ -134,7 +136,7 @@ class PythonCaller final : public detail::Caller {
     }
     for (const Slot& slot : note.slots) {
       PyObject* now = slot.varies ? slot.fetch() : nullptr;
-      if (now && Py_TYPE(now) == Py_TYPE(slot.value.get())) {
+      if (now && Py_TYPE(now) == Py_TYPE(slot.value.get()) && can_be_input(now)) {
         add_input(now);
       } else if (slot.varies || !slot.holds()) {
         if (why) *why = changed_slot(slot);
@@ -207,8 +209,16 @@ class PythonCaller final : public detail::Caller {
     for (const Slot& slot : note_->slots) {
       if (!slot.holds()) traced.obstacle = "it changes state that it reads: " + changed_slot(slot);
     }
+    if (nb::cast<bool>(state_.attr("has_drawn")()))
+      traced.obstacle = "it draws random numbers from Python's or NumPy's generators";
     FlatTree flat;
     flat.add(returned.ptr());
+    for (PyObject* tensor : flat.attributed) {
+      if (detail::own_impl(tensor_of(tensor))->observer != detail::tensor_observer->serial)
+        continue;
+      traced.obstacle = "it returns a new tensor that has attributes";
+      traced.has_hidden_results = true;
+    }
     const nb::object is_lasting = state_.attr("is_lasting");
     for (const Token& token : flat.tokens) {
       if (token.kind != Token::kOther || nb::cast<bool>(is_lasting(nb::handle(token.object))))

@@ -90,9 +90,13 @@ bool Slot::compare() const {
   }
 }
 
+bool can_be_input(PyObject* object) {
+  return PyFloat_CheckExact(object) || (is_tensor(object) && !has_attributes(object));
+}
+
 bool Slot::can_vary() const {
   if (kind >= kLength || !value.get()) return false;
-  return is_tensor(value.get()) || (PyFloat_CheckExact(value.get()) && kind != kClassItem);
+  return can_be_input(value.get()) && (is_tensor(value.get()) || kind != kClassItem);
 }
 
 bool Slot::has_varied() const {

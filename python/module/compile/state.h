@@ -5,6 +5,9 @@
 
 namespace taper::python {
 
+/// Whether a program needs nothing of it but its number or its elements.
+bool can_be_input(PyObject* object);
+
 /// One place in the Python state, and what it held. The objects are borrowed from the tuple that
 /// described it.
 struct Slot {

@@ -57,6 +57,7 @@ void FlatTree::add(PyObject* tree) {
   if (is_tensor(tree)) {
     tokens.push_back({Token::kTensor, type});
     tensors.push_back(tensor_of(tree));
+    if (has_attributes(tree)) attributed.push_back(tree);
   } else if (is_sequence(tree)) {
     const Recursion deeper;
     tokens.push_back({Token::kSequence, type, PySequence_Fast_GET_SIZE(tree)});

@@ -33,7 +33,14 @@ struct FlatTree {
   SmallVector<Token, 12> tokens;
   detail::PortTensors tensors;
   Shape sizes;
+  /// The tensors that have attributes.
+  SmallVector<PyObject*, 2> attributed;
 };
+
+inline bool has_attributes(PyObject* tensor) {
+  PyObject* dict = reinterpret_cast<TensorObject*>(tensor)->dict;
+  return dict && PyDict_GET_SIZE(dict) > 0;
+}
 
 /// Whether a function cannot tell the two apart: they are one object, or equal numbers or strings.
 bool same_value(PyObject* a, PyObject* b);

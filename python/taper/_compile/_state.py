@@ -16,6 +16,7 @@ from typing import Any
 from .._C import Tensor
 from .._types import device, dtype, layout, memory_format
 from ._code import LOG, WHOLE, Uses, is_library, reads_of
+from ._generators import find_generators, positions
 
 # The kinds of slot, as in module/compile/state.h.
 CELL, DICT_ITEM, LIST_ITEM, CLASS_ITEM, ATTRIBUTE, LENGTH, KEYS, COPY, BYTES = range(9)
@@ -69,6 +70,12 @@ class State:
                 self._has_new_names, followed = False, 0
             else:
                 break
+        self._generators = find_generators(self._seen.values(), self._names)
+        self._draws = positions(self._generators)
+
+    def has_drawn(self) -> bool:
+        """Whether a random generator that the function can reach has moved since the walk."""
+        return positions(self._generators) != self._draws
 
     def is_lasting(self, value: Any) -> bool:
         """Whether a later call may return this very object too."""
@@ -101,7 +108,9 @@ class State:
         if uses == {LOG} and isinstance(value, (*_PLAIN, list, dict, set, deque)):
             return
         self._guard(kind, holder, key, label)
-        if isinstance(value, (Tensor, *_CONSTANT)) or value is _MISSING:
+        if isinstance(value, _CONSTANT) or value is _MISSING:
+            return
+        if isinstance(value, Tensor) and not vars(value):
             return
         keys = uses - {LOG}
         if type(value) is dict and WHOLE not in keys:
@@ -138,9 +147,10 @@ class State:
         elif kind is types.FunctionType:
             if vars(value) and not is_library(value.__code__):
                 self._objects.append((value, label))
-        elif not isinstance(value, Tensor) and (
-            not _is_foreign(kind.__module__) or isinstance(value, (UserDict, UserList, ChainMap))
-        ):
+        elif isinstance(value, Tensor):
+            if vars(value):
+                self._objects.append((value, label))
+        elif not _is_foreign(kind.__module__) or isinstance(value, (UserDict, UserList, ChainMap)):
             self._objects.append((value, label))
             if _is_foreign(kind.__module__):
                 self._pending += [(part, label) for part in vars(value).values()]

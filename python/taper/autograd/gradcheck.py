@@ -37,6 +37,11 @@ def _as_tuple(values: Any) -> tuple[Any, ...]:
     return tuple(values) if isinstance(values, (tuple, list)) else (values,)
 
 
+def _refuse_masked(name: str, masked: bool | None) -> None:
+    if masked:
+        raise NotImplementedError(f"{name}: masked=True is for sparse tensors, and there are none")
+
+
 def _check(
     name: str, func: Any, inputs: Any, grad_outputs: Any, raise_exception: bool, *options: Any
 ) -> bool:
@@ -82,11 +87,12 @@ def gradcheck(
     """Whether the derivatives of `func(*inputs)` in the inputs that require grad are right.
 
     It perturbs those in place and restores them. `fast_mode` compares one random projection of each
-    Jacobian. Backward always checks the dtypes of gradients, and dense tensors have no mask, so
-    `check_grad_dtypes` and `masked` change nothing.
+    Jacobian. With `check_grad_dtypes`, a Function must give each gradient in its input's dtype,
+    which backward would otherwise convert it to.
     """
+    _refuse_masked("gradcheck", masked)
     modes = check_backward_ad, check_forward_ad, check_batched_grad, check_batched_forward_grad
-    flags = map(bool, (fast_mode, *modes, check_undefined_grad, False))
+    flags = map(bool, (fast_mode, *modes, check_undefined_grad, False, check_grad_dtypes))
     return _check(
         "gradcheck", func, inputs, None, raise_exception, eps, atol, rtol, nondet_tol, *flags
     )
@@ -112,9 +118,11 @@ def gradgradcheck(
     masked: bool = False,
 ) -> bool:
     """`gradcheck` of the backward of `func`, in `inputs` and `grad_outputs` (default random)."""
+    _refuse_masked("gradgradcheck", masked)
     given = [] if grad_outputs is None else list(map(_inside, _as_tuple(grad_outputs)))
     modes = check_rev_over_rev, check_fwd_over_rev, check_batched_grad, False
-    flags = map(bool, (fast_mode, *modes, check_undefined_grad, gen_non_contig_grad_outputs))
+    others = check_undefined_grad, gen_non_contig_grad_outputs, check_grad_dtypes
+    flags = map(bool, (fast_mode, *modes, *others))
     return _check(
         "gradgradcheck", func, inputs, given, raise_exception, eps, atol, rtol, nondet_tol, *flags
     )

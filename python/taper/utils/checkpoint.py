@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .. import _C, _tree
-from .._C import Tensor
+from .._C import Tensor, _internal
 from .._C._functions import is_grad_enabled
 from .._types import _DEVICE_TYPES
 from ..amp.autocast_mode import autocast, get_autocast_dtype, is_autocast_enabled
@@ -122,7 +122,7 @@ def checkpoint(
     region = functools.partial(function, *args, **kwargs)
     first, again = context_fn() if context_fn else (contextlib.nullcontext(),) * 2
     with first:
-        if is_substituting() or not _C._is_plain_eager() or not is_grad_enabled():
+        if is_substituting() or not _internal._is_plain_eager() or not is_grad_enabled():
             return _C._checkpoint(region)
         rerun = _Rerun(region, preserve_rng_state, again)
         with saved_tensors_hooks(rerun.pack, rerun.unpack):

@@ -165,3 +165,18 @@ def test_assert_close():
             assert_close(actual, expected)
     with pytest.raises(TypeError):
         assert_close(x, 1.0)
+
+
+def test_the_dtypes_of_gradients_are_checked_on_request():
+    class Narrow(taper.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 2)
+        backward = staticmethod(lambda ctx, grad: grad.float() * 2)
+
+    x = taper.ones(2, dtype=taper.float64, requires_grad=True)
+    assert taper.autograd.gradcheck(Narrow.apply, x)
+    assert taper.autograd.gradcheck(taper.sin, x, check_grad_dtypes=True)
+    with pytest.raises(GradcheckError, match="Narrow returned float32"):
+        gradcheck(Narrow.apply, x, check_grad_dtypes=True)
+    for check in (gradcheck, gradgradcheck):
+        with pytest.raises(NotImplementedError, match="sparse"):
+            check(taper.sin, x, masked=True)

@@ -109,3 +109,31 @@ def test_hooks_survive_freezing_and_a_change_of_dtype():
     x.data = x.data.double()
     (x * 3).backward()
     assert seen == [6]
+
+
+def test_a_cycle_through_a_hook_far_back_in_a_branching_graph_is_collected():
+    class Holder:
+        pass
+
+    holder = Holder()
+    y = taper.ones(2, requires_grad=True) * 2
+    y.register_hook(lambda grad, holder=holder: None)
+    for _ in range(200):
+        y = y + y.sin()
+    holder.loss, alive = y, weakref.ref(holder)
+    del holder, y
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_gradient_keeps_its_attributes():
+    p = taper.ones(2, requires_grad=True)
+    p.sum().backward()
+    p.grad.owner = p
+    p.sum().backward()
+    gc.collect()
+    assert p.grad.owner is p
+    alive = weakref.ref(p)
+    del p
+    gc.collect()
+    assert alive() is None

@@ -5,6 +5,8 @@ import dataclasses
 import functools
 import gc
 import math
+import os
+import random
 import threading
 import types
 import weakref
@@ -267,15 +269,16 @@ def test_fullgraph_names_the_line():
         taper.compile(f, fullgraph=True)(normal(3))
 
 
-def test_check_finds_state_that_is_not_seen():
-    numbers = np.random.default_rng(0)
+def test_check_finds_state_that_is_not_seen(monkeypatch):
     honest = taper.compile(lambda x: x.add_(1).sin(), check=True)
     x = normal(3)
     for _ in range(3):
         same(honest(x), x.sin())
     same(x, normal(3) + 3)
-    stale = taper.compile(lambda x: x * numbers.random(), check=True)
+    stale = taper.compile(lambda x: x * int(os.environ["SCALE"]), check=True)
+    monkeypatch.setenv("SCALE", "2")
     stale(x)
+    monkeypatch.setenv("SCALE", "3")
     with pytest.raises(RuntimeError, match="check failed"):
         stale(x)
 
@@ -349,3 +352,51 @@ def test_bad_arguments():
     endless.append(endless)
     with pytest.raises(RecursionError):
         taper.compile(len)(endless)
+
+
+def test_attributes_of_tensors_are_guarded():
+    w, x = taper.ones(2), taper.ones(2)
+    w.scale, x.shift = 2, 1
+    fast = taper.compile(lambda x: x * w * w.scale + x.shift)
+    assert fast(x).tolist() == fast(x).tolist() == [3, 3] and fast.trace_count() == 1
+    w.scale = 3
+    assert fast(x).tolist() == [4, 4]
+    for shift in range(3):
+        x.shift = shift
+        assert fast(x).tolist() == [3 + shift] * 2
+    for scale in range(4):
+        w = taper.ones(2)
+        w.scale = scale
+        assert fast(x).tolist() == [2 + scale] * 2
+
+
+def test_a_result_keeps_its_attributes():
+    def tagged(x):
+        y = x * 2
+        y.unit = "m"
+        return y
+
+    fast = taper.compile(tagged)
+    assert [fast(taper.ones(1)).unit for _ in range(3)] == ["m"] * 3
+
+
+def test_draws_from_other_generators_are_not_repeated():
+    own, modern = random.Random(0), np.random.default_rng(0)
+    uniform = random.uniform
+    for f in (
+        lambda x: x + random.random(),
+        lambda x: x + uniform(0, 1),
+        lambda x: x + own.random(),
+        lambda x: x + np.random.rand(),
+        lambda x: x + modern.normal(),
+    ):
+        fast = taper.compile(f)
+        assert len({fast(taper.zeros((), dtype=taper.float64)).item() for _ in range(4)}) == 4
+    fixed = taper.compile(lambda x: x + np.random.default_rng(0).normal())
+    assert fixed(taper.zeros(())) == fixed(taper.zeros(())) and fixed.trace_count() == 1
+
+
+def test_a_size_that_has_changed_is_still_an_int():
+    fast = taper.compile(lambda x: x + 1 if isinstance(x.shape[0], int) else x)
+    assert [fast(taper.zeros(n)).sum().item() for n in (2, 3, 4)] == [2, 3, 4]
+    assert fast.trace_count() == 2

@@ -110,3 +110,21 @@ def test_a_forked_child_computes_with_several_threads():
         assert os.waitpid(child, 0)[1] == 0
     finally:
         taper.set_num_threads(threads)
+
+
+def test_a_flag_takes_zero_one_or_none_where_it_is_clearly_meant():
+    x = taper.tensor([[-1.0, 2.0]])
+    assert x.sum(1, keepdim=1).shape == (1, 1) and x.sum(1, keepdim=None).shape == (1,)
+    assert not taper.ones(1, requires_grad=None).requires_grad
+    assert taper.nn.ReLU(0)(x) is not x and taper.nn.ReLU(1)(x) is x
+    for mistake in (lambda: x.sum(0, 1), lambda: x.sum(0, keepdim=2)):
+        with pytest.raises(TypeError, match="must be bool"):
+            mistake()
+
+
+def test_an_integer_beyond_64_bits_can_become_a_float():
+    assert taper.tensor([10**20], dtype=taper.float64).item() == 1e20
+    assert taper.tensor([10**20, 1.0]).dtype is taper.float32
+    assert taper.empty(1, dtype=taper.float64).uniform_(10**20, 10**21).item() >= 1e20
+    with pytest.raises(OverflowError):
+        taper.tensor([10**20])

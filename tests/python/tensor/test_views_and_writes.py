@@ -116,3 +116,15 @@ def test_values_and_gradients(seed):
     close(tangent, np.einsum("kij,ij->k", jacobians[0], points[1]))
     close(taper.autograd.grad(taper.compile(loss, fullgraph=True)(leaf), leaf)[0], gradients[0])
     close(batch, points)
+
+
+def test_a_long_succession_of_views_still_writes_to_the_base():
+    x = taper.arange(6.0, requires_grad=True)
+    base = x.clone()
+    view = base
+    for _ in range(2_000):
+        view = view.view(2, 3).t().t().unsqueeze(0).view(-1)
+        view[1:2].mul_(1)
+    view.view(2, 3).t()[1].mul_(2)
+    base.sum().backward()
+    assert x.grad.tolist() == [1, 2, 1, 1, 2, 1]
