@@ -75,6 +75,7 @@ class Blocks {
       cut_for_threads();
       cut_for_balance();
     }
+    if (innermost(product.columns).out != 1 || product.columns.size() > 1) cut_for_one_pass();
     const int64_t line_bytes = columns_.longest() * kBytes;
     if (depth_.longest() * line_bytes > block_bytes) {
       const int64_t most = round_up(block_bytes * 9 / 8 / line_bytes, depth_.unit);
@@ -186,13 +187,26 @@ class Blocks {
     return batch_.longest() * rows_.longest() * columns_.longest() * depth_.length;
   }
 
+  int64_t narrowest_columns() const {
+    return std::max<int64_t>(256 / kBytes, 2 * kernels_.tile_width);
+  }
+
+  // An output that goes through a buffer does so for each block of the depth, so blocks of `b`
+  // should be narrow and deep.
+  void cut_for_one_pass() {
+    while (!packs_a(product_, columns_.longest()) &&
+           columns_.longest() >= 2 * narrowest_columns() &&
+           depth_.longest() * columns_.longest() * kBytes > block_bytes) {
+      columns_.pieces *= 2;
+    }
+  }
+
   // With several tasks each, threads finish together even if one core is slower or shared. Narrower
   // blocks of `b` cost little where `a` is read in place.
   void cut_for_balance() {
     if (packs_a(product_, columns_.longest())) return;
-    const int64_t narrowest = std::max<int64_t>(256 / kBytes, 2 * kernels_.tile_width);
     while (batch_.pieces * rows_.pieces * columns_.pieces < 4 * product_.threads &&
-           task_work() >= 2 * kWorkOfLongTask && columns_.longest() >= 2 * narrowest) {
+           task_work() >= 2 * kWorkOfLongTask && columns_.longest() >= 2 * narrowest_columns()) {
       columns_.pieces *= 2;
     }
   }

@@ -188,8 +188,12 @@ double runs_cost(const Product& product, const VectorShape& vectors) {
 
 template <class T>
 void split_depth(const Product& product, const void* a, const void* b, void* out) {
-  const int64_t parts = product.threads;
   ProductAxes axes = product.all();
+  // Long parts are cut again, so that threads finish together even if one core is slower.
+  constexpr int64_t kLongDepth = 1024, kLongWork = 1 << 22;
+  const int64_t most_parts =
+      std::min(point_count(product.depth) / kLongDepth, point_count(axes) / kLongWork);
+  const int64_t parts = product.threads * std::clamp<int64_t>(most_parts / product.threads, 1, 4);
   const Staging result(axes, kOut);
   // The outermost axis that divides evenly enough, or else the longest.
   int64_t split = axes.ssize() - product.depth.ssize();

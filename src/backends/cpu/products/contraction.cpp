@@ -28,8 +28,10 @@ bool is_mostly_depth(const Product& product) {
   const int64_t batch = point_count(product.batch);
   const int64_t depth = point_count(product.depth);
   if (batch % threads == 0 || batch >= 4 * threads) return false;
-  return depth >= 256 * threads &&
-         depth >= 4 * std::max(point_count(product.rows), point_count(product.columns));
+  const int64_t rows = point_count(product.rows);
+  const int64_t columns = point_count(product.columns);
+  return depth >= 256 * threads && depth >= 4 * std::max(rows, columns) &&
+         std::min(rows, columns) < 128 * threads;
 }
 
 void write_zeros(const Product& product, const void*, const void*, void* out) {
