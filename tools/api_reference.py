@@ -70,13 +70,11 @@ def docstring(value: Any) -> str:
     return "" if re.fullmatch(r"\w+\(\w+(, \w+)+\)", text) else " ".join(text.split())
 
 
-def members(kind: type, path: str) -> Iterator[Entry]:
-    """Those that a class has from itself or from private bases. An override inherits its line."""
+def members(kind: type, path: str, public: set[type]) -> Iterator[Entry]:
+    """Those that a class does not just inherit from a public one. An override inherits its line."""
     bases = [base for base in kind.__mro__ if is_ours(base)]
-    is_listed = [
-        base is kind or base.__name__[0] == "_" or "._" in base.__module__ for base in bases
-    ]
-    names = {name for base, shown in zip(bases, is_listed) if shown for name in vars(base)}
+    listed_elsewhere = {each for base in bases[1:] if base in public for each in base.__mro__}
+    names = {name for base in bases if base not in listed_elsewhere for name in vars(base)}
     for name in sorted(name for name in names if name[0] != "_"):
         versions = [vars(base)[name] for base in bases if name in vars(base)]
         value = versions[0]
@@ -90,8 +88,11 @@ def members(kind: type, path: str) -> Iterator[Entry]:
 
 def python_entries() -> Iterator[tuple[ModuleType, Entry]]:
     """Each name of each module, and after a class's first name its members."""
+    modules = public_modules()
+    values = (getattr(module, name) for module in modules for name in public_names(module))
+    public = set(filter(inspect.isclass, values))
     seen: set[type] = set()
-    for module in public_modules():
+    for module in modules:
         for name in public_names(module):
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if is_operator(value):
@@ -106,7 +107,7 @@ def python_entries() -> Iterator[tuple[ModuleType, Entry]]:
             yield module, Entry(path, value, line, callable(value), False)
             if inspect.isclass(value) and value not in seen:
                 seen.add(value)
-                yield from ((module, member) for member in members(value, path))
+                yield from ((module, member) for member in members(value, path, public))
 
 
 def forms(name: str, value: Any) -> list[str]:

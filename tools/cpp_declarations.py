@@ -17,7 +17,8 @@ TOKEN = re.compile(
 SCOPE = re.compile(r"(?<![<,] )(?<!<)(?<!enum )\b(namespace|class|struct) ([\w:]*)[^(]*$")
 # The braces of a constraint would pass for a body.
 CONSTRAINT = re.compile(r"requires requires\(.*?\) \{.*?\}|requires\(!requires \{.*?\}\)", re.S)
-NOISE = re.compile(r"$|,|namespace|friend class|static_assert|TAPER_|(class|struct) \w+$")
+NOISE = re.compile(r"$|,|namespace|friend class|static_assert|TAPER_")
+FORWARD = re.compile(r"(class|struct) \w+;")
 
 
 class Declaration(NamedTuple):
@@ -96,7 +97,7 @@ def declarations(header: str) -> Iterator[Declaration]:
             scopes[-1], code = (*scopes[-1][:2], is_shown), code[label.end() :]
         owner, is_member, is_public = scopes[-1]
         text = re.sub(r"\) : .*", ")", " ".join(code.split()))
-        names = () if NOISE.match(text) else _names(text)
+        names = () if NOISE.match(text) or FORWARD.fullmatch(text + statement.end) else _names(text)
         kind = re.sub(r"^operator.*", "operator", names[0]) if names else ""
         continues = not statement.after_gap and (comment.endswith(":") or kind == previous)
         comment, previous = statement.comment or (comment if continues else ""), kind

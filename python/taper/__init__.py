@@ -65,6 +65,7 @@ channels_last_3d = memory_format("channels_last_3d")
 # Public names that are imported at first use, and the modules that hold them.
 _LAZY_NAMES: dict[str, str] = {
     "compile": "._compile",
+    "CompiledFunction": "._compile",
     "GradScaler": ".amp",
     "to_dlpack": "._exchange",
     "get_num_interop_threads": "._settings",
