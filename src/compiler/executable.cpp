@@ -153,6 +153,7 @@ Ref<Executable> build_executable(const Graph& graph) {
   if (!fuses) return make_ref<Unfused>(std::move(flat));
   Program program = lower(flat);
   remove_dead_arrays(program);
+  stack_summed_products(program);
   join_updates(program);
   choose_layouts(program);
   transpose_reused_operands(program);

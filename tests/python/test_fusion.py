@@ -3,6 +3,7 @@
 import math
 import os
 import random
+import re
 
 import numpy as np
 import pytest
@@ -193,6 +194,30 @@ def test_a_tangent_kernel_never_forms_the_gradients(joined):
 
     _, working_bytes = kernels(kernel, normal(60, 70) / 8, normal(70, 80) / 8, normal(50, 60))
     assert working_bytes < 50 * 70 * 80 * 8 / 10
+
+
+@pytest.mark.parametrize("batch", [(), (3,), (20,), (100,)])
+@pytest.mark.parametrize("per_example", [False, True])
+def test_a_weight_used_at_many_steps_has_eagers_gradient(batch, per_example):
+    def loss(w, h):
+        for step in range(14):
+            h = (h @ w if step % 5 else h @ w.T + w[step]).tanh()
+        return h.square().sum() + w.sin().sum()
+
+    gradient = taper.func.grad(loss)
+    gradient = taper.vmap(gradient, (None, 0)) if per_example else gradient
+    kernels(gradient, normal(48, 48) / 7, normal(*[6] * per_example, *batch, 48))
+
+
+def test_a_sum_of_shallow_products_is_one_product():
+    def total(xs, ys):
+        return sum(x.sin().T @ y for x, y in zip(xs, ys))
+
+    inputs = normal(12, 8, 70), normal(12, 8, 90, seed=1)
+    kernels(total, *inputs)
+    compiled = taper.compile(total)
+    compiled(*inputs)
+    assert re.findall(r"(\d+ )?contract", compiled.explain()) == [""]
 
 
 def test_differences_between_points_are_recomputed_rather_than_stored():

@@ -278,10 +278,15 @@ View Builder::assemble(const Ints& shape, DType dtype, const std::vector<Piece>&
     if (product(piece.window.shape) == 0) continue;
     const View window = compose(result, piece.window);
     const Ints loop = varying_axes({&window, 1});
-    Statement statement{.op = piece.adds ? Op::kAdd : Op::kConvert,
-                        .out = restricted(window, loop)};
-    if (piece.adds) statement.arguments.push_back(statement.out);
-    statement.arguments.push_back(restricted(piece.source, loop));
+    Statement statement{.out = restricted(window, loop)};
+    View source = piece.source;
+    if (piece.adds) {
+      const std::vector<View> negated = arguments_of(source, Op::kNeg);
+      statement.op = negated.empty() ? Op::kAdd : Op::kSub;
+      source = negated.empty() ? source : negated[0];
+      statement.arguments.push_back(statement.out);
+    }
+    statement.arguments.push_back(restricted(source, loop));
     if (!piece.adds && statement.out == whole_view(id, array.shape)) array.statements.clear();
     array.statements.push_back(std::move(statement));
   }

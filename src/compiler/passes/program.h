@@ -4,6 +4,7 @@
 //   builder.cpp    simplifies, folds constants and shares common subexpressions as arrays are made.
 //   products.cpp   chooses how to do a sum of products.
 //   factoring.cpp  does sums over outer products without forming them.
+//   stacking.cpp   makes one deep product of a sum of shallow ones.
 //   tidy.cpp       drops dead arrays, joins chains of updates and chooses layouts.
 //   schedule.cpp   groups arrays into fused regions, and orders everything.
 //   recompute.cpp  repeats cheap work in each region that needs it, instead of storing it.
@@ -85,7 +86,10 @@ void for_each_read(const Program& program, int id, const Visit& visit) {
 
 /// The graph must outlive the program.
 Program lower(const Graph& graph);
+/// How often each array is returned, or read by one that is needed.
+std::vector<int> use_counts(const Program& program);
 void remove_dead_arrays(Program& program);
+void stack_summed_products(Program& program);
 void join_updates(Program& program);
 void choose_layouts(Program& program);
 void transpose_reused_operands(Program& program);

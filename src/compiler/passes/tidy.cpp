@@ -14,17 +14,6 @@ constexpr int64_t kShortRow = 32;
 // An operand gets a transposed copy if a loop this large reads each of its elements this often.
 constexpr int64_t kLargeLoop = 4096, kLeastReuse = 4;
 
-std::vector<int> use_counts(const Program& program) {
-  std::vector<int> uses(program.arrays.size());
-  for (const Program::Output& output : program.outputs) ++uses[output.array];
-  for (int id = static_cast<int>(uses.size()) - 1; id >= 0; --id) {
-    const Array& array = program.arrays[id];
-    if (array.kind == Kind::kKernel && has_effect(*array.node)) ++uses[id];
-    if (uses[id] > 0) for_each_read(program, id, [&](int read) { ++uses[read]; });
-  }
-  return uses;
-}
-
 // The strides along the array's axes of the largest thing that it is computed from.
 Ints guide_strides(const Program& program, int id) {
   const Array& array = program.arrays[id];
@@ -72,6 +61,17 @@ Array transposed_copy(const Array& source, const View& view, const Ints& out_str
 
 }  // namespace
 
+std::vector<int> use_counts(const Program& program) {
+  std::vector<int> uses(program.arrays.size());
+  for (const Program::Output& output : program.outputs) ++uses[output.array];
+  for (int id = static_cast<int>(uses.size()) - 1; id >= 0; --id) {
+    const Array& array = program.arrays[id];
+    if (array.kind == Kind::kKernel && has_effect(*array.node)) ++uses[id];
+    if (uses[id] > 0) for_each_read(program, id, [&](int read) { ++uses[read]; });
+  }
+  return uses;
+}
+
 void remove_dead_arrays(Program& program) {
   const std::vector<int> uses = use_counts(program);
   for (std::size_t id = 0; id < uses.size(); ++id) {
@@ -103,7 +103,7 @@ void join_updates(Program& program) {
   for (const int id : joined) {
     for (Statement& statement : program.arrays[id].statements) {
       statement.out.buffer = id;
-      if (statement.op == Op::kAdd) statement.arguments[0].buffer = id;
+      if (statement.op != Op::kConvert) statement.arguments[0].buffer = id;
     }
   }
 }
@@ -126,6 +126,9 @@ void choose_layouts(Program& program) {
       int64_t longest = inner;
       for (const int64_t axis : order)
         longest = array.shape[axis] >= array.shape[longest] ? axis : longest;
+      // A large argument is cheapest to transpose along the long axis that is nearest in it.
+      for (const int64_t axis : guide.contains(0) ? Ints() : order)
+        longest = array.shape[axis] >= 2 * kShortRow ? axis : longest;
       const bool flat = is_flat(program, array, concrete(dense_strides(shape, order)));
       inner = !flat && array.shape[longest] >= 2 * array.shape[inner] ? longest : order.back();
     }

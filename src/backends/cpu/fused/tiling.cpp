@@ -75,7 +75,8 @@ Ints choose_tile(const FusedRegion& region) {
   int64_t room =
       (multiplies ? kProductTileBytes : kTileBytes) / std::max<int64_t>(largest / points, 1);
   if (strides[order[0]] == 1) room = std::max(room, kShortestRun);
-  room = std::min(room, std::max<int64_t>(points / get_num_threads(), 1));
+  const int64_t threads = get_num_threads();
+  room = std::min(room, std::max<int64_t>(points / threads, 1));
   for (const int64_t axis : order) {
     const int64_t size = region.axes[axis];
     // A row is not worth cutting for less than half of it.
@@ -84,7 +85,11 @@ Ints choose_tile(const FusedRegion& region) {
       room /= size;
       continue;
     }
-    const int64_t even = ceil_div(size, ceil_div(size, std::max<int64_t>(room, 1)));
+    // A few tiles must divide evenly among the threads.
+    const int64_t others = points / product(tile) / size;
+    int64_t count = ceil_div(size, std::max<int64_t>(room, 1));
+    while (count * others < 8 * threads && count * others % threads != 0) ++count;
+    const int64_t even = ceil_div(size, count);
     tile[axis] = std::min(size, even >= 16 ? ceil_div(even, 16) * 16 : even);
     break;
   }

@@ -30,6 +30,8 @@ bool is_mostly_depth(const Product& product) {
   if (batch % threads == 0 || batch >= 4 * threads) return false;
   const int64_t rows = point_count(product.rows);
   const int64_t columns = point_count(product.columns);
+  // A vector times a matrix: each thread then reads whole rows.
+  if (columns == 1 && innermost(product.rows).a == 1) return depth >= 128 * threads;
   return depth >= 256 * threads && depth >= 4 * std::max(rows, columns) &&
          std::min(rows, columns) < 128 * threads;
 }
