@@ -79,6 +79,10 @@ bench: all  ## Time taper, beside TORCH_PYTHON's PyTorch and JAX_PYTHON's JAX if
 	build/benchmarks/microbenchmarks --benchmark_min_time=0.1
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/sweep.py
+	$(BIN)/python benchmarks/products.py
+	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/floors.py
+	$(BIN)/python benchmarks/compare.py --workloads more_workloads
 	$(BIN)/python benchmarks/compare.py
 
 sanitize: sanitize-address sanitize-thread  ## Run the C++ tests under the sanitizers

@@ -14,34 +14,41 @@ import subprocess
 import sys
 import tempfile
 import time
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 from timing import add_peer_option, installed
+from turns import import_library
+
+# A contender's `first` and `call` times, and its `answer`.
+Found = dict[str, Any]
 
 
-def leaves(x):
+def leaves(x: Any) -> list[Any]:
     return [leaf for v in x for leaf in leaves(v)] if isinstance(x, (list, tuple)) else [x]
 
 
-def scaled(x, factor):
+def scaled(x: Any, factor: float) -> Any:
     return type(x)(scaled(v, factor) for v in x) if isinstance(x, (list, tuple)) else x * factor
 
 
-def fingerprint(result):
+def fingerprint(result: Any) -> Any:
     flat = np.concatenate([np.asarray(x, np.float64).ravel() for x in leaves(result)])
     return (np.random.default_rng(0).standard_normal((4, flat.size)) @ flat).tolist()
 
 
-def measure(module, workload, library, mode):
+def measure(module: ModuleType, workload: str, library: str, mode: str) -> None:
     """One contender on one workload. Calls alternate between two inputs."""
-    t = importlib.import_module("jax_names" if library == "jax" else library)
+    t = import_library(library)
     function, arguments = getattr(module, workload)(t)
     inputs = [arguments, scaled(arguments, 1.01)]
     start = time.perf_counter()
     function = t.compile(function) if mode == "compiled" else function
     function(*inputs[0])
     first = time.perf_counter() - start
-    times, start = [], time.perf_counter()
+    times: list[float] = []
+    start = time.perf_counter()
     while len(times) < 6 or time.perf_counter() - start < 0.5:
         before = time.perf_counter()
         function(*inputs[len(times) % 2])
@@ -50,7 +57,7 @@ def measure(module, workload, library, mode):
     print(json.dumps({"first": first, "call": statistics.median(times), "answer": answer}))
 
 
-def contend(python, options, workload, name):
+def contend(python: str, options: argparse.Namespace, workload: str, name: str) -> Found | None:
     command = [python, __file__, "--workloads", options.workloads, "--measure", workload]
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache}
@@ -60,11 +67,14 @@ def contend(python, options, workload, name):
     if done.returncode:
         print(f"  {name} failed on {workload}: {done.stderr.strip()[-300:]}", file=sys.stderr)
         return None
-    return json.loads(done.stdout.splitlines()[-1])
+    found: Found = json.loads(done.stdout.splitlines()[-1])
+    return found
 
 
-def compare(options, contenders, workload):
-    best = {}
+def compare(
+    options: argparse.Namespace, contenders: dict[str, str], workload: str
+) -> dict[str, Found]:
+    best: dict[str, Found] = {}
     for turn in range(options.rounds):
         for name, python in contenders.items():
             if turn and name == "torch compiled":
@@ -86,22 +96,24 @@ def compare(options, contenders, workload):
     return best
 
 
-def ratios(best, contenders):
+def ratios(best: dict[str, Found], contenders: dict[str, str]) -> dict[str, float]:
     """Each ratio that the contenders allow. It is 0 where taper failed."""
 
-    def ratio(peers, ours, key):
+    def ratio(peers: list[str], ours: str, key: str) -> float | None:
         theirs = [best[name][key] for name in peers if name in best]
-        return theirs and (min(theirs) / best[ours][key] if ours in best else 0)
+        if not theirs:
+            return None
+        return min(theirs) / best[ours][key] if ours in best else 0
 
     found = {
         "eager": ratio(["torch eager"], "taper eager", "call"),
         "compiled": ratio([c for c in contenders if "taper" not in c], "taper compiled", "call"),
         "first_call": ratio(["jax compiled"], "taper compiled", "first"),
     }
-    return {key: value for key, value in found.items() if value != []}
+    return {key: value for key, value in found.items() if value is not None}
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_peer_option(parser, "torch")
     add_peer_option(parser, "jax")

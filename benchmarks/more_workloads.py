@@ -1,16 +1,9 @@
 """Further workloads of other kinds, so that tuning is not for one set alone."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-
-Workload = tuple[Callable[..., Any], tuple[Any, ...]]
-
-
-def normal(t: Any, *shape: int, scale: float = 1.0, dtype: str = "float32") -> Any:
-    rng = np.random.default_rng([len(shape), *shape])
-    return t.from_numpy(np.asarray(scale * rng.standard_normal(shape), dtype))
+from workloads import Workload, normal
 
 
 def recurrent_gradient(t: Any) -> Workload:

@@ -37,9 +37,9 @@ MODES = ("eager", "compiled")
 def work(t: Any, name: str, mode: str, copies: int = 1) -> Callable[[], object]:
     function, arguments = WORKLOADS[name](t)
     repeated = BATCHED[name] if copies > 1 else []
-    arguments = [t.cat([x] * copies) if i in repeated else x for i, x in enumerate(arguments)]
+    given = [t.cat([x] * copies) if i in repeated else x for i, x in enumerate(arguments)]
     function = t.compile(function) if mode == "compiled" else function
-    return lambda: function(*arguments)
+    return lambda: function(*given)
 
 
 def megabytes(field: str) -> float:
@@ -49,8 +49,9 @@ def megabytes(field: str) -> float:
 
 def print_growth(library: str, name: str, mode: str, copies: str) -> None:
     t = import_library(library)
-    # The first gradient imports modules, which is not the workload's doing.
-    t.func.vmap(t.func.grad(t.sum))(t.ones(2, 2))
+    # The first call of any function loads code, which is not the workload's doing.
+    trivial = t.func.vmap(t.func.grad(t.sum))
+    (t.compile(trivial) if mode == "compiled" else trivial)(t.ones(2, 2))
     function = work(t, name, mode, int(copies))
     Path("/proc/self/clear_refs").write_text("5")
     before = megabytes("VmRSS")
