@@ -1,13 +1,12 @@
 """Times several libraries in short turns, so that a slow spell of the host meets them all.
 
-Each contender is a process of its own, which is stopped between its turns so that its idle threads
-cannot spin. A case is an expression that gives the function to time. It sees the library as `t`,
-and the names of one module of this folder.
+Each contender is a process of its own, and its threads get time to fall asleep after each turn. A
+case is an expression that gives the function to time. It sees the library as `t`, and the names
+of one module of this folder.
 """
 
 import importlib
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -15,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 TURN_SECONDS = 0.01
+PAUSE_SECONDS = 0.015
 
 
 class Contender:
@@ -39,12 +39,11 @@ class Contender:
     def take_turn(self, case: str = "") -> float:
         """Seconds per call of `case`, which is by default the last one."""
         assert self._process.stdin and self._process.stdout
-        self._process.send_signal(signal.SIGCONT)
         print(case, file=self._process.stdin, flush=True)
         answer = self._process.stdout.readline()
         if not answer:
             raise RuntimeError(f"{self._process.args!r} ended during {case or 'a turn'}")
-        self._process.send_signal(signal.SIGSTOP)
+        time.sleep(PAUSE_SECONDS)
         return float(answer)
 
 
