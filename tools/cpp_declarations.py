@@ -96,12 +96,13 @@ def declarations(header: str) -> Iterator[Declaration]:
             is_shown = scopes[-2][2] and label[1] != "private"
             scopes[-1], code = (*scopes[-1][:2], is_shown), code[label.end() :]
         owner, is_member, is_public = scopes[-1]
-        text = re.sub(r"\) : .*", ")", " ".join(code.split()))
+        text = re.sub(r"\) : .*", ")", " ".join(code.split())).removeprefix("{} ")
         names = () if NOISE.match(text) or FORWARD.fullmatch(text + statement.end) else _names(text)
         kind = re.sub(r"^operator.*", "operator", names[0]) if names else ""
         continues = not statement.after_gap and (comment.endswith(":") or kind == previous)
-        comment, previous = statement.comment or (comment if continues else ""), kind
         is_special = kind.lstrip("~") == owner or names == ("operator=",)
+        comment = statement.comment or (comment if continues and not is_special else "")
+        previous = kind
         is_internal = kind.startswith("_") or (is_special and "detail::" in text)
         if names and is_public and not is_internal:
             is_field = "(" not in text and not text.startswith("using") and statement.end == ";"

@@ -177,7 +177,8 @@ def module_stub(module: ModuleType) -> Iterator[str]:
         elif not name.startswith("__"):
             others.put(value, name, module)
     # A nanobind function that returns an object promises nothing about it.
-    yield "\n" + re.sub(r"-> object\b", "-> Any", others.get())
+    text = re.sub(r"-> object\b", "-> Any", others.get())
+    yield "\n" + re.sub(r" *__class__: .*\n", "", text)
 
 
 def import_extension(path: Path) -> ModuleType:

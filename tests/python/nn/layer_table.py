@@ -127,6 +127,8 @@ add(
 add(
     "x(2, 4, 5)",
     "BatchNorm1d(4, momentum=None)",
+    "SyncBatchNorm(4)",
+    "DataParallel(BatchNorm1d(4))",
     "BatchNorm1d(4, affine=False, track_running_stats=False)",
 )
 add(
