@@ -8,9 +8,19 @@
 namespace taper::detail {
 namespace {
 
-bool passes_through_detach(const ViewStep* step) {
+// The last stop_gradient among the steps, or null.
+const ViewStep* last_detach(const ViewStep* step) {
   while (step && &step->primitive != &prim::kStopGradient) step = step->parent.get();
-  return step != nullptr;
+  return step;
+}
+
+// The steps that follow `first`, as a chain of their own.
+Ref<const ViewStep> steps_after(const ViewStep* first, const ViewStep* last) {
+  const auto steps = steps_from_base(last);
+  Ref<const ViewStep> chain;
+  for (int64_t i = steps.index_of(first) + 1; i < steps.ssize(); ++i)
+    chain = make_ref<ViewStep>(chain, steps[i]->primitive, steps[i]->attrs);
+  return chain;
 }
 
 // no_grad hides a write from the tapes, and not from forward mode.
@@ -86,7 +96,8 @@ void Tracer::record_write(const Value& target, const Value& source) {
   if (origin.root < 0) fail("write", "cannot write to a constant");
   const ScopedValue here(thread_state().mode, this);
   const ViewStep* view = origin.view.get();
-  const bool is_detached = passes_through_detach(view);
+  const ViewStep* detach = last_detach(view);
+  const bool is_detached = detach != nullptr;
   const bool keeps_history = is_no_grad() || is_detached;
   if (roots_[origin.root].history >= 0 &&
       (!keeps_history || is_detached != roots_[origin.root].history_has_tangent)) {
@@ -100,8 +111,11 @@ void Tracer::record_write(const Value& target, const Value& source) {
   if (keeps_history && !is_device_ && is_inexact(root.whole.dtype())) {
     if (root.history < 0) root.history = before;
     root.history_has_tangent = is_detached;
-    if (!is_no_grad() && &view->primitive == &prim::kStopGradient) {
-      detached_histories_[view] = {origin.view, id_of(elements)};
+    if (!is_no_grad()) {
+      const Value own = detach == view ? elements
+                                       : replace_view(steps_after(detach, view).get(),
+                                                      derive(detach, pure(before)), elements);
+      detached_histories_[detach] = {origin.view, id_of(own)};
     }
   }
   if (root.input < 0) return;

@@ -246,6 +246,14 @@ Values Tracer::record_call(Inputs inputs, const Attrs& attrs) {
   for (const Value& input : inputs) node.inputs.push_back(id_of(input));
   const std::size_t start = graph_.nodes.size();
   const auto first_root = static_cast<int>(roots_.size());
+  struct Before {
+    int root, id, history;
+  };
+  SmallVector<Before, 3> operands;
+  for (const Value& input : inputs) {
+    if (const int root = root_of(input); root >= 0 && is_inexact(input.dtype()))
+      operands.push_back({root, roots_[root].id, roots_[root].history});
+  }
   Values outputs;
   {
     const ScopedValue here(thread_state().mode, this);
@@ -258,6 +266,13 @@ Values Tracer::record_call(Inputs inputs, const Attrs& attrs) {
   // The call's own rule replaces whatever history its body's writes left.
   for (auto root = roots_.begin() + first_root; root != roots_.end(); ++root) root->history = -1;
   for (const Value& output : outputs) node.inputs.push_back(id_of(output.innermost()));
+  // No transform sees the body, so an operand that it wrote to keeps both of its derivatives.
+  for (const Before& before : operands) {
+    Root& root = roots_[before.root];
+    if (root.id == before.id) continue;
+    root.history = before.history >= 0 ? before.history : before.id;
+    root.history_has_tangent = true;
+  }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Value result = outputs[i].innermost();
     const int inner = node.inputs[inputs.size() + i];

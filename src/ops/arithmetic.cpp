@@ -1,3 +1,4 @@
+#include "core/operator_name.h"
 #include "ops/common.h"
 
 namespace taper {
@@ -54,6 +55,7 @@ Tensor div(const Operand& a, const Operand& b, const std::optional<std::string>&
 }
 
 Tensor floor_divide(const Operand& a, const Operand& b) {
+  const OperatorName naming("floor_divide");
   const DType dtype = result_type(a, b);
   if (is_half(dtype)) {
     const auto wide = [](const Operand& x) {
@@ -72,6 +74,7 @@ Tensor floor_divide(const Operand& a, const Operand& b) {
 Tensor fmod(const Operand& a, const Operand& b) { return binary(Op::kFmod, a, b); }
 
 Tensor remainder(const Operand& a, const Operand& b) {
+  const OperatorName naming("remainder");
   const Tensor rest = fmod(a, b);
   return where(overshoots(rest, b), rest + b, rest);
 }
@@ -112,8 +115,14 @@ Tensor eq(const Operand& a, const Operand& b) { return binary(Op::kEq, a, b); }
 Tensor ne(const Operand& a, const Operand& b) { return binary(Op::kNe, a, b); }
 Tensor lt(const Operand& a, const Operand& b) { return binary(Op::kLt, a, b); }
 Tensor le(const Operand& a, const Operand& b) { return binary(Op::kLe, a, b); }
-Tensor gt(const Operand& a, const Operand& b) { return lt(b, a); }
-Tensor ge(const Operand& a, const Operand& b) { return le(b, a); }
+Tensor gt(const Operand& a, const Operand& b) {
+  const OperatorName naming("gt");
+  return lt(b, a);
+}
+Tensor ge(const Operand& a, const Operand& b) {
+  const OperatorName naming("ge");
+  return le(b, a);
+}
 
 Tensor bitwise_and(const Operand& a, const Operand& b) { return binary(Op::kAnd, a, b); }
 Tensor bitwise_or(const Operand& a, const Operand& b) { return binary(Op::kOr, a, b); }

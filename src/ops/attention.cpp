@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "core/operator_name.h"
 #include "ops/sliding.h"
 #include "primitives/contract.h"
 #include "primitives/create.h"
@@ -199,6 +200,7 @@ Value additive_mask(const Value& mask, const Shape& scores, DType dtype) {
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
+  const OperatorName naming("scaled_dot_product_attention");
   Values operands;
   for (const Tensor* x : {&query, &key, &value}) operands.push_back(value_of(autocast_lower(*x)));
   check_operands(operands, options);

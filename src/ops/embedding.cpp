@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/operator_name.h"
 #include "ops/indices.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
@@ -47,6 +48,7 @@ Tensor bag_numbers(const Tensor& offsets, const Size& count, const Size& bags) {
 }  // namespace
 
 Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOptions& options) {
+  const OperatorName naming("embedding");
   if (weight.dim() != 2) fail("embedding", "needs a 2-d weight, got the shape ", weight.shape());
   const Tensor places = wrap(flattened(index_value(indices, "embedding")));
   if (options.max_norm) limit_norms(weight, places, *options.max_norm, options.norm_type);
@@ -64,6 +66,7 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOpt
 
 Tensor embedding_bag(const Tensor& indices, const Tensor& weight, const Tensor& offsets,
                      const EmbeddingBagOptions& bag, const EmbeddingOptions& options) {
+  const OperatorName naming("embedding_bag");
   const char* const op = "embedding_bag";
   if (bag.mode != "sum" && bag.mode != "mean" && bag.mode != "max")
     fail<ValueError>(op, "needs mode to be sum, mean or max, got '", bag.mode, "'");

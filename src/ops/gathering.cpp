@@ -1,5 +1,6 @@
 #include "taper/ops/gathering.h"
 
+#include "core/operator_name.h"
 #include "ops/indices.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
@@ -73,6 +74,7 @@ Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
 }
 
 Tensor take_along_dim(const Tensor& x, const Tensor& index, std::optional<int64_t> dim) {
+  const OperatorName naming("take_along_dim");
   if (!dim) return take(x, index.flatten());
   if (x.dim() != index.dim()) {
     fail("take_along_dim", "needs an index with as many dimensions as ", x.shape(), ", got ",
@@ -85,18 +87,21 @@ Tensor take_along_dim(const Tensor& x, const Tensor& index, std::optional<int64_
 }
 
 Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index) {
+  const OperatorName naming("index_select");
   const Lines lines(x, dim, "index_select");
   return lines.result(
       prim::take_along(lines.value, index_vector(index, lines, "index_select"), lines.axis));
 }
 
 Tensor take(const Tensor& x, const Tensor& index) {
+  const OperatorName naming("take");
   const Value places = flattened(index_value(index, "take"));
   return wrap(prim::reshape(
       prim::take_along(flattened(value_of(x)), places, 0, prim::kWrapNegative), index.shape()));
 }
 
 Tensor masked_select(const Tensor& x, const Tensor& mask) {
+  const OperatorName naming("masked_select");
   if (mask.dtype() != bool_) fail("masked_select", "needs a mask of bools, got ", mask.dtype());
   const Shape shape = broadcast_shapes(x.shape(), mask.shape(), "masked_select");
   const Value places = prim::true_positions(prim::broadcast(value_of(mask), shape));

@@ -1,5 +1,6 @@
 #include "taper/ops/linear.h"
 
+#include "core/operator_name.h"
 #include "ops/common.h"
 #include "primitives/contract.h"
 #include "taper/ops/matmul.h"
@@ -25,6 +26,7 @@ Tensor add_bias(const Tensor& product, const Tensor& bias, const char* op) {
 }  // namespace
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const OperatorName naming("linear");
   if (x.dim() < 1 || weight.dim() < 1 || weight.dim() > 2 ||
       !require_equal(x.size(-1), weight.size(-1), "linear")) {
     fail("linear", "needs an input of shape [..., in] and a weight of shape [out, in], got ",

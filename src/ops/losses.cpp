@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "core/operator_name.h"
 #include "ops/loss.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
@@ -130,6 +131,7 @@ Tensor loss_of_classes(const Loss& loss, const Tensor& log_probs, const Tensor& 
 
 Tensor mse_loss(const Tensor& x, const Tensor& target, const std::string& reduction,
                 const Tensor& weight) {
+  const OperatorName naming("mse_loss");
   const Loss loss("mse_loss", reduction, {x, target});
   return loss.result(
       loss.weighted(square(widened_float(loss.widen(x), loss.op) - loss.widen(target)), weight),
@@ -138,12 +140,14 @@ Tensor mse_loss(const Tensor& x, const Tensor& target, const std::string& reduct
 
 Tensor l1_loss(const Tensor& x, const Tensor& target, const std::string& reduction,
                const Tensor& weight) {
+  const OperatorName naming("l1_loss");
   const Loss loss("l1_loss", reduction, {x, target});
   return loss.result(loss.weighted(abs(loss.widen(x) - loss.widen(target)), weight), weight);
 }
 
 Tensor smooth_l1_loss(const Tensor& x, const Tensor& target, const std::string& reduction,
                       double beta) {
+  const OperatorName naming("smooth_l1_loss");
   if (!(beta >= 0)) fail("smooth_l1_loss", "needs beta to be at least 0, got ", beta);
   if (beta == 0) return l1_loss(x, target, reduction);
   const Loss loss("smooth_l1_loss", reduction, {x, target});
@@ -152,6 +156,7 @@ Tensor smooth_l1_loss(const Tensor& x, const Tensor& target, const std::string& 
 
 Tensor huber_loss(const Tensor& x, const Tensor& target, const std::string& reduction, double delta,
                   const Tensor& weight) {
+  const OperatorName naming("huber_loss");
   if (!(delta > 0)) fail("huber_loss", "needs a positive delta, got ", delta);
   const Loss loss("huber_loss", reduction, {x, target});
   return loss.result(loss.weighted(huber(loss.widen(x) - loss.widen(target), delta), weight));
@@ -192,12 +197,14 @@ Tensor gaussian_nll_loss(const Tensor& x, const Tensor& target, const Operand& v
 
 Tensor nll_loss(const Tensor& log_probs, const Tensor& target, const Tensor& weight,
                 int64_t ignore_index, const std::string& reduction) {
+  const OperatorName naming("nll_loss");
   const Loss loss("nll_loss", reduction, {log_probs});
   return loss_of_classes(loss, widened_float(log_probs, loss.op), target, weight, ignore_index, 0);
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& target, const Tensor& weight,
                      int64_t ignore_index, const std::string& reduction, double label_smoothing) {
+  const OperatorName naming("cross_entropy");
   const bool soft = is_floating_point(target.dtype()) && target.dim() == logits.dim();
   const Loss loss("cross_entropy", reduction, {logits, soft ? target : logits});
   if (!(label_smoothing >= 0 && label_smoothing <= 1))
@@ -219,6 +226,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, const Tensor& w
 
 Tensor binary_cross_entropy(const Tensor& probs, const Tensor& target, const Tensor& weight,
                             const std::string& reduction) {
+  const OperatorName naming("binary_cross_entropy");
   const Loss loss("binary_cross_entropy", reduction, {probs, target});
   loss.check_same_shape(probs, target);
   const Tensor p = loss.widen(probs), y = loss.widen(target);
@@ -242,6 +250,7 @@ Tensor binary_cross_entropy(const Tensor& probs, const Tensor& target, const Ten
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
                                         const Tensor& weight, const std::string& reduction,
                                         const Tensor& pos_weight) {
+  const OperatorName naming("binary_cross_entropy_with_logits");
   const Loss loss("binary_cross_entropy_with_logits", reduction, {logits, target});
   loss.check_same_shape(logits, target);
   const Tensor x = loss.widen(logits), y = loss.widen(target);
@@ -260,6 +269,7 @@ Tensor multilabel_soft_margin_loss(const Tensor& logits, const Tensor& target, c
 
 Tensor kl_div(const Tensor& log_probs, const Tensor& target, const std::string& reduction,
               bool log_target) {
+  const OperatorName naming("kl_div");
   const bool by_batch = reduction == "batchmean";
   const Loss loss("kl_div", by_batch ? "sum" : reduction, {log_probs, target});
   const Tensor x = loss.widen(log_probs), y = loss.widen(target);

@@ -1,5 +1,6 @@
 #include "taper/ops/margin_losses.h"
 
+#include "core/operator_name.h"
 #include "ops/loss.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
@@ -40,6 +41,7 @@ Tensor normalize(const Tensor& x, double p, const Dims& dims, double eps) {
 }
 
 Tensor cosine_similarity(const Tensor& a, const Tensor& b, int64_t dim, double eps) {
+  const OperatorName naming("cosine_similarity");
   if (!is_floating_point(result_type(a, b)))
     fail("cosine_similarity", "needs floating-point tensors, got ", a.dtype(), " and ", b.dtype());
   if (!(eps >= 0)) fail("cosine_similarity", "needs eps to be at least 0, got ", eps);

@@ -1,5 +1,6 @@
 #include "taper/ops/normalization.h"
 
+#include "core/operator_name.h"
 #include "ops/pointwise_rule.h"
 #include "ops/reuse.h"
 #include "primitives/reduce.h"
@@ -142,6 +143,7 @@ class Channels {
 
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
                   const Tensor& bias, double eps) {
+  const OperatorName naming("layer_norm");
   const int64_t first = first_normalized_dim(x, normalized_shape, "layer_norm");
   check_parameter(weight, normalized_shape, "a weight", "layer_norm");
   check_parameter(bias, normalized_shape, "a bias", "layer_norm");
@@ -178,6 +180,7 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const T
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                   const Tensor& weight, const Tensor& bias, bool training, const Operand& momentum,
                   double eps) {
+  const OperatorName naming("batch_norm");
   if (x.dim() == 1 && x.numel().is(0)) return x.clone();
   const Channels in(x, "batch_norm");
   if (training) {

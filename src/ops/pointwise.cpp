@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "core/operator_name.h"
 #include "ops/pointwise_rule.h"
 #include "ops/precision.h"
 
@@ -115,6 +116,7 @@ Tensor heaviside(const Tensor& x, const Tensor& values) {
 
 Tensor clamp(const Tensor& x, const std::optional<Operand>& min,
              const std::optional<Operand>& max) {
+  const OperatorName naming("clamp");
   if (!min && !max) fail("clamp", "needs at least one of min and max, got neither");
   const DType dtype = result_type({x, min.value_or(x), max.value_or(x)});
   if (is_complex(dtype)) fail("clamp", "needs real operands, got ", dtype);
@@ -147,6 +149,7 @@ Tensor nan_to_num(const Tensor& x, std::optional<double> nan, std::optional<doub
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
+  const OperatorName naming("masked_fill");
   if (mask.dtype() != bool_) fail("masked_fill", "needs a bool mask, got ", mask.dtype());
   if (value.is_tensor() && value.tensor().dim() > 0) {
     fail("masked_fill", "needs a number or a 0-d tensor as the value, got shape ",
@@ -172,16 +175,19 @@ Tensor reciprocal(const Tensor& x) { return div(1, x); }
 Tensor rsqrt(const Tensor& x) { return rounded_like(reciprocal(sqrt(widened(x))), x); }
 
 Tensor addcmul(const Tensor& x, const Tensor& a, const Tensor& b, const Operand& value) {
+  const OperatorName naming("addcmul");
   return add_scaled(Op::kMul, x, a, b, value, "addcmul");
 }
 
 Tensor addcdiv(const Tensor& x, const Tensor& a, const Tensor& b, const Operand& value) {
+  const OperatorName naming("addcdiv");
   if (!is_inexact(result_type(a, b)))
     fail("addcdiv", "needs a floating-point quotient, got ", a.dtype(), " and ", b.dtype());
   return add_scaled(Op::kDiv, x, a, b, value, "addcdiv");
 }
 
 Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight) {
+  const OperatorName naming("lerp");
   check_same_dtype(start, end, "lerp");
   if (!is_inexact(start.dtype()))
     fail("lerp", "needs floating-point or complex tensors, got ", start.dtype());

@@ -1,5 +1,6 @@
 #include "taper/ops/products.h"
 
+#include "core/operator_name.h"
 #include "ops/common.h"
 #include "primitives/contract.h"
 #include "primitives/reduce.h"
@@ -126,6 +127,7 @@ Tensor tensordot(const Tensor& a, const Tensor& b, int64_t count) {
 
 Tensor addmm(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& beta,
              const Scalar& alpha) {
+  const OperatorName naming("addmm");
   return add_scaled(autocast_lower(x), mm(a, b), beta, alpha, "addmm");
 }
 

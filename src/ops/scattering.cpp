@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/operator_name.h"
 #include "ops/indices.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
@@ -175,6 +176,7 @@ const Tensor& scatter_(const Tensor& x, int64_t dim, const Tensor& index, const 
 }
 
 Tensor scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Operand& source) {
+  const OperatorName naming("scatter_add");
   return scatter_reduce(x, dim, index, source, "sum");
 }
 
@@ -185,11 +187,13 @@ const Tensor& scatter_add_(const Tensor& x, int64_t dim, const Tensor& index,
 
 Tensor scatter_reduce(const Tensor& x, int64_t dim, const Tensor& index, const Operand& source,
                       const std::string& reduce, bool include_self) {
+  const OperatorName naming("scatter_reduce");
   return by_element(x, dim, index, source, "scatter_reduce")
       .reduced(x, reduce, include_self, "scatter_reduce");
 }
 
 Tensor index_copy(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  const OperatorName naming("index_copy");
   return by_slice(x, dim, index, source, "index_copy").applied(x, Combine::kAssign);
 }
 
@@ -199,6 +203,7 @@ const Tensor& index_copy_(const Tensor& x, int64_t dim, const Tensor& index, con
 
 Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source,
                  const Scalar& alpha) {
+  const OperatorName naming("index_add");
   return by_slice(x, dim, index, source, "index_add", alpha).applied(x, Combine::kSum);
 }
 
@@ -208,6 +213,7 @@ const Tensor& index_add_(const Tensor& x, int64_t dim, const Tensor& index, cons
 }
 
 Tensor index_fill(const Tensor& x, int64_t dim, const Tensor& index, const Operand& value) {
+  const OperatorName naming("index_fill");
   return filling(x, dim, index, value).applied(x, Combine::kAssign);
 }
 

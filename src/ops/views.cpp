@@ -1,3 +1,4 @@
+#include "core/operator_name.h"
 #include "ops/common.h"
 #include "primitives/window.h"
 #include "taper/tensor/index.h"
@@ -47,6 +48,7 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
 }
 
 Tensor view(const Tensor& x, const Shape& shape) {
+  const OperatorName naming("view");
   Tensor result = reshaped(x, resolved(shape, x.numel(), "view"));
   if (!share_base(x, result)) {
     fail("view", "the shape ", result.shape(), " is not compatible with an input of shape ",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/thread_state.h"
 #include "primitives/index.h"
 #include "primitives/layout.h"
 #include "primitives/window.h"
@@ -68,7 +69,9 @@ Value undo_step(const ViewStep& step, const Value& whole, const Value& part) {
     return prim::permute(part, inverse_permutation(step.attrs.ints));
   if (primitive == &prim::kBitcast) return prim::bitcast(part, whole.dtype());
   if (primitive == &prim::kStopGradient) {
-    if (step.attrs.payload)
+    // Under no_grad a write changes the elements and leaves the history.
+    const bool is_silent = thread_state().recording_floor == kNoLevel && !carries_derivative(part);
+    if (step.attrs.payload && !is_silent)
       step.attrs.payload_as<OwnHistory>().value = carries_derivative(part) ? part : Value();
     return with_derivative_of(whole, part);
   }

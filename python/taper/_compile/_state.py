@@ -7,10 +7,14 @@ Each place that it passes becomes a slot, which C++ compares on every call.
 
 import enum
 import functools
+import gc
 import sys
+import threading
 import types
+import weakref
 from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, MappingView
+from contextvars import ContextVar
 from typing import Any
 
 from .._C import Tensor
@@ -135,6 +139,10 @@ class State:
             self._guard(BYTES, value, None, label, array_snapshot(value))
         elif isinstance(value, Iterator) and kind.__module__ in ("builtins", "itertools"):
             self.obstacle = f"it can advance the iterator {label}"
+        elif isinstance(value, (threading.local, ContextVar)) and not _is_taper(kind.__module__):
+            self.obstacle = f"it can read {label}, which differs from thread to thread"
+        elif kind.__module__ == "array":
+            self._guard(COPY, value, None, label, value[:])
         else:
             self._pending += [(part, label) for part in _parts(value)]
         if isinstance(value, types.ModuleType):
@@ -209,6 +217,11 @@ class State:
         if is_instance and type(attributes) is dict:
             # A new attribute may hide one of the class.
             self._guard(LENGTH, attributes, None, f"the attributes of {label}")
+        for base in owner.__mro__[1:] if is_class and not is_ours else ():
+            # Likewise, a class may come to hide a setting of its base.
+            for name in (vars(base).keys() & self._names.keys()) - attributes.keys():
+                if isinstance(vars(base)[name], (*_CONSTANT, tuple, list, dict)):
+                    self._guard(CLASS_ITEM, owner, name, f"{label}.{name}")
         for name, value in list(attributes.items()):
             uses = self._uses_of(name, value, is_instance)
             if uses is None or isinstance(value, types.MemberDescriptorType):
@@ -259,7 +272,11 @@ def _slot_names(kind: Any) -> list[str]:
 
 
 def _parts(value: Any) -> tuple[Any, ...]:
-    """What the standard library's wrappers of functions hold."""
+    """What the standard library's wrappers hold."""
+    if isinstance(value, weakref.ref):
+        return (value(),)
+    if isinstance(value, (types.MappingProxyType, MappingView)):
+        return tuple(gc.get_referents(value))
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
     if isinstance(value, types.BuiltinMethodType):

@@ -218,3 +218,45 @@ def test_as_strided_of_a_view_ignores_the_later_data_of_its_base():
     view = base[2:]
     base.data = taper.zeros(4)
     assert view.as_strided((2,), (1,), 0).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("way", [lambda f: f, taper.compile])
+def test_a_detached_tensor_gains_the_derivative_of_what_is_written_to_part_of_it(way):
+    def f(x, w):
+        y = x.clone().detach()
+        y[1] = w * 2
+        y[0, 1:].mul_(w)
+        return y.sum()
+
+    def quietly(x, w):
+        y = x.clone().detach()
+        y[1] = w * 2
+        with taper.no_grad():
+            y[0].add_(1)
+        return y.sum()
+
+    x, w = normal(2, 3), normal(seed=1)
+    same(func.jvp(lambda s: way(f)(x, s), (w,), (w * 0 + 1,))[1], 6 + x[0, 1:].sum())
+    same(func.grad(way(f), 1)(x, w), 6 + x[0, 1:].sum())
+    same(func.grad(way(quietly), 1)(x, w), w * 0 + 6)
+
+
+class Doubled(taper.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.mark_dirty(x.mul_(2))
+        return x
+
+    backward = jvp = staticmethod(lambda ctx, derivative: derivative * 5)
+
+
+@pytest.mark.parametrize("part", [lambda y: y, lambda y: y[1], lambda y: y.detach()[1]])
+def test_a_function_that_writes_to_a_part_leaves_the_derivative_of_the_rest(part):
+    def f(x):
+        y = x * 3
+        Doubled.apply(part(y))
+        return y.sum()
+
+    x, fast = normal(2, 3), taper.compile(f)
+    same(func.jvp(fast, (x,), (x,)), func.jvp(f, (x,), (x,)))
+    same(func.grad(fast)(x), func.grad(f)(x))

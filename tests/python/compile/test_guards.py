@@ -1,6 +1,8 @@
 """A compiled function is never silently stale, and does not trace more than it must."""
 
+import array as arrays
 import collections
+import contextvars
 import dataclasses
 import functools
 import gc
@@ -400,3 +402,39 @@ def test_a_size_that_has_changed_is_still_an_int():
     fast = taper.compile(lambda x: x + 1 if isinstance(x.shape[0], int) else x)
     assert [fast(taper.zeros(n)).sum().item() for n in (2, 3, 4)] == [2, 3, 4]
     assert fast.trace_count() == 2
+
+
+def test_state_behind_the_standard_librarys_wrappers_is_seen():
+    class Config:
+        scale = 1
+
+    config, table, local = Config(), {"scale": 1}, threading.local()
+    reference, proxy, values = weakref.ref(config), types.MappingProxyType(table), table.values()
+    numbers, variable = arrays.array("i", [1]), contextvars.ContextVar("scale")
+    readers = [
+        lambda x: x * reference().scale,
+        lambda x: x * proxy["scale"],
+        lambda x: x * sum(values),
+        lambda x: x * local.scale,
+        lambda x: x * numbers[0],
+        lambda x: x * variable.get(),
+    ]
+    compiled = [taper.compile(reader) for reader in readers]
+    for scale in (1, 1, 2):
+        config.scale = table["scale"] = local.scale = numbers[0] = scale
+        variable.set(scale)
+        assert [fast(taper.ones(())).item() for fast in compiled] == [scale] * len(readers)
+
+
+def test_a_subclass_can_come_to_hide_a_setting_of_its_base():
+    class Base:
+        scale = 1
+
+    class Derived(Base):
+        pass
+
+    config = Derived()
+    fast = taper.compile(lambda x: x * config.scale)
+    assert fast(taper.ones(())) == 1
+    Derived.scale = 2
+    assert fast(taper.ones(())) == 2

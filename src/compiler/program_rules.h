@@ -1,0 +1,69 @@
+// What the transforms of a GraphProgram share. Each rule is traced for the layouts that it meets,
+// and cached. If a custom rule does something that a graph cannot hold, such as reading a value,
+// the program runs one primitive at a time under that transform instead.
+#pragma once
+
+#include <functional>
+
+#include "compiler/graph_program.h"
+#include "graph/tracer.h"
+
+namespace taper::detail {
+
+class Tape;
+
+namespace rules {
+
+using Program = Ref<const GraphProgram>;
+
+enum Rule : int64_t { kBatchRule, kForwardRule, kReverseRule, kPullbackRule, kRecomputeRule };
+
+struct Derived final : Object {
+  /// Null if the rule cannot be traced.
+  Program program;
+  /// The results that are mapped, or have a derivative.
+  Mask marked;
+  /// The symbols that the program needs or finds, by the original's names for them.
+  SizeBindings sizes;
+  /// In reverse mode: the joint graph's values that backward needs, and where the tape has each.
+  /// The positions count the program's inputs and then its outputs.
+  std::vector<int> residuals, positions;
+};
+
+/// Traces a rule as if no transform were running.
+class RuleTracer final : public Tracer {
+ public:
+  Values inputs(Inputs examples);
+  /// Marks the defined values as results, and says which those are.
+  Mask outputs(Inputs values);
+  int value_count() const { return static_cast<int>(graph_.values.size()); }
+  Trace finish(const GraphProgram& original);
+
+ private:
+  ThreadState& state_ = thread_state();
+  ScopedValue<Interpreter*> transform_{state_.transform, nullptr};
+  ScopedValue<Interpreter*> dual_level_{state_.dual_level, nullptr};
+  ScopedValue<SavedValueHooks*> hooks_{state_.saved_value_hooks, nullptr};
+  ScopedValue<int64_t> floor_{state_.recording_floor, 0};
+  TraceScope scope_{*this};
+};
+
+/// The trace as a program of its first `given` inputs. What the rule captured is bound to the rest.
+Program program_of(Trace trace, std::size_t given, const GraphProgram& original);
+/// The cached rule for operands laid out like these. `trace_rule` makes it the first time.
+Ref<const Derived> derive(const GraphProgram& program, Rule rule, const Mask& mask,
+                          std::initializer_list<Inputs> operands,
+                          const std::function<void(Derived&)>& trace_rule);
+/// Runs a derived program, and tells the caller the sizes that it found.
+Values run_derived(const Derived& derived, Inputs inputs, SizeBindings& sizes);
+
+/// Appends the inputs without the interpreter's wrappers to `inner`, and says which had one.
+Mask unwrap(const Interpreter& interpreter, Inputs inputs, Values& inner);
+Values defined_only(Inputs values);
+/// The inverse of defined_only.
+Values spread(Inputs values, const Mask& mask);
+
+Values apply_reverse(Tape& tape, const GraphProgram& program, Inputs inputs, SizeBindings& sizes);
+
+}  // namespace rules
+}  // namespace taper::detail
