@@ -223,7 +223,8 @@ class Trial:
 
     def __init__(self, name, function, note):
         self.name, self.function, self.note = name, function, note
-        self.overloads = [Overload(line) for line in function.__doc__.splitlines()]
+        forms = function.__doc__.partition("\n\n")[0]
+        self.overloads = [Overload(line) for line in forms.splitlines()]
         self.draw = Arguments(f"{SEED} {name}")
         self.peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
