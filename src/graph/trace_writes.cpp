@@ -105,18 +105,22 @@ void Tracer::record_write(const Value& target, const Value& source) {
   }
   const int before = roots_[origin.root].id;
   set_root(origin.root, replace_view(view, pure(before), elements));
+  const bool needs_history =
+      keeps_history && !is_device_ && is_inexact(roots_[origin.root].whole.dtype());
+  if (needs_history && !is_no_grad()) {
+    const Value own = detach == view ? elements
+                                     : replace_view(steps_after(detach, view).get(),
+                                                    derive(detach, pure(before)), elements);
+    detached_histories_[detach] = {origin.view, id_of(own)};
+  }
+
+  // Recording a primitive adds roots, and so moves this one.
   Root& root = roots_[origin.root];
   root.keeps_history &= keeps_history;
   root.is_detached |= is_detached;
-  if (keeps_history && !is_device_ && is_inexact(root.whole.dtype())) {
+  if (needs_history) {
     if (root.history < 0) root.history = before;
     root.history_has_tangent = is_detached;
-    if (!is_no_grad()) {
-      const Value own = detach == view ? elements
-                                       : replace_view(steps_after(detach, view).get(),
-                                                      derive(detach, pure(before)), elements);
-      detached_histories_[detach] = {origin.view, id_of(own)};
-    }
   }
   if (root.input < 0) return;
   if (!std::exchange(root.is_written, true)) written_roots_.push_back(origin.root);
