@@ -205,6 +205,9 @@ class PythonCaller final : public detail::Caller {
     for (PyObject* tensor : flat.attributed) {
       if (detail::own_impl(tensor_of(tensor))->observer != detail::tensor_observer->serial)
         continue;
+      // nn.utils.rnn notes a tensor's elements on it, and reads them again if the note is gone.
+      const nb::dict attributes = nb::handle(tensor).attr("__dict__");
+      if (attributes.size() == 1 && attributes.contains("_numbers")) continue;
       traced.obstacle = "it returns a new tensor that has attributes";
       traced.has_hidden_results = true;
     }
