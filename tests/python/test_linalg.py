@@ -77,9 +77,17 @@ def leibniz(a):
     return sum(map(term, itertools.permutations(range(len(a)))))
 
 
-@pytest.mark.parametrize("rank", range(5))
-def test_the_determinant_has_three_derivatives_at_every_rank(rank):
-    a = taper.tensor((3 * numbers(4, rank)).round() @ (3 * numbers(rank, 4)).round())
+def test_small_determinants_pivot_and_survive_extreme_scales():
+    a = numbers(200, 3, 3)
+    a[:50, 0, 0], a[50:60, :, 0] = 0, 0
+    a[60:80] *= np.array([1e-250, 1e200, 1e200])
+    a[80:100] *= np.array([1e250, 1e-200, 1e-200])
+    np.testing.assert_allclose(L.det(taper.tensor(a)).numpy(), np.linalg.det(a), rtol=1e-9)
+
+
+@pytest.mark.parametrize(("side", "rank"), [(n, r) for n in (2, 3, 4) for r in range(n + 1)])
+def test_the_determinant_has_three_derivatives_at_every_rank(side, rank):
+    a = taper.tensor((3 * numbers(side, rank)).round() @ (3 * numbers(rank, side)).round())
     for derive in (grad, hessian, lambda f: jacrev(jacrev(grad(f))), lambda f: jacfwd(jacfwd(f))):
         close(derive(L.det)(a), derive(leibniz)(a), 1e-7)
 

@@ -19,6 +19,28 @@ class OfSquare : public OnMatrices<> {
   ~OfSquare() = default;
 };
 
+// Those of the smallest matrices are written out, so that they and their derivatives fuse.
+Value cofactors(const Value& a) {
+  if (!a.size(-1).is(2) && !a.size(-1).is(3)) return bind_one(kCofactors, {a});
+  const int64_t side = a.size(-1).concrete();
+  Values elements;
+  for (int64_t i = 0; i < side; ++i) {
+    const Value row = narrow(a, -2, i, 1);
+    for (int64_t j = 0; j < side; ++j) elements.push_back(narrow(row, -1, j, 1));
+  }
+  Values result;
+  for (int64_t i = 0; i < side; ++i) {
+    for (int64_t j = 0; j < side; ++j) {
+      const auto after = [&](int64_t down, int64_t right) -> const Value& {
+        return elements[(i + down) % side * side + (j + right) % side];
+      };
+      result.push_back(side == 3 ? after(1, 1) * after(2, 2) - after(1, 2) * after(2, 1)
+                                 : (i == j ? after(1, 1) : -after(1, 1)));
+    }
+  }
+  return reshape(concat(result, a.rank() - 1), a.shape());
+}
+
 const struct Det final : OfSquare {
   using OfSquare::OfSquare;
   void infer(Inputs inputs, const Attrs&, OutputSpecs& outputs) const override {
@@ -26,10 +48,10 @@ const struct Det final : OfSquare {
     outputs.add(batch_shape(inputs[0]), inputs[0].dtype(), inputs[0].device());
   }
   Values jvp(const Site& site, Inputs tangents) const override {
-    return {sum_elements(bind_one(kCofactors, {site.input(0)}) * tangents[0])};
+    return {sum_elements(cofactors(site.input(0)) * tangents[0])};
   }
   Values vjp(const Site& site, Inputs cotangents) const override {
-    return {conj(bind_one(kCofactors, {site.input(0)})) * per_matrix(cotangents[0])};
+    return {conj(cofactors(site.input(0))) * per_matrix(cotangents[0])};
   }
 } det_primitive("det");
 

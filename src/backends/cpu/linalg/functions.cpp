@@ -29,9 +29,31 @@ struct Factored {
   Matrix<int32_t> pivots;
 };
 
+// Elimination with the same first pivot, in registers. Turning the rows round keeps the sign.
+template <class T>
+double determinant_of_three(const Matrix<T>& a) {
+  int64_t top = std::abs(a(1, 0)) > std::abs(a(0, 0)) ? 1 : 0;
+  top = std::abs(a(2, 0)) > std::abs(a(top, 0)) ? 2 : top;
+  const double pivot = a(top, 0);
+  const auto reduced = [&](int64_t down, int64_t j) {
+    const int64_t i = (top + down) % 3;
+    return a(i, j) - a(i, 0) / pivot * a(top, j);
+  };
+  const double minor = reduced(1, 1) * reduced(2, 2) - reduced(1, 2) * reduced(2, 1);
+  return std::isnormal(minor) ? pivot * minor : 0;
+}
+
 template <class T>
 struct Det {
-  static void run(BatchItem& item) { *item.output<T>(0).data = Factored<T>(item).determinant(); }
+  static void run(BatchItem& item) {
+    double quick = 0;
+    if constexpr (!kIsComplex<T>) {
+      if (const Matrix<T> a = item.input<T>(0); a.rows == 3) quick = determinant_of_three(a);
+    }
+    // Zeros, overflow and NaN take the general way.
+    *item.output<T>(0).data =
+        std::isnormal(quick) ? static_cast<T>(quick) : Factored<T>(item).determinant();
+  }
 };
 
 template <class T>
