@@ -50,6 +50,7 @@ def main() -> None:
     options = parser.parse_args()
     print(f"Milliseconds on {taper.xpu.get_device_name(options.device)}")
     print(f"{'':28}{'cpu':>10}{'compiled':>10}{options.device:>10}{'compiled':>10}")
+    all_agree = True
     for workload in workloads.ALL:
         if not re.search(options.pattern, name := workload.__name__):
             continue
@@ -62,6 +63,9 @@ def main() -> None:
         agrees = [np.linalg.norm(got - want) <= 1e-3 * np.linalg.norm(want) for _, got in runs]
         cells = [f"{ms:10.2f}" if ok else f"{'wrong':>10}" for (ms, _), ok in zip(runs, agrees)]
         print(f"{name:28}{''.join(cells)}", flush=True)
+        all_agree = all_agree and all(agrees)
+    if not all_agree:
+        raise SystemExit("A result differs from the CPU's")
 
 
 if __name__ == "__main__":
