@@ -3,11 +3,9 @@ find_package(hwy REQUIRED)
 find_library(SLEEF_LIBRARY sleef REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
-# Only its C++ header is used. LAPACK is not linked: it is loaded on first use.
-find_path(KISSFFT_INCLUDE_DIR kissfft/kissfft.hh REQUIRED)
+# LAPACK is not linked: it is loaded on first use.
 
 add_library(taper_dependencies INTERFACE)
 target_link_libraries(taper_dependencies INTERFACE
   Threads::Threads hwy::hwy hwy::hwy_contrib ${SLEEF_LIBRARY} fmt::fmt ${CMAKE_DL_LIBS})
-target_include_directories(taper_dependencies SYSTEM INTERFACE ${KISSFFT_INCLUDE_DIR})
 target_link_libraries(taper_dependencies INTERFACE nlohmann_json::nlohmann_json)

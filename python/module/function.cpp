@@ -6,6 +6,7 @@
 #include "primitives/create.h"
 #include "signature.h"
 #include "tensor/impl.h"
+#include "transforms/fusion.h"
 
 namespace taper::python {
 
@@ -107,6 +108,12 @@ Owned stored_in(PyObject* out, const Owned& result, const char* op) {
   return outs;
 }
 
+template <class Invoke>
+Owned invoke_into(PyObject* out, const Invoke& invoke, const char* op) {
+  const detail::Fusion fusion(is_tensor(out) ? detail::value_of(tensor_of(out)) : detail::Value());
+  return stored_in(out, invoke(), op);
+}
+
 Owned named(Form& form, const Definition& definition, const Owned& result) {
   if (!form.tuple_type) {
     PyObject* make = package_attribute("taper.return_types", "_define");
@@ -127,12 +134,12 @@ PyObject* run(Form& form, const Definition& definition, const Slots& slots) {
   if (form.in_place || form.signature->asks_in_place(slots)) {
     if (slots.out)
       fail<TypeError>(op, "writes to its first argument, and cannot take out= as well");
-    detail::in_place(from_python<Tensor>(slots.items[0], op), op,
-                     [&](const Tensor&) { return tensor_of(invoke().get()); });
+    const Tensor& written = from_python<Tensor>(slots.items[0], op);
+    const detail::Fusion fusion(detail::value_of(written));
+    detail::in_place(written, op, [&](const Tensor&) { return tensor_of(invoke().get()); });
     return Py_NewRef(slots.items[0]);
   }
-  Owned result = invoke();
-  if (slots.out) result = stored_in(slots.out, result, op);
+  Owned result = slots.out ? invoke_into(slots.out, invoke, op) : invoke();
   if (!form.signature->fields.empty() && PyTuple_Check(result.get()))
     result = named(form, definition, result);
   return result.release();

@@ -1,5 +1,6 @@
 #include "taper/ops/activations.h"
 
+#include <cmath>
 #include <numbers>
 
 #include "ops/pointwise_rule.h"
@@ -49,12 +50,22 @@ Tensor relu(const Tensor& x) {
 Tensor relu6(const Tensor& x) { return hardtanh(x, 0, 6); }
 
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
+  const Fusion fusion(value_of(x));
   if (!is_floating_point(x.dtype()))
     fail("leaky_relu", "needs a floating-point tensor, got ", x.dtype());
-  return where(gt(x, 0), x, x * negative_slope);
+  if (!(negative_slope > 1e-30 && negative_slope <= 1))
+    return where(gt(x, 0), x, x * negative_slope);
+  const auto body = [=](Inputs in) {
+    return prim::apply(Op::kMaximum, in[0], in[0] * negative_slope);
+  };
+  const auto partial = [=](std::size_t, const Site& site, const Value& t) {
+    return prim::where(prim::lt(prim::constant(0, t), site.output()), t, t * negative_slope);
+  };
+  return apply_pointwise({"leaky_relu", body, partial, false, true}, {value_of(x)});
 }
 
 Tensor prelu(const Tensor& input, const Tensor& slopes) {
+  const Fusion fusion(value_of(input));
   const Tensor x = autocast_lower(input), weight = autocast_lower(slopes);
   if (x.dtype() != weight.dtype())
     fail("prelu", "needs an input and a weight of one dtype, got ", x.dtype(), " and ",
@@ -71,15 +82,18 @@ Tensor prelu(const Tensor& input, const Tensor& slopes) {
 }
 
 Tensor elu(const Tensor& x, double alpha) {
+  const Fusion fusion(value_of(x));
   return rounded_like(exponential_unit(x, alpha, 1, "elu"), x);
 }
 
 Tensor celu(const Tensor& x, double alpha) {
+  const Fusion fusion(value_of(x));
   if (alpha == 0) fail("celu", "needs a nonzero alpha, got 0");
   return rounded_like(exponential_unit(x, alpha, 1 / alpha, "celu"), x);
 }
 
 Tensor selu(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   return rounded_like(exponential_unit(x, kSeluAlpha, 1, "selu") * kSeluScale, x);
 }
 
@@ -104,16 +118,19 @@ Tensor gelu(const Tensor& x, const std::string& approximate) {
 }
 
 Tensor silu(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   const Tensor wide = is_complex(x.dtype()) ? x : widened_float(x, "silu");
   return rounded_like(wide * sigmoid(wide), x);
 }
 
 Tensor mish(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   const Tensor wide = widened_float(x, "mish");
   return rounded_like(wide * tanh(-logsigmoid(-wide)), x);
 }
 
 Tensor glu(const Tensor& x, int64_t dim) {
+  const Fusion fusion(value_of(x));
   if (x.dim() == 0) fail("glu", "needs a dimension to halve, got a 0-d tensor");
   const Size half = x.size(dim) / 2;
   if (!require_equal(half * 2, x.size(dim), "glu"))
@@ -125,28 +142,41 @@ Tensor glu(const Tensor& x, int64_t dim) {
 Tensor logsigmoid(const Tensor& x) { return wrap(prim::apply(Op::kLogSigmoid, value_of(x))); }
 
 Tensor softplus(const Tensor& x, double beta, double threshold) {
+  const Fusion fusion(value_of(x));
   const Tensor wide = widened_float(x, "softplus");
   const Tensor opposite = wide * -beta;
   return rounded_like(where(lt(opposite, -threshold), wide, logsigmoid(opposite) * (-1 / beta)), x);
 }
 
 Tensor softsign(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   const Tensor wide = widened(x);
   return rounded_like(wide / (abs(wide) + 1), x);
 }
 
 Tensor tanhshrink(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   const Tensor wide = widened(x);
   return rounded_like(wide - tanh(wide), x);
 }
 
 Tensor softshrink(const Tensor& x, double lambda) {
+  const Fusion fusion(value_of(x));
   if (!(lambda >= 0)) fail("softshrink", "needs lambd to be at least 0, got ", lambda);
   const Tensor wide = widened_float(x, "softshrink");
-  return rounded_like(where(le(abs(wide), lambda), 0, wide - sign(wide) * lambda), x);
+  const auto body = [lambda](Inputs in) {
+    if (std::isinf(lambda)) return value_of(hardshrink(wrap(in[0]), lambda));
+    return in[0] - value_of(clamp_to_numbers(wrap(in[0]), -lambda, lambda, true));
+  };
+  const auto partial = [lambda](std::size_t, const Site& site, const Value& t) {
+    const Value size = prim::apply(Op::kAbs, site.input(0));
+    return prim::where(prim::le(size, prim::constant(lambda, size)), prim::constant(0, t), t);
+  };
+  return rounded_like(apply_pointwise({"softshrink", body, partial}, {value_of(wide)}), x);
 }
 
 Tensor hardshrink(const Tensor& x, double lambda) {
+  const Fusion fusion(value_of(x));
   return where(le(abs(widened_float(x, "hardshrink")), lambda), 0, x);
 }
 
@@ -158,15 +188,25 @@ Tensor hardtanh(const Tensor& x, const Scalar& min, const Scalar& max) {
 }
 
 Tensor hardsigmoid(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   return rounded_like(relu6(widened_float(x, "hardsigmoid") + 3) / 6, x);
 }
 
 Tensor hardswish(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   const Tensor wide = widened_float(x, "hardswish");
-  return rounded_like(wide * hardsigmoid(wide), x);
+  const auto body = [](Inputs in) { return in[0] * value_of(hardsigmoid(wrap(in[0]))); };
+  const auto partial = [](std::size_t, const Site& site, const Value& t) {
+    const Value at = site.input(0);
+    const Value sloped = prim::where(prim::le(at, prim::constant(-3, at)), prim::constant(0, t),
+                                     t * (at * (1.0 / 3) + 0.5));
+    return prim::where(prim::le(prim::constant(3, at), at), t, sloped);
+  };
+  return rounded_like(apply_pointwise({"hardswish", body, partial}, {value_of(wide)}), x);
 }
 
 Tensor threshold(const Tensor& x, const Scalar& threshold, const Scalar& value) {
+  const Fusion fusion(value_of(x));
   return masked_fill(x, le(x, threshold), value);
 }
 

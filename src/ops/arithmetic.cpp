@@ -1,5 +1,5 @@
 #include "core/operator_name.h"
-#include "ops/common.h"
+#include "ops/pointwise_rule.h"
 
 namespace taper {
 
@@ -27,18 +27,24 @@ void check_not_bool(const Operand& a, const Operand& b) {
 // Where the truncated remainder and the divisor differ in sign, rounding down goes one step
 // further.
 Tensor overshoots(const Tensor& rest, const Operand& divisor) {
-  return ne(rest, 0) & ne(lt(rest, 0), lt(divisor, 0));
+  if (divisor.is_scalar()) return divisor.scalar().to_double() < 0 ? gt(rest, 0) : lt(rest, 0);
+  const Value side = prim::apply(Op::kSign, operand_value(divisor, rest.dtype()));
+  return lt(wrap(value_of(rest) * side), 0);
 }
 
 }  // namespace
 
 Tensor add(const Operand& a, const Operand& b, const Scalar& alpha) {
-  return alpha.equals(1) ? binary(Op::kAdd, a, b) : binary(Op::kAdd, a, scaled(a, b, alpha, "add"));
+  if (alpha.equals(1)) return binary(Op::kAdd, a, b);
+  const Fusion fusion(larger_value(a, b));
+  return binary(Op::kAdd, a, scaled(a, b, alpha, "add"));
 }
 
 Tensor sub(const Operand& a, const Operand& b, const Scalar& alpha) {
   check_not_bool(a, b);
-  return alpha.equals(1) ? binary(Op::kSub, a, b) : binary(Op::kSub, a, scaled(a, b, alpha, "sub"));
+  if (alpha.equals(1)) return binary(Op::kSub, a, b);
+  const Fusion fusion(larger_value(a, b));
+  return binary(Op::kSub, a, scaled(a, b, alpha, "sub"));
 }
 
 Tensor mul(const Operand& a, const Operand& b) { return binary(Op::kMul, a, b); }
@@ -49,6 +55,7 @@ Tensor div(const Operand& a, const Operand& b, const std::optional<std::string>&
   if (*rounding_mode != "trunc") {
     fail("div", "needs rounding_mode to be None, 'trunc' or 'floor', got '", *rounding_mode, "'");
   }
+  const Fusion fusion(larger_value(a, b));
   const Tensor quotient = binary(Op::kDiv, a, b);
   return is_inexact(quotient.dtype()) ? wrap(prim::apply(Op::kTrunc, value_of(quotient)))
                                       : quotient;
@@ -56,6 +63,7 @@ Tensor div(const Operand& a, const Operand& b, const std::optional<std::string>&
 
 Tensor floor_divide(const Operand& a, const Operand& b) {
   const OperatorName naming("floor_divide");
+  const Fusion fusion(larger_value(a, b));
   const DType dtype = result_type(a, b);
   if (is_half(dtype)) {
     const auto wide = [](const Operand& x) {
@@ -63,9 +71,12 @@ Tensor floor_divide(const Operand& a, const Operand& b) {
     };
     return floor_divide(wide(a), wide(b)).to(dtype);
   }
+  if (!is_inexact(dtype)) {
+    const Tensor quotient = binary(Op::kDiv, a, b);
+    return quotient - overshoots(a - quotient * b, b).to(dtype);
+  }
   const Tensor rest = fmod(a, b);
   const Tensor step = overshoots(rest, b).to(dtype);
-  if (!is_inexact(dtype)) return binary(Op::kDiv, a, b) - step;
   // Flooring a rounded quotient would be off by one where it rounds up to an integer.
   const Tensor exact = wrap(prim::apply(Op::kRound, value_of((a - rest) / b))) - step;
   return where(eq(b, 0), wrap(prim::apply(Op::kFloor, value_of(a / b))), exact);
@@ -75,6 +86,7 @@ Tensor fmod(const Operand& a, const Operand& b) { return binary(Op::kFmod, a, b)
 
 Tensor remainder(const Operand& a, const Operand& b) {
   const OperatorName naming("remainder");
+  const Fusion fusion(larger_value(a, b));
   const Tensor rest = fmod(a, b);
   return where(overshoots(rest, b), rest + b, rest);
 }
@@ -136,14 +148,16 @@ Tensor bitwise_right_shift(const Operand& a, const Operand& b) {
 }
 
 const Tensor& Tensor::add_(const Operand& other, const Scalar& alpha) const {
-  return binary_in_place(Op::kAdd, *this,
-                         alpha.equals(1) ? other : scaled(*this, other, alpha, "add_"), "add_");
+  if (alpha.equals(1)) return binary_in_place(Op::kAdd, *this, other, "add_");
+  const Fusion fusion(value_of(*this));
+  return binary_in_place(Op::kAdd, *this, scaled(*this, other, alpha, "add_"), "add_");
 }
 
 const Tensor& Tensor::sub_(const Operand& other, const Scalar& alpha) const {
   check_not_bool(*this, other);
-  return binary_in_place(Op::kSub, *this,
-                         alpha.equals(1) ? other : scaled(*this, other, alpha, "sub_"), "sub_");
+  if (alpha.equals(1)) return binary_in_place(Op::kSub, *this, other, "sub_");
+  const Fusion fusion(value_of(*this));
+  return binary_in_place(Op::kSub, *this, scaled(*this, other, alpha, "sub_"), "sub_");
 }
 
 const Tensor& Tensor::mul_(const Operand& other) const {

@@ -19,6 +19,7 @@ enum class Dropped { kToZero, kToSaturation };
 // One draw is made for each position in the first `varying` dimensions.
 Tensor drop(const Tensor& x, double p, bool training, int64_t varying, Dropped dropped,
             const char* op) {
+  const Fusion fusion(value_of(x));
   if (!(p >= 0 && p <= 1)) fail<ValueError>(op, "needs a probability in [0, 1], got ", p);
   if (!training || p == 0) return x;
   if (!is_inexact(x.dtype())) fail(op, "needs a floating-point or complex tensor, got ", x.dtype());
@@ -69,6 +70,7 @@ Tensor feature_alpha_dropout(const Tensor& x, double p, bool training) {
 }
 
 Tensor rrelu(const Tensor& x, double lower, double upper, bool training) {
+  const Fusion fusion(value_of(x));
   if (!(lower <= upper)) fail("rrelu", "needs lower <= upper, got ", lower, " and ", upper);
   if (!training) return leaky_relu(x, (lower + upper) / 2);
   const Tensor wide = widened_float(x, "rrelu");

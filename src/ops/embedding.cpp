@@ -9,6 +9,7 @@
 #include "taper/ops/gathering.h"
 #include "taper/ops/scattering.h"
 #include "taper/tensor/modes.h"
+#include "transforms/call.h"
 
 namespace taper {
 
@@ -45,6 +46,36 @@ Tensor bag_numbers(const Tensor& offsets, const Size& count, const Size& bags) {
   return remainder(wrap(run_numbers(value_of(starts), count)) - 1, bags + 1);
 }
 
+// base[to[i]] += source[from[i]] for rows, without the rows in between. It is its own transpose.
+Value add_rows(const Value& base, const Value& source, const Value& from, const Value& to) {
+  const auto body = [](Inputs in) {
+    const Value targets = prim::unsqueeze(in[3], 1);
+    return Values{prim::scatter(in[0], prim::take_along(in[1], prim::unsqueeze(in[2], 1), 0),
+                                {&targets, 1}, {0}, Combine::kSum)};
+  };
+  const auto jvp = [](const Site& site, Inputs t) -> Values {
+    if (!t[1]) return {t[0]};
+    return {add_rows(t[0] ? t[0] : prim::zeros(site.input_type(0)), t[1], site.input(2),
+                     site.input(3))};
+  };
+  const auto vjp = [](const Site& site, Inputs g) -> Values {
+    const Value zero = prim::zeros({{}, g[0].dtype(), g[0].device()});
+    return {g[0],
+            add_rows(prim::broadcast(zero, site.input_type(1).shape), g[0], site.input(3),
+                     site.input(2)),
+            {},
+            {}};
+  };
+  return call_one({.name = "add_rows",
+                   .body = body,
+                   .jvp = jvp,
+                   .vjp = vjp,
+                   .reads_inputs = 0b1100,
+                   .reads_outputs = 0,
+                   .kernel = {"add_rows"}},
+                  {base, source, from, to});
+}
+
 }  // namespace
 
 Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOptions& options) {
@@ -79,6 +110,25 @@ Tensor embedding_bag(const Tensor& indices, const Tensor& weight, const Tensor& 
   if (bags < 0) fail(op, "needs at least one offset for include_last_offset");
   const Tensor places = indices.flatten();
   const DType wide = compute_dtype(weight.dtype());
+  if (weight.dim() != 2) fail(op, "needs a 2-d weight, got the shape ", weight.shape());
+  const Tensor position = arange(places.size(0), {int64, places.device()});
+  Tensor target = offsets.defined() ? bag_numbers(offsets, places.size(0), bags)
+                                    : floor_divide(position, Size::max(indices.size(1), 1));
+  // One more bag takes what is left out.
+  if (options.padding_idx)
+    target = where(is_used(places, weight, *options.padding_idx), target, bags);
+  const Tensor blank = zeros({bags + 1, weight.size(1)}, {wide, weight.device()});
+  if (bag.mode != "max" && !bag.per_sample_weights.defined() && !options.scale_grad_by_freq &&
+      weight.dtype() == wide && is_floating_point(wide)) {
+    const Value from = index_value(places, op);
+    if (options.max_norm) limit_norms(weight, wrap(from), *options.max_norm, options.norm_type);
+    Tensor sums = wrap(add_rows(value_of(blank), value_of(weight), from, value_of(target)));
+    if (bag.mode == "mean")
+      sums =
+          sums /
+          maximum(scatter_add(zeros({bags + 1}, target.options()), 0, target, 1), 1).unsqueeze(1);
+    return wrap(value_of(sums.narrow(0, 0, bags)));
+  }
   Tensor rows = embedding(places, weight,
                           {{}, options.max_norm, options.norm_type, options.scale_grad_by_freq})
                     .to(wide);
@@ -91,13 +141,6 @@ Tensor embedding_bag(const Tensor& indices, const Tensor& weight, const Tensor& 
     }
     rows = rows * factors.reshape({places.size(0), 1}).to(wide);
   }
-  const Tensor position = arange(places.size(0), {int64, places.device()});
-  Tensor target = offsets.defined() ? bag_numbers(offsets, places.size(0), bags)
-                                    : floor_divide(position, Size::max(indices.size(1), 1));
-  // One more bag takes what is left out.
-  if (options.padding_idx)
-    target = where(is_used(places, weight, *options.padding_idx), target, bags);
-  const Tensor blank = zeros({bags + 1, weight.size(1)}, rows.options());
   const Tensor reduced = index_reduce(blank, 0, target, rows, bag.mode == "max" ? "amax" : bag.mode,
                                       bag.mode == "sum");
   return wrap(value_of(reduced.narrow(0, 0, bags).to(weight.dtype())));

@@ -2,6 +2,8 @@
 
 #include "ops/common.h"
 #include "ops/precision.h"
+#include "primitives/window.h"
+#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -106,7 +108,9 @@ Tensor arange(const Operand& start, const Operand& end, const Operand& step,
   if (is_complex(natural)) fail("arange", "needs real bounds, got complex ones");
   const Device device = is_inexact(natural) ? counting_device(type) : type.device;
   const DType wide = is_inexact(natural) ? widest_float(device) : int64;
-  Value steps = prim::convert(prim::iota(arange_length(start, end, step), device), wide);
+  const Value counted = prim::iota(arange_length(start, end, step), device);
+  const Fusion fusion(counted);
+  Value steps = prim::convert(counted, wide);
   if (!step.is_scalar() || !step.scalar().equals(1)) steps = steps * operand_value(step, wide);
   if (!start.is_scalar() || !start.scalar().equals(0)) steps = steps + operand_value(start, wide);
   return finish(prim::transfer(prim::convert(steps, type.dtype), type.device), options);
@@ -115,9 +119,12 @@ Tensor arange(const Operand& start, const Operand& end, const Operand& step,
 Tensor eye(const Size& rows, const std::optional<Size>& columns, const Options& options) {
   const Type type = type_from({rows, columns.value_or(rows)}, options);
   check_shape(type.shape, "eye");
-  const Value same =
-      prim::eq(prim::iota_along(rows, 0, 2, type.device), prim::iota(type.shape[1], type.device));
-  return finish(prim::convert(same, type.dtype), options);
+  const prim::Window diagonal{{0, 0}, {Size::min(rows, type.shape[1])}, {{0, 0, 1}, {0, 1, 1}}};
+  const auto filled = [&](const Shape& shape, int number) {
+    return prim::broadcast(prim::full({{}, type.dtype, type.device}, number), shape);
+  };
+  return finish(prim::update_slice(filled(type.shape, 0), diagonal, filled(diagonal.shape, 1)),
+                options);
 }
 
 NestedNumbers::NestedNumbers(std::initializer_list<NestedNumbers> rows) {

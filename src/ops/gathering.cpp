@@ -9,6 +9,7 @@
 #include "primitives/scan.h"
 #include "primitives/window.h"
 #include "taper/tensor/index.h"
+#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -17,6 +18,7 @@ using namespace detail;
 namespace {
 
 Values coordinates(Value position, const Shape& shape) {
+  const Fusion fusion(position);
   Values result(shape.size(), position);
   for (int64_t axis = shape.ssize() - 1; axis > 0; --axis) {
     const Value size = prim::size_value(Size::max(shape[axis], 1), int64, position.device());
@@ -102,6 +104,7 @@ Tensor take(const Tensor& x, const Tensor& index) {
 
 Tensor masked_select(const Tensor& x, const Tensor& mask) {
   const OperatorName naming("masked_select");
+  const Fusion fusion(value_of(mask));
   if (mask.dtype() != bool_) fail("masked_select", "needs a mask of bools, got ", mask.dtype());
   const Shape shape = broadcast_shapes(x.shape(), mask.shape(), "masked_select");
   const Value places = prim::true_positions(prim::broadcast(value_of(mask), shape));
@@ -110,6 +113,7 @@ Tensor masked_select(const Tensor& x, const Tensor& mask) {
 }
 
 Tensor nonzero(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   return wrap(coordinate_rows(prim::true_positions(is_nonzero(x)), x.shape()));
 }
 
@@ -122,6 +126,7 @@ Tensor nonzero_static(const Tensor& x, const Size& size, int64_t fill_value) {
 }
 
 Tensors where(const Tensor& condition) {
+  const Fusion fusion(value_of(condition));
   const Value mask = at_least_1d(is_nonzero(condition));
   return wrap_all(coordinates(prim::true_positions(mask), mask.shape()));
 }

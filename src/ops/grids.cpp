@@ -5,6 +5,7 @@
 #include "primitives/index.h"
 #include "primitives/scan.h"
 #include "taper/ops/gathering.h"
+#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -38,7 +39,9 @@ Tensor spaced(const Operand& start, const Operand& end, const Size& steps,
   const Tensor first = bound(start);
   const Tensor last = bound(end);
   const Tensor step = (last - first) / Size::max(steps - 1, 1);
-  const Tensor place = arange(steps, {real, device});
+  const Value counted = prim::iota(steps, device);
+  const Fusion fusion(counted);
+  const Tensor place = wrap(counted).to(real);
   // Each half counts from its own end, so that both ends are exact.
   const Tensor points = where(place < Operand(Size::max(steps / 2, 1)), first + step * place,
                               last - step * (Operand(steps - 1) - place));

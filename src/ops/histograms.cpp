@@ -10,6 +10,7 @@
 #include "taper/ops/grids.h"
 #include "taper/ops/ordering.h"
 #include "taper/ops/scattering.h"
+#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -53,6 +54,7 @@ Tensor totals_of(const Tensor& bin, const Tensor& inside, const Size& bins, cons
 }  // namespace
 
 Tensor histc(const Tensor& x, const Size& bins, double min, double max) {
+  const Fusion fusion(value_of(x));
   check_bins(bins, "histc");
   const double given[] = {min, max};
   const Extremes bounds = bounds_of(x, min == max ? nullptr : given, 1, "histc");
@@ -122,6 +124,7 @@ Histogram histogramdd(const Tensor& points, const Shape& bins, const std::vector
 }
 
 Tensor bincount(const Tensor& x, const Tensor& weights, const Size& min_length) {
+  const Fusion fusion(value_of(x));
   const char* const op = "bincount";
   if (x.dim() != 1 || min_length < 0)
     fail(op, "needs a vector and a minlength of at least 0, got the shape ", x.shape(), " and ",
@@ -131,8 +134,11 @@ Tensor bincount(const Tensor& x, const Tensor& weights, const Size& min_length) 
   const Tensor bin = wrap(index_value(x, op));
   prim::check(value_of(bin >= 0), ErrorKind::kRuntime, op, "needs integers of at least 0, got {}",
               value_of(bin));
-  const Size bins = prim::bind_size(
-      value_of(amax(cat({bin + 1, full({1}, min_length, bin.options())}))), kUnboundedSize);
+  const Size bins =
+      prim::bind_size(value_of(bin.numel().lower() > 0
+                                   ? maximum(amax(bin) + 1, min_length)
+                                   : amax(cat({bin + 1, full({1}, min_length, bin.options())}))),
+                      kUnboundedSize);
   if (!weights.defined()) return scatter_add(zeros({bins}, bin.options()), 0, bin, 1);
   const Tensor each =
       weights.to(weights.dtype() == float32 ? float32 : promote_types(weights.dtype(), float64));

@@ -5,6 +5,7 @@
 namespace taper::detail {
 
 /// The steps that all losses share: operands are widened, and the result is reduced and rounded.
+/// Whatever is computed while it lives is fused.
 class Loss {
  public:
   /// The result's dtype is that of the operands together, after autocast.
@@ -22,6 +23,7 @@ class Loss {
   const char* const op;
 
  private:
+  Fusion fusion_;
   std::string reduction_;
   DType dtype_ = bool_;
 };

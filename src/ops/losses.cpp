@@ -15,7 +15,7 @@ namespace taper {
 using namespace detail;
 
 Loss::Loss(const char* op, const std::string& reduction, std::initializer_list<Tensor> operands)
-    : op(op), reduction_(reduction) {
+    : op(op), fusion_(value_of(*operands.begin())), reduction_(reduction) {
   if (reduction != "mean" && reduction != "sum" && reduction != "none") {
     fail<ValueError>(op, "needs reduction to be 'mean', 'sum' or 'none', got '", reduction, "'");
   }
@@ -51,9 +51,17 @@ namespace {
 constexpr double kLog2Pi = 1.8378770664093454836;
 
 Tensor huber(const Tensor& error, double delta) {
-  const Tensor size = abs(error);
-  const Tensor inner = lt(size, delta);
-  return where(inner, square(where(inner, error, 0)) * 0.5, (size - delta / 2) * delta);
+  const auto slope = [delta](const Value& at) {
+    return value_of(clamp_to_numbers(wrap(at), -delta, delta, false));
+  };
+  const auto body = [slope](Inputs in) {
+    const Value clipped = slope(in[0]);
+    return clipped * (in[0] - clipped * 0.5);
+  };
+  const auto partial = [slope](std::size_t, const Site& site, const Value& t) {
+    return t * slope(site.input(0));
+  };
+  return apply_pointwise({"huber_loss", body, partial}, {value_of(error)});
 }
 
 Tensor logistic_losses(const Tensor& logits, const Tensor& target) {
@@ -151,7 +159,8 @@ Tensor smooth_l1_loss(const Tensor& x, const Tensor& target, const std::string& 
   if (!(beta >= 0)) fail("smooth_l1_loss", "needs beta to be at least 0, got ", beta);
   if (beta == 0) return l1_loss(x, target, reduction);
   const Loss loss("smooth_l1_loss", reduction, {x, target});
-  return loss.result(huber(loss.widen(x) - loss.widen(target), beta) / beta);
+  const Tensor losses = huber(loss.widen(x) - loss.widen(target), beta);
+  return loss.result(beta == 1 ? losses : losses / beta);
 }
 
 Tensor huber_loss(const Tensor& x, const Tensor& target, const std::string& reduction, double delta,

@@ -2,10 +2,14 @@
 
 #include "core/operator_name.h"
 #include "ops/loss.h"
+#include "ops/precision.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
+#include "primitives/window.h"
 #include "taper/ops/activations.h"
 #include "taper/ops/norms.h"
+#include "taper/ops/ordering.h"
+#include "taper/ops/scans.h"
 
 namespace taper {
 
@@ -36,12 +40,14 @@ Tensor pick(const Tensor& rows, const Tensor& columns) {
 }  // namespace
 
 Tensor normalize(const Tensor& x, double p, const Dims& dims, double eps) {
+  const Fusion fusion(value_of(x));
   const Tensor wide = widened(x);
   return rounded_like(wide / clamp_min(linalg::vector_norm(wide, p, dims, true), eps), x);
 }
 
 Tensor cosine_similarity(const Tensor& a, const Tensor& b, int64_t dim, double eps) {
   const OperatorName naming("cosine_similarity");
+  const Fusion fusion(larger_value(a, b));
   if (!is_floating_point(result_type(a, b)))
     fail("cosine_similarity", "needs floating-point tensors, got ", a.dtype(), " and ", b.dtype());
   if (!(eps >= 0)) fail("cosine_similarity", "needs eps to be at least 0, got ", eps);
@@ -60,6 +66,7 @@ Tensor cosine_similarity(const Tensor& a, const Tensor& b, int64_t dim, double e
 }
 
 Tensor pairwise_distance(const Tensor& a, const Tensor& b, double p, double eps, bool keepdim) {
+  const Fusion fusion(larger_value(a, b));
   const WidenedPair wide(a, b);
   return linalg::vector_norm(wide.a - wide.b + eps, p, -1, keepdim).to(to_real(wide.dtype));
 }
@@ -137,9 +144,18 @@ Tensor multilabel_margin_loss(const Tensor& x, const Tensor& target, const std::
   const Value index = value_of(classes);
   const Tensor mentions = wrap(prim::scatter(prim::zeros(index.type()), value_of(listed.to(int64)),
                                              {&index, 1}, {1}, Combine::kSum));
-  const Tensor pairs = unsqueeze(listed, 2) & unsqueeze(eq(mentions, 0), 1);
-  const Tensor shortfall = relu(unsqueeze(scores, 1) + unsqueeze(1 - pick(scores, classes), 2));
-  const Tensor losses = sum(where(pairs, shortfall, 0), {1, 2}) / scores.size(1);
+  // The other classes that come within 1 of a listed one are a prefix of them in falling order.
+  const Tensor wide = scores.to(widest_float(x.device()));
+  const Tensor others = where(eq(mentions, 0), wide, -kInfinity);
+  const Tensor costs = sort(-others, 1).values;
+  const Tensor prefixes =
+      wrap(prim::pad(value_of(cumsum(where(lt(costs, kInfinity), costs, 0), 1)), 1, 1, 0));
+  const Tensor margins = 1 - pick(wide, classes);
+  const Tensor counts = searchsorted(costs.detach(), margins.detach());
+  const Tensor unordered = sum(where(isnan(others), others, 0), 1, true);
+  const Tensor shortfalls =
+      where(gt(counts, 0), counts * margins - pick(prefixes, counts), 0) + unordered;
+  const Tensor losses = sum(where(listed, shortfalls, 0), 1) / scores.size(1);
   return loss.result(x.dim() == 2 ? losses : reshape(losses, {}));
 }
 

@@ -187,13 +187,9 @@ Tensor max_unpool(const char* op, int64_t rank, const Tensor& input, const Tenso
   return wrap(prim::reshape(filled, with_trailing(x.shape(), rank, size)));
 }
 
-}  // namespace
-
-Pooled max_pool(const char* op, int64_t rank, const Tensor& input, const Dims& kernel_size,
-                const Dims& stride, const Dims& padding, const Dims& dilation, bool ceil_mode) {
-  const Value x = pool_input(input, rank, op);
+Pooled slide(const Value& x, const Sliding& sliding, bool ceil_mode, const char* op) {
+  const int64_t rank = sliding.rank();
   const Device device = x.device();
-  const Sliding sliding = pool_windows(rank, kernel_size, stride, padding, dilation, op);
   const Shape counts = sliding.window_counts(x.shape(), op, ceil_mode);
   Values tables;
   // Where a window steps over the whole input.
@@ -223,23 +219,60 @@ Pooled max_pool(const char* op, int64_t rank, const Tensor& input, const Dims& k
   return pooled;
 }
 
+// Without a derivative or indices, the maxima need no search. The kernel's `ints` are the size, the
+// stride, the padding and the dilation along each axis in turn, and `sizes` counts the windows.
+Tensor window_maxima(const char* op, int64_t rank, const Tensor& input, const Dims& kernel_size,
+                     const Dims& stride, const Dims& padding, const Dims& dilation,
+                     bool ceil_mode) {
+  const Value x = pool_input(input, rank, op);
+  const Sliding sliding = pool_windows(rank, kernel_size, stride, padding, dilation, op);
+  const Shape counts = sliding.window_counts(x.shape(), op, ceil_mode);
+  const auto body = [=](Inputs in) {
+    return Values{value_of(slide(in[0], sliding, ceil_mode, op).values)};
+  };
+  Attrs attrs;
+  for (int64_t i = 0; i < rank; ++i) {
+    if (counts[i].is_symbolic()) return wrap(body({&x, 1})[0]);
+    attrs.ints.append(Ints{sliding.kernel[i].concrete(), sliding.stride[i], sliding.padding[i],
+                           sliding.dilation[i]});
+  }
+  attrs.sizes = counts;
+  const auto infer = [](Inputs in, const Attrs& given, OutputSpecs& outputs) {
+    outputs.add(with_trailing(in[0].shape(), given.sizes.ssize(), given.sizes), in[0].dtype(),
+                in[0].device());
+  };
+  return wrap(call_one({.name = "window_max",
+                        .body = body,
+                        .accepts_leading_axes = true,
+                        .kernel = {"window_max", std::move(attrs), infer}},
+                       {x}));
+}
+
+}  // namespace
+
+Pooled max_pool(const char* op, int64_t rank, const Tensor& input, const Dims& kernel_size,
+                const Dims& stride, const Dims& padding, const Dims& dilation, bool ceil_mode) {
+  const Value x = pool_input(input, rank, op);
+  return slide(x, pool_windows(rank, kernel_size, stride, padding, dilation, op), ceil_mode, op);
+}
+
 }  // namespace detail
 
 using namespace detail;
 
 Tensor max_pool1d(const Tensor& input, const Dims& kernel_size, const Dims& stride,
                   const Dims& padding, const Dims& dilation, bool ceil_mode) {
-  return max_pool1d_with_indices(input, kernel_size, stride, padding, dilation, ceil_mode).values;
+  return window_maxima("max_pool1d", 1, input, kernel_size, stride, padding, dilation, ceil_mode);
 }
 
 Tensor max_pool2d(const Tensor& input, const Dims& kernel_size, const Dims& stride,
                   const Dims& padding, const Dims& dilation, bool ceil_mode) {
-  return max_pool2d_with_indices(input, kernel_size, stride, padding, dilation, ceil_mode).values;
+  return window_maxima("max_pool2d", 2, input, kernel_size, stride, padding, dilation, ceil_mode);
 }
 
 Tensor max_pool3d(const Tensor& input, const Dims& kernel_size, const Dims& stride,
                   const Dims& padding, const Dims& dilation, bool ceil_mode) {
-  return max_pool3d_with_indices(input, kernel_size, stride, padding, dilation, ceil_mode).values;
+  return window_maxima("max_pool3d", 3, input, kernel_size, stride, padding, dilation, ceil_mode);
 }
 
 Pooled max_pool1d_with_indices(const Tensor& input, const Dims& kernel_size, const Dims& stride,

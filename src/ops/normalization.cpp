@@ -2,7 +2,6 @@
 
 #include "core/operator_name.h"
 #include "ops/pointwise_rule.h"
-#include "ops/reuse.h"
 #include "primitives/reduce.h"
 #include "taper/tensor/modes.h"
 
@@ -70,15 +69,10 @@ void check_parameter(const Tensor& parameter, const Shape& shape, const char* ro
   }
 }
 
-Tensor affine(Tensor y, const Tensor& weight, const Tensor& bias) {
-  for (const auto& [op, operand] : {std::pair(Op::kMul, &weight), std::pair(Op::kAdd, &bias)}) {
-    if (!operand->defined()) continue;
-    const DType dtype = result_type(y, *operand);
-    Value value = prim::convert(value_of(y), dtype);
-    y = Tensor();
-    y = wrap(apply_reusing(op, std::move(value), operand_value(*operand, dtype)));
-  }
-  return y;
+Tensor affine(const Tensor& y, const Tensor& weight, const Tensor& bias) {
+  const Fusion fusion(value_of(y));
+  const Tensor scaled = weight.defined() ? y * weight : y;
+  return bias.defined() ? scaled + bias : scaled;
 }
 
 int64_t first_normalized_dim(const Tensor& x, const Shape& shape, const char* op) {
@@ -148,14 +142,15 @@ Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& 
   check_parameter(weight, normalized_shape, "a weight", "layer_norm");
   check_parameter(bias, normalized_shape, "a bias", "layer_norm");
   const Tensor wide = widened_float(x, "layer_norm");
-  Tensor y = first == x.dim() - 1
-                 ? standardize_lines(wide, eps)
-                 : reshape(standardize_lines(flatten(wide, first), eps), x.shape());
-  return rounded_like(affine(std::move(y), weight, bias), x);
+  const Tensor y = first == x.dim() - 1
+                       ? standardize_lines(wide, eps)
+                       : reshape(standardize_lines(flatten(wide, first), eps), x.shape());
+  return rounded_like(affine(y, weight, bias), x);
 }
 
 Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
                 std::optional<double> eps) {
+  const Fusion fusion(value_of(x));
   const int64_t first = first_normalized_dim(x, normalized_shape, "rms_norm");
   check_parameter(weight, normalized_shape, "a weight", "rms_norm");
   const Tensor wide = is_complex(x.dtype()) ? x : widened_float(x, "rms_norm");
@@ -181,6 +176,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
                   const Tensor& weight, const Tensor& bias, bool training, const Operand& momentum,
                   double eps) {
   const OperatorName naming("batch_norm");
+  const Fusion fusion(value_of(x));
   if (x.dim() == 1 && x.numel().is(0)) return x.clone();
   const Channels in(x, "batch_norm");
   if (training) {
@@ -201,6 +197,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
 Tensor instance_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                      const Tensor& weight, const Tensor& bias, bool use_input_stats,
                      const Operand& momentum, double eps) {
+  const Fusion fusion(value_of(x));
   if (!use_input_stats)
     return batch_norm(x, running_mean, running_var, weight, bias, false, momentum, eps);
   const Channels in(x, "instance_norm");

@@ -9,6 +9,7 @@
 #include "primitives/reduce.h"
 #include "primitives/scan.h"
 #include "primitives/window.h"
+#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -50,26 +51,35 @@ Tensor number_count(const Lines& lines) {
       prim::sum(prim::convert(prim::eq(lines.value, lines.value), int64), {lines.axis}, true));
 }
 
+// Where the lower middle element is, if NaN comes last or is skipped.
+Value middle_place(const Lines& lines, bool skips_nan) {
+  const Size half = (lines.length() + 1) / 2;
+  const Value order = prim::argsort(lines.value, lines.axis, half);
+  if (!skips_nan) return prim::narrow(order, lines.axis, half - 1, 1);
+  return prim::take_along(order, value_of(div(number_count(lines) - 1, 2, "trunc")), lines.axis);
+}
+
 Selected middle(const Tensor& x, int64_t dim, bool keepdim, bool skips_nan, const char* op) {
   const Lines lines(x, dim, op);
   check_not_empty(lines, op);
-  const Value order = prim::argsort(lines.value, lines.axis, (lines.length() + 1) / 2);
-  const Tensor numbers = number_count(lines);
-  const Tensor rank = div(numbers - 1, 2, "trunc");
-  Value place = prim::take_along(order, value_of(rank), lines.axis);
-  if (!skips_nan) {
-    const Value first_nan = prim::reduce(prim::kArgMax, lines.value, {lines.axis}, true);
-    place = prim::where(value_of(numbers < Operand(lines.length())), first_nan, place);
-  }
-  return one_of_each(lines, place, keepdim);
+  const Value place = middle_place(lines, skips_nan);
+  if (skips_nan) return one_of_each(lines, place, keepdim);
+  // The greatest element is the first NaN, if there is one.
+  const Value top = prim::reduce(prim::kArgMax, lines.value, {lines.axis}, true);
+  const Value greatest = elements_at(lines, top);
+  return one_of_each(lines, prim::where(prim::ne(greatest, greatest), top, place), keepdim);
 }
 
 Tensor middle_of_all(const Tensor& x, bool skips_nan, const char* op) {
   if (x.numel().is(0)) return is_floating_point(x.dtype()) ? sum(x) + NAN : sum(not_empty(x, op));
-  const Tensor value = middle(x.detach().flatten(), 0, false, skips_nan, op).values;
+  const Lines lines(x.detach().flatten(), 0, op);
+  check_not_empty(lines, op);
+  const Tensor value = lines.reduced(elements_at(lines, middle_place(lines, skips_nan)), false);
   if (!is_floating_point(x.dtype())) return value;
   // The extreme of the ties is the same number, and shares its derivative among them.
-  return amax(where((x == value) | ((x != x) & (value != value)), x, -INFINITY));
+  const Fusion fusion(value_of(x));
+  const Tensor spoils = skips_nan ? (x != x) & (value != value) : x != x;
+  return amax(where((x == value) | spoils, x, -INFINITY));
 }
 
 Tensor quantiles(const Tensor& x, const Operand& q, std::optional<int64_t> dim, bool keepdim,

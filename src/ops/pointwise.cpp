@@ -38,8 +38,21 @@ Scalar bound_within(const Scalar& bound, DType dtype, bool is_lower) {
   return is_lower ? std::max(number, lowest) : std::min(number, highest);
 }
 
+// The maximum or the minimum, with all of the derivative going to `x` in a tie.
+Tensor bounded(Op op, const Tensor& x, const Tensor& bound) {
+  const auto body = [op](Inputs in) { return prim::apply(op, in[0], in[1]); };
+  const auto partial = [op](std::size_t i, const Site& site, const Value& t) {
+    const Value at = site.input(0), limit = site.input(1);
+    const Value is_free =
+        (op == Op::kMaximum ? prim::le(limit, at) : prim::le(at, limit)) | prim::ne(at, at);
+    return prim::masked(i == 0 ? is_free : ~is_free, t);
+  };
+  return apply_pointwise({"clamp", body, partial}, {value_of(x), value_of(bound)});
+}
+
 Tensor add_scaled(Op op, const Tensor& x, const Tensor& a, const Tensor& b, const Operand& value,
                   const char* name) {
+  const Fusion fusion(value_of(x));
   const DType dtype = result_type({x, a, b});
   if (!can_cast(value.dtype(), dtype))
     fail(name, "a ", value.dtype(), " value cannot scale ", dtype, " tensors");
@@ -78,12 +91,14 @@ Tensor log_of_sum(const Tensor& a, const Tensor& b) {
 
 Tensor floor(const Tensor& x) { return to_whole(Op::kFloor, x); }
 Tensor ceil(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   if (!is_floating_point(x.dtype())) return floor(x);
   return -floor(-x);
 }
 Tensor trunc(const Tensor& x) { return to_whole(Op::kTrunc, x); }
 
 Tensor round(const Tensor& x, int64_t decimals) {
+  const Fusion fusion(value_of(x));
   if (decimals == 0 || (decimals > 0 && is_integral(x.dtype()))) return to_whole(Op::kRound, x);
   const Tensor wide = widened_float(x, "round");
   const double scale =
@@ -94,6 +109,7 @@ Tensor round(const Tensor& x, int64_t decimals) {
 }
 
 Tensor frac(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   if (!is_floating_point(x.dtype())) fail("frac", "needs a floating-point tensor, got ", x.dtype());
   return x - trunc(x);
 }
@@ -101,6 +117,7 @@ Tensor frac(const Tensor& x) {
 Tensor sign(const Tensor& x) { return wrap(prim::apply(Op::kSign, value_of(x))); }
 
 Tensor sgn(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   if (!is_complex(x.dtype())) return sign(x);
   const Tensor origin = eq(x, 0);
   return where(origin, 0, x / where(origin, 1, abs(x)));
@@ -110,6 +127,7 @@ Tensor copysign(const Operand& a, const Operand& b) { return binary(Op::kCopysig
 Tensor nextafter(const Tensor& a, const Tensor& b) { return binary(Op::kNextafter, a, b); }
 
 Tensor heaviside(const Tensor& x, const Tensor& values) {
+  const Fusion fusion(value_of(x));
   check_same_dtype(x, values, "heaviside");
   return where(eq(x, 0), values, gt(x, 0).to(x.dtype()));
 }
@@ -117,6 +135,7 @@ Tensor heaviside(const Tensor& x, const Tensor& values) {
 Tensor clamp(const Tensor& x, const std::optional<Operand>& min,
              const std::optional<Operand>& max) {
   const OperatorName naming("clamp");
+  const Fusion fusion(value_of(x));
   if (!min && !max) fail("clamp", "needs at least one of min and max, got neither");
   const DType dtype = result_type({x, min.value_or(x), max.value_or(x)});
   if (is_complex(dtype)) fail("clamp", "needs real operands, got ", dtype);
@@ -127,22 +146,30 @@ Tensor clamp(const Tensor& x, const std::optional<Operand>& min,
     if (max) high = bound_within(max->scalar(), dtype, false);
     return clamp_to_numbers(result, low, high, true);
   }
-  if (min) result = where(ge(result, *min) | isnan(result), result, *min);
-  if (max) result = where(le(result, *max) | isnan(result), result, *max);
-  return result.to(dtype);
+  if (min) result = bounded(Op::kMaximum, result, as_tensor(*min, dtype, x.device()));
+  return max ? bounded(Op::kMinimum, result, as_tensor(*max, dtype, x.device())) : result;
 }
 
 Tensor clamp_min(const Tensor& x, const Operand& min) { return clamp(x, min); }
 Tensor clamp_max(const Tensor& x, const Operand& max) { return clamp(x, {}, max); }
-Tensor fmax(const Tensor& a, const Tensor& b) { return where(ge(a, b) | isnan(b), a, b); }
-Tensor fmin(const Tensor& a, const Tensor& b) { return where(le(a, b) | isnan(b), a, b); }
+Tensor fmax(const Tensor& a, const Tensor& b) {
+  const Fusion fusion(value_of(a));
+  return where(ge(a, b) | isnan(b), a, b);
+}
+Tensor fmin(const Tensor& a, const Tensor& b) {
+  const Fusion fusion(value_of(a));
+  return where(le(a, b) | isnan(b), a, b);
+}
 
 Tensor nan_to_num(const Tensor& x, std::optional<double> nan, std::optional<double> posinf,
                   std::optional<double> neginf) {
+  const Fusion fusion(value_of(x));
   if (is_complex(x.dtype()))
     return complex(nan_to_num(real(x), nan, posinf, neginf),
                    nan_to_num(imag(x), nan, posinf, neginf));
   if (!is_inexact(x.dtype())) return x.clone();
+  if (!posinf && !neginf && !is_half(x.dtype()))
+    return where(isnan(x), nan.value_or(0), clamp(x, -largest(x.dtype()), largest(x.dtype())));
   Tensor result = where(isnan(x), nan.value_or(0), x);
   result = where(isposinf(x), posinf.value_or(largest(x.dtype())), result);
   return where(isneginf(x), neginf.value_or(-largest(x.dtype())), result);
@@ -172,7 +199,10 @@ Tensor positive(const Tensor& x) {
 }
 
 Tensor reciprocal(const Tensor& x) { return div(1, x); }
-Tensor rsqrt(const Tensor& x) { return rounded_like(reciprocal(sqrt(widened(x))), x); }
+Tensor rsqrt(const Tensor& x) {
+  const Fusion fusion(value_of(x));
+  return rounded_like(reciprocal(sqrt(widened(x))), x);
+}
 
 Tensor addcmul(const Tensor& x, const Tensor& a, const Tensor& b, const Operand& value) {
   const OperatorName naming("addcmul");
@@ -188,6 +218,7 @@ Tensor addcdiv(const Tensor& x, const Tensor& a, const Tensor& b, const Operand&
 
 Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight) {
   const OperatorName naming("lerp");
+  const Fusion fusion(value_of(start));
   check_same_dtype(start, end, "lerp");
   if (!is_inexact(start.dtype()))
     fail("lerp", "needs floating-point or complex tensors, got ", start.dtype());
@@ -198,7 +229,8 @@ Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight) {
     return (std::fabs(w) < 0.5 ? a + span * w : b + span * (w - 1)).to(dtype);
   }
   const Tensor w = as_tensor(weight, compute_dtype(dtype), start.device());
-  return where(lt(abs(w), 0.5), a + span * w, b + span * (w - 1)).to(dtype);
+  const Tensor is_near = lt(abs(w), 0.5);
+  return (where(is_near, a, b) + span * where(is_near, w, w - 1)).to(dtype);
 }
 
 Tensor float_power(const Operand& base, const Operand& exponent) {
@@ -212,6 +244,7 @@ Tensor float_power(const Operand& base, const Operand& exponent) {
 Tensor exp2(const Tensor& x) { return pow(2.0, x.to(inexact(x.dtype()))); }
 
 Tensor ldexp(const Tensor& x, const Tensor& exponent) {
+  const Fusion fusion(value_of(x));
   const WidenedPair wide(x, exponent);
   return (is_inexact(exponent.dtype()) ? wide.a * exp2(wide.b)
                                        : scale_by_power_of_two(wide.a, wide.b))
@@ -219,6 +252,7 @@ Tensor ldexp(const Tensor& x, const Tensor& exponent) {
 }
 
 std::pair<Tensor, Tensor> frexp(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   const Tensor wide = widened_float(x, "frexp").to(widest_float(x.device()));
   const bool is_double = wide.dtype() == float64;
   const int64_t bias = is_double ? 1022 : 126;
@@ -234,11 +268,13 @@ std::pair<Tensor, Tensor> frexp(const Tensor& x) {
 }
 
 Tensor logaddexp(const Tensor& a, const Tensor& b) {
+  const Fusion fusion(larger_value(a, b));
   const WidenedPair wide(a, b);
   return log_of_sum(wide.a, wide.b).to(wide.dtype);
 }
 
 Tensor logaddexp2(const Tensor& a, const Tensor& b) {
+  const Fusion fusion(larger_value(a, b));
   using std::numbers::ln2;
   const WidenedPair wide(a, b);
   const Tensor top = maximum(wide.a.detach(), wide.b.detach());
@@ -247,12 +283,14 @@ Tensor logaddexp2(const Tensor& a, const Tensor& b) {
 }
 
 Tensor xlogy(const Operand& x, const Operand& y) {
+  const Fusion fusion(larger_value(x, y));
   const WidenedPair wide(x, y);
   const Tensor singular = eq(wide.a, 0) & (le(wide.b, 0) | isposinf(wide.b));
   return (wide.a * log(where(singular, 1, wide.b))).to(wide.dtype);
 }
 
 Tensor logit(const Tensor& x, std::optional<double> eps) {
+  const Fusion fusion(value_of(x));
   const Tensor p = eps && *eps >= 0 ? clamp(widened(x), *eps, 1 - *eps) : widened(x);
   const auto body = [](Inputs in) { return prim::log(in[0] / (1 - in[0])); };
   const auto partial = [](std::size_t, const Site& site, const Value& t) {
@@ -269,7 +307,10 @@ Tensor hypot(const Tensor& a, const Tensor& b) { return binary(Op::kHypot, a, b,
 Tensor deg2rad(const Tensor& x) { return x * (pi / 180); }
 Tensor rad2deg(const Tensor& x) { return x * (180 / pi); }
 
-Tensor sinc(const Tensor& x) { return rounded_like(sine_over_angle(widened(x) * pi), x); }
+Tensor sinc(const Tensor& x) {
+  const Fusion fusion(value_of(x));
+  return rounded_like(sine_over_angle(widened(x) * pi), x);
+}
 
 Tensor complex(const Tensor& real, const Tensor& imag) {
   check_same_dtype(real, imag, "complex");
@@ -281,6 +322,7 @@ Tensor complex(const Tensor& real, const Tensor& imag) {
 }
 
 Tensor polar(const Tensor& modulus, const Tensor& angle) {
+  const Fusion fusion(value_of(angle));
   check_same_dtype(modulus, angle, "polar");
   if (!is_floating_point(angle.dtype()))
     fail("polar", "needs floating-point tensors, got ", angle.dtype());
@@ -290,6 +332,7 @@ Tensor polar(const Tensor& modulus, const Tensor& angle) {
 Tensor conj(const Tensor& x) { return is_complex(x.dtype()) ? wrap(prim::conj(value_of(x))) : x; }
 
 Tensor angle(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   if (is_complex(x.dtype())) return atan2(imag(x), real(x));
   return where(isnan(x), x, lt(x, 0).to(inexact(x.dtype())) * pi);
 }

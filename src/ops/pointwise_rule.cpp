@@ -1,12 +1,18 @@
 #include "ops/pointwise_rule.h"
 
-#include "ops/reuse.h"
-
 namespace taper::detail {
 
 Tensor widened_float(const Tensor& x, const char* op) {
   if (!is_floating_point(x.dtype())) fail(op, "needs a floating-point tensor, got ", x.dtype());
   return widened(x);
+}
+
+Value larger_value(const Operand& a, const Operand& b) {
+  const auto count = [](const Operand& x) {
+    return x.is_tensor() ? x.tensor().numel().lower() : -1;
+  };
+  const Operand& larger = count(a) < count(b) ? b : a;
+  return larger.is_tensor() ? value_of(larger.tensor()) : Value();
 }
 
 WidenedPair::WidenedPair(const Operand& first, const Operand& second)
@@ -39,7 +45,9 @@ Tensor apply_pointwise(PointwiseRule rule, Values inputs) {
     for (const Value& input : inputs) shape = broadcast_shapes(shape, input.shape(), rule.name);
     for (Value& input : inputs) input = prim::broadcast(prim::transfer(input, device), shape);
   }
+  const Fusion fusion(rule.kernel.tag ? Value() : inputs[0]);
   const auto jvp = [partial = rule.partial](const Site& site, Inputs tangents) {
+    const Fusion fusion(tangents[0]);
     Value total;
     for (std::size_t i = 0; i < tangents.size(); ++i) {
       if (tangents[i]) total = prim::add_defined(total, partial(i, site, tangents[i]));
@@ -47,6 +55,7 @@ Tensor apply_pointwise(PointwiseRule rule, Values inputs) {
     return Values{total};
   };
   const auto vjp = [partial = std::move(rule.partial)](const Site& site, Inputs cotangents) {
+    const Fusion fusion(cotangents[0]);
     Values pulled;
     for (std::size_t i = 0; i < site.input_count(); ++i) {
       pulled.push_back(site.needs(i) ? prim::conj(partial(i, site, prim::conj(cotangents[0])))
@@ -68,9 +77,9 @@ Tensor apply_pointwise(PointwiseRule rule, Values inputs) {
 Tensor clamp_to_numbers(const Tensor& x, std::optional<Scalar> min, std::optional<Scalar> max,
                         bool inclusive) {
   const auto body = [=](Inputs in) {
-    Value raised = min ? prim::apply(Op::kMaximum, in[0], prim::constant(*min, in[0])) : in[0];
-    return max ? apply_reusing(Op::kMinimum, std::move(raised), prim::constant(*max, in[0]))
-               : raised;
+    const Value raised =
+        min ? prim::apply(Op::kMaximum, in[0], prim::constant(*min, in[0])) : in[0];
+    return max ? prim::apply(Op::kMinimum, raised, prim::constant(*max, in[0])) : raised;
   };
   const auto partial = [=](std::size_t, const Site& site, const Value& t) {
     const Value at = site.input(0);

@@ -7,6 +7,7 @@
 #include "taper/ops/pointwise.h"
 #include "taper/ops/predicates.h"
 #include "transforms/call.h"
+#include "transforms/fusion.h"
 
 namespace taper::detail {
 
@@ -23,6 +24,9 @@ Tensor widened_float(const Tensor& x, const char* op);
 inline Tensor rounded_like(const Tensor& result, const Tensor& input) {
   return result.to(inexact(input.dtype()));
 }
+
+/// What a Fusion should judge by: the value of the larger tensor, if there is one.
+Value larger_value(const Operand& a, const Operand& b);
 
 /// Operands promoted together to a floating-point or complex dtype, and widened.
 struct WidenedPair {

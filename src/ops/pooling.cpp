@@ -9,8 +9,10 @@
 #include "primitives/index.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
+#include "primitives/resampling.h"
 #include "taper/ops/arithmetic.h"
 #include "tensor/access.h"
+#include "transforms/call.h"
 
 namespace taper {
 namespace detail {
@@ -65,7 +67,7 @@ Tensor avg_pool(const char* op, int64_t rank, const Tensor& input, const Dims& k
 }
 
 // The means along one axis, of windows that differ in length or overlap.
-Value uneven_means(const Value& x, int64_t axis, const Size& count) {
+Value window_means(const Value& x, int64_t axis, const Size& count) {
   const AdaptiveWindows windows(x.size(axis), count, x.device());
   const auto aligned = [&](const Value& table) {
     Shape shape(x.rank() + 1, 1);
@@ -79,6 +81,19 @@ Value uneven_means(const Value& x, int64_t axis, const Size& count) {
                                {axis + 1}, true);
   return prim::squeeze(sums / aligned(prim::convert(windows.end - windows.start, x.dtype())),
                        axis + 1);
+}
+
+Value uneven_means(const Value& x, int64_t axis, const Size& count) {
+  if (count.is(0) || count.is_symbolic()) return window_means(x, axis, count);
+  const prim::Resizing resizing{prim::Filter::kArea, axis - x.rank(), count.concrete()};
+  const auto body = [resizing](Inputs in) {
+    return Values{window_means(in[0], in[0].rank() + resizing.axis, resizing.size)};
+  };
+  return call_one({.name = "resize",
+                   .body = body,
+                   .accepts_leading_axes = true,
+                   .kernel = {"resize", resizing.to_attrs(), prim::Resizing::infer}},
+                  {x});
 }
 
 Tensor adaptive_avg_pool(const char* op, int64_t rank, const Tensor& input,
@@ -105,6 +120,7 @@ Tensor adaptive_avg_pool(const char* op, int64_t rank, const Tensor& input,
     split.push_back(size / counts[i]);
     divisor *= split.back();
   }
+  if (summed.empty() && !means.is_same(x)) return wrap(prim::convert(means, x.dtype()));
   means = prim::sum(prim::reshape(means, split), summed);
   return wrap(
       prim::convert(means / prim::size_value(divisor, means.dtype(), x.device()), x.dtype()));

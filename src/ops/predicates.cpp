@@ -19,11 +19,13 @@ Tensor is_infinity(const Tensor& x, double infinity, const char* op) {
 Tensor isnan(const Tensor& x) { return ne(x, x); }
 
 Tensor isinf(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   if (is_complex(x.dtype())) return isinf(real(x)) | isinf(imag(x));
   return is_inexact(x.dtype()) ? eq(abs(x.detach()), kInfinity) : everywhere(x, false);
 }
 
 Tensor isfinite(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   if (is_complex(x.dtype())) return isfinite(real(x)) & isfinite(imag(x));
   return is_inexact(x.dtype()) ? lt(abs(x.detach()), kInfinity) : everywhere(x, true);
 }
@@ -35,15 +37,29 @@ Tensor isreal(const Tensor& x) {
 }
 
 Tensor signbit(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   return lt(is_inexact(x.dtype()) ? copysign(1, x.detach()) : x, 0);
 }
 
-Tensor logical_not(const Tensor& x) { return ~x.to(bool_); }
-Tensor logical_and(const Tensor& a, const Tensor& b) { return a.to(bool_) & b.to(bool_); }
-Tensor logical_or(const Tensor& a, const Tensor& b) { return a.to(bool_) | b.to(bool_); }
-Tensor logical_xor(const Tensor& a, const Tensor& b) { return a.to(bool_) ^ b.to(bool_); }
+Tensor logical_not(const Tensor& x) {
+  const Fusion fusion(value_of(x));
+  return ~x.to(bool_);
+}
+Tensor logical_and(const Tensor& a, const Tensor& b) {
+  const Fusion fusion(value_of(a));
+  return a.to(bool_) & b.to(bool_);
+}
+Tensor logical_or(const Tensor& a, const Tensor& b) {
+  const Fusion fusion(value_of(a));
+  return a.to(bool_) | b.to(bool_);
+}
+Tensor logical_xor(const Tensor& a, const Tensor& b) {
+  const Fusion fusion(value_of(a));
+  return a.to(bool_) ^ b.to(bool_);
+}
 
 Tensor isclose(const Tensor& a, const Tensor& b, double rtol, double atol, bool equal_nan) {
+  const Fusion fusion(value_of(a));
   if (a.dtype() != b.dtype())
     fail("isclose", "needs tensors of one dtype, got ", a.dtype(), " and ", b.dtype());
   if (!(rtol >= 0 && atol >= 0))

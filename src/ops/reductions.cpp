@@ -2,6 +2,7 @@
 
 #include "ops/common.h"
 #include "primitives/reduce.h"
+#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -23,6 +24,7 @@ Size detail::reduced_count(const Tensor& x, const Ints& axes) {
 namespace {
 
 Tensor reduce(const Primitive& reduction, const Tensor& x, DType dtype, Ints axes, bool keepdim) {
+  const Fusion fusion(x.dtype() == dtype ? Value() : value_of(x));
   return wrap_apart(
       prim::reduce(reduction, prim::convert(value_of(x), dtype), std::move(axes), keepdim), x);
 }

@@ -8,13 +8,19 @@
 #include "ops/lines.h"
 #include "ops/precision.h"
 #include "primitives/index.h"
+#include "primitives/resampling.h"
 #include "primitives/window.h"
 #include "taper/ops/gathering.h"
 #include "taper/ops/pooling.h"
+#include "transforms/call.h"
+#include "transforms/fusion.h"
 
 namespace taper {
 
 using namespace detail;
+using prim::far_cubic;
+using prim::kCubicSlope;
+using prim::near_cubic;
 
 namespace {
 
@@ -33,22 +39,18 @@ Tensor clipped(const Tensor& place, const Size& size) {
   return where(place > 0, where(place < Operand(size - 1), place, size - 1), 0);
 }
 
-// Keys' cubic with the slope `a` at 1, for distances up to 1 and from 1 to 2.
-Tensor near_cubic(const Tensor& d, double a) { return ((a + 2) * d - (a + 3)) * d * d + 1; }
-Tensor far_cubic(const Tensor& d, double a) { return (((d - 5) * d + 8) * d - 4) * a; }
-
 Taps taps_around(const Tensor& position, bool is_cubic) {
   const Tensor below = whole(Op::kFloor, position);
   const Tensor t = position - below;
   if (!is_cubic) return {{below, 1 - t}, {below + 1, t}};
-  constexpr double kSlope = -0.75;
-  return {{below - 1, far_cubic(t + 1, kSlope)},
-          {below, near_cubic(t, kSlope)},
-          {below + 1, near_cubic(1 - t, kSlope)},
-          {below + 2, far_cubic(2 - t, kSlope)}};
+  return {{below - 1, far_cubic(t + 1, kCubicSlope)},
+          {below, near_cubic(t, kCubicSlope)},
+          {below + 1, near_cubic(1 - t, kCubicSlope)},
+          {below + 2, far_cubic(2 - t, kCubicSlope)}};
 }
 
 Tensor plus_weighted(const Tensor& total, const Tensor& samples, const Tensor& weight) {
+  const Fusion fusion(value_of(samples));
   const Tensor term = weight.defined() ? samples * weight : samples;
   return total.defined() ? total + term : term;
 }
@@ -69,8 +71,27 @@ class Resize {
     const bool moves = factor_ > 0 && options_.mode == "bicubic" && !options_.antialias;
     if (known_equal(from_, to_) && !moves) return x_;
     if (options_.mode.starts_with("nearest")) return nearest();
+    if (options_.antialias) return weighted(widened_taps());
+    if (to_.is_symbolic()) return weighted(plain_taps());
+    const prim::Resizing resizing{
+        options_.mode == "bicubic" ? prim::Filter::kCubic : prim::Filter::kLinear, axis_ - x_.dim(),
+        to_.concrete(), aligns_corners(), factor_};
+    const auto body = [resizing, options = options_](Inputs in) {
+      const Tensor x = wrap(in[0]);
+      const Resize same(x, x.dim() + resizing.axis, resizing.size, resizing.factor, options);
+      return Values{value_of(same.weighted(same.plain_taps()))};
+    };
+    return wrap(call_one({.name = "resize",
+                          .body = body,
+                          .accepts_leading_axes = true,
+                          .kernel = {"resize", resizing.to_attrs(), prim::Resizing::infer}},
+                         {value_of(x_)}));
+  }
+
+ private:
+  Tensor weighted(const Taps& taps) const {
     Tensor total;
-    for (const Tap& tap : options_.antialias ? widened_taps() : plain_taps()) {
+    for (const Tap& tap : taps) {
       total =
           plus_weighted(total, read(tap.place),
                         wrap(lying_along(value_of(tap.weight.to(x_.dtype())), axis_, x_.dim())));
@@ -78,7 +99,6 @@ class Resize {
     return total;
   }
 
- private:
   bool aligns_corners() const { return options_.align_corners.value_or(false); }
   Tensor places() const { return arange(to_, {widest_float(x_.device()), x_.device()}); }
   Tensor read(const Tensor& place) const {
@@ -228,6 +248,50 @@ struct SampledAxis {
   bool aligns_corners;
 };
 
+// From a grid [N, points, axes] to samples [N, C, points].
+Tensor sample_at(const Tensor& x, const Tensor& grid, const std::string& mode,
+                 const std::string& padding_mode, bool align_corners) {
+  const int64_t axes = x.dim() - 2;
+  const Tensor points = grid.unsqueeze(1);
+  // Each axis gets one more sample, a zero, for all places that are out of bounds.
+  Value samples = value_of(x);
+  Taps corners{{}};
+  for (int64_t i = 0; i < axes; ++i) {
+    const SampledAxis axis{x.size(i + 2), padding_mode, align_corners};
+    samples = prim::pad(samples, i + 2, 0, 1);
+    const Taps earlier = std::exchange(corners, {});
+    for (const Tap& tap : axis.taps(points.select(-1, axes - 1 - i), mode)) {
+      const Tensor place = where((tap.place >= 0) & (tap.place < Operand(axis.size)),
+                                 tap.place.to(int64), axis.size);
+      for (const Tap& corner : earlier) {
+        corners.push_back({i == 0 ? place : corner.place * (axis.size + 1) + place,
+                           corner.weight.defined() ? corner.weight * tap.weight : tap.weight});
+      }
+    }
+  }
+  const Tensor flat = wrap(samples).flatten(2);
+  Tensor total;
+  for (const Tap& corner : corners)
+    total = plus_weighted(total, take_along_dim(flat, corner.place, 2), corner.weight);
+  return total;
+}
+
+Tensor sample_linearly(const Tensor& x, const Tensor& grid, const std::string& padding,
+                       bool aligns) {
+  using enum prim::GridPadding;
+  const auto body = [=](Inputs in) {
+    return Values{value_of(sample_at(wrap(in[0]), wrap(in[1]), "bilinear", padding, aligns))};
+  };
+  const auto infer = [](Inputs in, const Attrs&, OutputSpecs& outputs) {
+    outputs.add({in[0].size(0), in[0].size(1), in[1].size(1)}, in[0].dtype(), in[0].device());
+  };
+  const auto option = padding == "zeros" ? kZeros : (padding == "border" ? kBorder : kReflection);
+  const Attrs attrs{.ints = {aligns}, .option = static_cast<int>(option)};
+  return wrap(
+      call_one({.name = "grid_sample", .body = body, .kernel = {"grid_sample", attrs, infer}},
+               {value_of(x), value_of(grid)}));
+}
+
 }  // namespace
 
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
@@ -278,27 +342,10 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const std::string& mode,
          grid.dtype());
   }
   const DType wide = compute_dtype(dtype);
-  const Tensor points = grid.to(wide).flatten(1, -2).unsqueeze(1);
-  // Each axis gets one more sample, a zero, for all places that are out of bounds.
-  Value samples = value_of(x.to(wide));
-  Taps corners{{}};
-  for (int64_t i = 0; i < axes; ++i) {
-    const SampledAxis axis{x.size(i + 2), padding_mode, align_corners};
-    samples = prim::pad(samples, i + 2, 0, 1);
-    const Taps earlier = std::exchange(corners, {});
-    for (const Tap& tap : axis.taps(points.select(-1, axes - 1 - i), mode)) {
-      const Tensor place = where((tap.place >= 0) & (tap.place < Operand(axis.size)),
-                                 tap.place.to(int64), axis.size);
-      for (const Tap& corner : earlier) {
-        corners.push_back({i == 0 ? place : corner.place * (axis.size + 1) + place,
-                           corner.weight.defined() ? corner.weight * tap.weight : tap.weight});
-      }
-    }
-  }
-  const Tensor flat = wrap(samples).flatten(2);
-  Tensor total;
-  for (const Tap& corner : corners)
-    total = plus_weighted(total, take_along_dim(flat, corner.place, 2), corner.weight);
+  const Tensor points = grid.to(wide).flatten(1, -2);
+  const Tensor total = mode == "bilinear"
+                           ? sample_linearly(x.to(wide), points, padding_mode, align_corners)
+                           : sample_at(x.to(wide), points, mode, padding_mode, align_corners);
   Shape shape = x.shape().sub(0, 2);
   shape.append(grid.shape().sub(1, axes + 1));
   return wrap(prim::reshape(value_of(total.to(dtype)), shape));

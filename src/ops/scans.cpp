@@ -9,6 +9,7 @@
 #include "primitives/reduce.h"
 #include "primitives/scan.h"
 #include "primitives/window.h"
+#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -71,6 +72,7 @@ Selected cummin(const Tensor& x, int64_t dim) {
 
 // The running sum is kept relative to the running maximum, and rescaled whenever that rises.
 Tensor logcumsumexp(const Tensor& x, int64_t dim) {
+  const Fusion fusion(value_of(x));
   const DType dtype = inexact(x.dtype());
   const DType wide = compute_dtype(dtype);
   const Lines lines(x.to(wide), dim, "logcumsumexp");

@@ -12,6 +12,7 @@
 #include "taper/ops/storage.h"
 #include "taper/tensor/index.h"
 #include "tensor/impl.h"
+#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -66,6 +67,7 @@ struct Placement {
       const DType wide = compute_dtype(x.dtype());
       const Tensor total =
           wrap(into(prim::convert(base, wide), prim::convert(source, wide), Combine::kSum));
+      const Fusion fusion(count);
       const Tensor divisor = maximum(wrap(count), 1);
       return value_of(
           (is_inexact(wide) ? total / divisor : floor_divide(total, divisor)).to(x.dtype()));

@@ -7,6 +7,7 @@
 #include "primitives/window.h"
 #include "taper/ops/gathering.h"
 #include "taper/ops/ordering.h"
+#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -27,37 +28,47 @@ class Rows {
     keys_ = prim::reshape(keys_, {slices_.size(0), numel(keys_.shape().sub(1))});
   }
 
-  Value unsorted() const { return prim::iota(keys_.size(0), keys_.device()); }
-
-  // Stable sorts from the last column to the first give the order of a dictionary.
+  // Stable sorts from the last column to the first give the order of a dictionary. An undefined
+  // order leaves the rows as they are.
   Value sorted() const {
-    if (keys_.size(0).upper() < 2) return unsorted();
+    if (keys_.size(0).upper() < 2) return {};
     Value order;
     for (int64_t column = keys_.size(1).concrete(); column-- > 0;) {
       const Value keys = prim::select(keys_, 1, column);
       order = order ? prim::take_along(order, prim::argsort(prim::take_along(keys, order, 0), 0), 0)
                     : prim::argsort(keys, 0);
     }
-    return order ? order : unsorted();
+    return order;
   }
 
   // Merges the equal neighbours in that order.
-  Distinct runs(const Value& order) const {
-    const Value rows = prim::take_along(keys_, prim::unsqueeze(order, 1), 0);
-    const Value differs = prim::reduce(
-        prim::kMax, prim::ne(prim::all_but_first(rows, 0), prim::all_but_last(rows, 0)), {1});
-    const Value starts = ~prim::pad(~differs, 0, Size::min(rows.size(0), 1), 0);
-    const Value firsts = prim::take_along(order, prim::true_positions(starts), 0);
-    const Value run = prim::cumsum(prim::convert(starts, int64), 0) - 1;
-    const Value inverse =
-        prim::scatter(prim::zeros(run.type()), run, {&order, 1}, {0}, Combine::kAssign);
-    const Value one = prim::full({{}, int64, run.device()}, 1);
-    const Value counts =
-        prim::scatter(prim::zeros(firsts.type()), one, {&run, 1}, {0}, Combine::kSum);
+  Distinct runs(const Value& order, const DistinctParts& parts) const {
+    const Size& count = keys_.size(0);
+    const Value rows = order ? prim::take_along(keys_, prim::unsqueeze(order, 1), 0) : keys_;
+    const Value same = prim::eq(prim::all_but_first(rows, 0), prim::all_but_last(rows, 0));
+    const Value repeats =
+        rows.size(1).is(1) ? prim::squeeze(same, 1) : prim::reduce(prim::kMin, same, {1});
+    const Value is_start = ~prim::pad(repeats, 0, Size::min(count, 1), 0);
+    const Value starts = [&] {
+      const Fusion fusion(is_start);
+      return prim::true_positions(is_start);
+    }();
+    const Value firsts = order ? prim::take_along(order, starts, 0) : starts;
     const Value values =
         prim::take_along(slices_, lying_along(firsts, 0, slices_.rank()), 0, prim::kUniqueIndices);
-    return {wrap(prim::move_axis(values, 0, axis_.value_or(0))),
-            wrap(axis_ ? inverse : prim::reshape(inverse, shape_)), wrap(counts)};
+    Distinct result{wrap(prim::move_axis(values, 0, axis_.value_or(0)))};
+    if (parts.inverse) {
+      Value run = prim::cumsum(prim::convert(is_start, int64), 0) - 1;
+      if (order)
+        run = prim::scatter(prim::zeros(run.type()), run, {&order, 1}, {0}, Combine::kAssign);
+      result.inverse = wrap(axis_ ? run : prim::reshape(run, shape_));
+    }
+    if (parts.counts) {
+      const Value end = prim::reshape(prim::size_value(count, int64, starts.device()), {1});
+      result.counts =
+          wrap(prim::narrow(prim::concat(Values{starts, end}, 0), 0, 1, starts.size(0)) - starts);
+    }
+    return result;
   }
 
  private:
@@ -114,14 +125,15 @@ Tensor isin(const Operand& elements, const Operand& candidates, bool invert) {
   return invert ? ~found : found;
 }
 
-Distinct unique(const Tensor& x, std::optional<int64_t> dim) {
+Distinct unique(const Tensor& x, std::optional<int64_t> dim, const DistinctParts& parts) {
   const Rows rows(x, dim, "unique");
-  return rows.runs(rows.sorted());
+  return rows.runs(rows.sorted(), parts);
 }
 
-Distinct unique_consecutive(const Tensor& x, std::optional<int64_t> dim) {
+Distinct unique_consecutive(const Tensor& x, std::optional<int64_t> dim,
+                            const DistinctParts& parts) {
   const Rows rows(x, dim, "unique_consecutive");
-  return rows.runs(rows.unsorted());
+  return rows.runs({}, parts);
 }
 
 }  // namespace taper

@@ -96,6 +96,7 @@ Value logsumexp_along(const Value& x, int64_t axis) {
     return Values{sum_along(shares_of_sum(site) * tangents[0], axis)};
   };
   const auto vjp = [](const Site& site, Inputs cotangents) {
+    const Fusion fusion(site.input(0));
     return Values{prim::conj(shares_of_sum(site)) * cotangents[0]};
   };
   return call_one({.name = "logsumexp",

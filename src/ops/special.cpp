@@ -27,6 +27,7 @@ Tensor of_two(prim::Special function, const Operand& x, const Operand& y) {
 
 // Below float64, the vector logarithm in float64 is quicker and rounds to the same number.
 Tensor log_to_base(prim::Special function, double factor, const Tensor& x) {
+  const Fusion fusion(value_of(x));
   if (is_complex(x.dtype())) return log(x) * factor;
   if (x.dtype() == float64 || widest_float(x.device()) == float32) return of_one(function, x);
   return rounded_like(log(x.to(float64)) * factor, x);
@@ -102,9 +103,13 @@ Tensor entr(const Tensor& x) {
 }
 
 Tensor erfcx(const Tensor& x) { return of_one(kErfcx, x); }
-Tensor ndtr(const Tensor& x) { return rounded_like(erfc(widened(x) * -kHalfRoot2) * 0.5, x); }
+Tensor ndtr(const Tensor& x) {
+  const Fusion fusion(value_of(x));
+  return rounded_like(erfc(widened(x) * -kHalfRoot2) * 0.5, x);
+}
 
 Tensor log_ndtr(const Tensor& x) {
+  const Fusion fusion(value_of(x));
   const Tensor z = widened(x) * kHalfRoot2;
   const Tensor in_tail = lt(z, -0.5);
   const Tensor tail = where(in_tail, -z, 0);
@@ -133,6 +138,7 @@ Tensor spherical_bessel_j0(const Tensor& x) {
 }
 
 Tensor xlog1py(const Operand& x, const Operand& y) {
+  const Fusion fusion(larger_value(x, y));
   const WidenedPair wide(x, y);
   const Tensor singular = eq(wide.a, 0) & (le(wide.b, -1) | isposinf(wide.b));
   return (wide.a * log1p(where(singular, 0, wide.b))).to(wide.dtype);

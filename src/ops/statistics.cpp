@@ -6,6 +6,7 @@
 #include "primitives/check.h"
 #include "taper/ops/matmul.h"
 #include "taper/ops/shaping.h"
+#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -20,6 +21,7 @@ Tensor squared_modulus(const Tensor& x) {
 // Two passes, which do not cancel as a difference of two sums would.
 Spread spread_of(const Tensor& x, const Dims& dims, double correction, bool keepdim,
                  bool takes_root, const char* op) {
+  const Fusion fusion(value_of(x));
   if (!is_inexact(x.dtype())) fail(op, "needs a floating-point or complex dtype, got ", x.dtype());
   const Ints axes = reduced_axes(x, dims, op);
   const Size count = reduced_count(x, axes);
@@ -64,16 +66,21 @@ Spread std_mean(const Tensor& x, const Dims& dims, double correction, bool keepd
 }
 
 Tensor nansum(const Tensor& x, const Dims& dims, bool keepdim, std::optional<DType> dtype) {
+  const Fusion fusion(value_of(x));
   return sum(is_inexact(x.dtype()) ? where(x == x, x, 0) : x, dims, keepdim, dtype);
 }
 
 Tensor nanmean(const Tensor& x, const Dims& dims, bool keepdim, std::optional<DType> dtype) {
+  const Fusion fusion(value_of(x));
   const DType result = dtype.value_or(x.dtype());
   if (!is_inexact(result)) fail("nanmean", "needs a floating-point or complex dtype, got ", result);
   return (nansum(x, dims, keepdim, compute_dtype(result)) / sum(x == x, dims, keepdim)).to(result);
 }
 
-Tensor count_nonzero(const Tensor& x, const Dims& dims) { return sum(x.to(bool_), dims); }
+Tensor count_nonzero(const Tensor& x, const Dims& dims) {
+  const Fusion fusion(value_of(x));
+  return sum(x.to(bool_), dims);
+}
 
 Tensor cov(const Tensor& x, double correction, const Tensor& frequencies, const Tensor& weights) {
   if (x.dim() > 2 || x.dtype() == bool_)

@@ -172,7 +172,8 @@ Size bind_size(const Value& count, const Size& upper) {
 
 Value true_positions(const Value& mask) {
   const Value flat = reshape(mask, {mask.numel()});
-  const Size count = bind_size(sum(convert(flat, int64), {0}), flat.size(0));
+  const Value total = sum(convert(flat, int64), {0});
+  const Size count = bind_size(total, flat.size(0));
   return bind_one(kTruePositions, {flat}, {.sizes = {count}});
 }
 

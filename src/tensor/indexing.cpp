@@ -10,6 +10,7 @@
 #include "primitives/window.h"
 #include "taper/tensor/index.h"
 #include "tensor/access.h"
+#include "transforms/fusion.h"
 #include "transforms/view_chain.h"
 
 namespace taper {
@@ -97,6 +98,8 @@ class Selection {
     };
     if (!reverses_ && std::all_of(picks_.begin(), picks_.end(), is_plain_position))
       return select_from(viewed);
+    if (picks_.size() == 1 && picks_[0].is_mask && viewed.is_contiguous())
+      return read_through_mask(value_of(viewed));
     const Loop loop = plan();
     const Value gathered =
         prim::gather(loop.arrange(value_of(viewed)), loop.indices, loop.axes, loop.flags);
@@ -229,6 +232,20 @@ class Selection {
       place = kept_before;
     }
     return place.value_or(0);
+  }
+
+  // With the mask's axes merged into one, its positions need not become coordinates.
+  Tensor read_through_mask(const Value& view) const {
+    const Pick& pick = picks_[0];
+    const Fusion fusion(pick.value);
+    Shape merged = view.shape().sub(0, pick.axis);
+    merged.push_back(pick.value.numel());
+    merged.append(view.shape().sub(pick.axis + pick.value.rank()));
+    const Value positions = prim::true_positions(pick.value);
+    Shape lying(merged.size(), 1);
+    lying[pick.axis] = positions.size(0);
+    return wrap(prim::take_along(prim::reshape(view, merged), prim::reshape(positions, lying),
+                                 pick.axis, prim::kUniqueIndices));
   }
 
   Loop plan() const {

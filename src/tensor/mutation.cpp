@@ -8,6 +8,7 @@
 #include "primitives/window.h"
 #include "tensor/impl.h"
 #include "transforms/forward.h"
+#include "transforms/fusion.h"
 #include "transforms/wrappers.h"
 
 namespace taper {
@@ -116,6 +117,10 @@ void write(const Tensor& tensor, const Value& source, Value whole, const Update*
   TensorImpl& target = *tensor._impl();
   target.current();
   check_writable(target, update ? source : whole, op);
+  // The update of a part needs a donated buffer, which no mode allows.
+  const Fusion::Pause pause(
+      update || target.root().is_functional() ||
+      (target.base && (is_tracked(target.root().value) || is_tracked(whole))));
   if (target.root().is_functional()) return write_functionally(target, std::move(whole), update);
   write_to_storage(target, update ? source : whole, whole, update);
 }
@@ -191,6 +196,7 @@ const Tensor& binary_in_place(Op op, const Tensor& tensor, const Operand& other,
     const Value plain[] = {target.innermost(), operand.innermost()};
     if (!is_tracked(operand) && try_execute_in_place(prim::primitive_of(op), plain)) return tensor;
   }
+  const Fusion fusion(target);
   return in_place(tensor, name, [&](const Tensor& x) { return binary(op, x, other, to_float); });
 }
 

@@ -1,6 +1,7 @@
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
 #include "tensor/access.h"
+#include "transforms/fusion.h"
 
 namespace taper {
 namespace {
@@ -93,6 +94,9 @@ Tensor binary(Op op, const Operand& a, const Operand& b, bool to_float) {
       if (operand->is_scalar() && wraps) dtype = int64;
     }
   }
+  const auto converts = [&](const Operand& x) { return x.is_tensor() && x.dtype() != dtype; };
+  const Fusion fusion(converts(a) ? value_of(a.tensor())
+                                  : (converts(b) ? value_of(b.tensor()) : Value()));
   const Value operands[] = {value(a), value(b)};
   return wrap(std::move(bind(prim::primitive_of(op), operands)[0]));
 }

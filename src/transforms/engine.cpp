@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <map>
+#include <optional>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -12,6 +13,7 @@
 #include "primitives/reduce.h"
 #include "transforms/call.h"
 #include "transforms/forward.h"
+#include "transforms/fusion.h"
 
 namespace taper::detail {
 namespace {
@@ -147,6 +149,7 @@ class Engine {
     }
     for (int64_t count = 1; !pending_.empty(); ++count) {
       if (count % 4 == 0) poll_interrupt();
+      if (propagate_fused()) continue;
       auto latest = pending_.extract(std::prev(pending_.end()));
       deliver(latest.mapped());
       if (!latest.mapped().node->is_leaf()) propagate(latest.mapped());
@@ -274,6 +277,31 @@ class Engine {
         sink->receive(std::exchange(given_up, true) ? Value() : std::move(defined(index)));
       }
     }
+  }
+
+  // Large elementwise nodes in a row share their passes over memory. Returns whether any came next.
+  bool propagate_fused() {
+    constexpr int kMostNodes = 32;
+    const auto next = [&] { return std::prev(pending_.end()); };
+    if (!can_fuse(next()->second)) return false;
+    const Fusion fusion(next()->second.cotangents[0]);
+    if (!fusion.is_active()) return false;
+    for (int count = 0; count < kMostNodes && !pending_.empty() && can_fuse(next()->second);
+         ++count) {
+      auto latest = pending_.extract(next());
+      deliver(latest.mapped());
+      propagate(latest.mapped());
+    }
+    return true;
+  }
+
+  // None of the user's code may run while results are put off.
+  bool can_fuse(const Pending& pending) const {
+    const Node& node = *pending.node;
+    if (node.is_leaf() || !prim::op_of(*node.primitive)) return false;
+    const auto is_packed = [](const Node::Slot& slot) { return static_cast<bool>(slot.packed); };
+    return node.listeners.empty() && first_users_.empty() && !is_packed(node.outputs[0]) &&
+           std::none_of(node.inputs.begin(), node.inputs.end(), is_packed);
   }
 
   void propagate(Pending& pending) {

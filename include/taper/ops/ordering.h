@@ -62,9 +62,18 @@ struct Distinct {
   Tensor values, inverse, counts;
 };
 
+/// Which members of Distinct to compute, besides the values. The others are left undefined.
+struct DistinctParts {
+  /// Whether to compute `inverse`.
+  bool inverse = true;
+  /// Whether to compute `counts`.
+  bool counts = true;
+};
+
 /// The distinct elements, or slices along a dimension, in rising order.
-Distinct unique(const Tensor& x, std::optional<int64_t> dim = {});
+Distinct unique(const Tensor& x, std::optional<int64_t> dim = {}, const DistinctParts& parts = {});
 /// The first element, or slice along a dimension, of each run of equal ones.
-Distinct unique_consecutive(const Tensor& x, std::optional<int64_t> dim = {});
+Distinct unique_consecutive(const Tensor& x, std::optional<int64_t> dim = {},
+                            const DistinctParts& parts = {});
 
 }  // namespace taper

@@ -76,11 +76,11 @@ const Bindings bindings([] {
       });
   def("unique", "input, sorted=True, return_inverse=False, return_counts=False, dim=None",
       [](X x, bool, bool inverse, bool counts, Dim dim) {
-        return asked_for(unique(x, dim), inverse, counts);
+        return asked_for(unique(x, dim, {inverse, counts}), inverse, counts);
       });
   def("unique_consecutive", "input, return_inverse=False, return_counts=False, dim=None",
       [](X x, bool inverse, bool counts, Dim dim) {
-        return asked_for(unique_consecutive(x, dim), inverse, counts);
+        return asked_for(unique_consecutive(x, dim, {inverse, counts}), inverse, counts);
       });
 
   def("prod", "input, dim=None, keepdim=False, *, dtype=None", taper::prod);

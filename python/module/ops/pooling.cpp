@@ -35,11 +35,19 @@ auto result_of(const Pooled& pooled, [[maybe_unused]] bool return_indices) {
   }
 }
 
-template <auto kPool, bool kWithIndices = false>
-auto max_pool(const Tensor& input, const Dims& kernel_size, const Dims& stride, const Dims& padding,
-              const Dims& dilation, bool ceil_mode, bool return_indices) {
-  return result_of<kWithIndices>(kPool(input, kernel_size, stride, padding, dilation, ceil_mode),
-                                 return_indices);
+template <auto kPool, auto kValuesOnly>
+Owned max_pool(const Tensor& input, const Dims& kernel_size, const Dims& stride,
+               const Dims& padding, const Dims& dilation, bool ceil_mode, bool return_indices) {
+  const auto run = [&](auto pool) {
+    return Owned(to_python(pool(input, kernel_size, stride, padding, dilation, ceil_mode)));
+  };
+  return return_indices ? run(kPool) : run(kValuesOnly);
+}
+
+template <auto kPool>
+Pooled max_pool_with_indices(const Tensor& input, const Dims& kernel_size, const Dims& stride,
+                             const Dims& padding, const Dims& dilation, bool ceil_mode, bool) {
+  return kPool(input, kernel_size, stride, padding, dilation, ceil_mode);
 }
 
 template <auto kPool, bool kWithIndices = false>
@@ -91,12 +99,15 @@ void define_max_pools() {
   const char* fractional =
       "input, kernel_size, output_size=None, output_ratio=None, return_indices=False, "
       "_random_samples=None";
-  def("nn.functional.max_pool1d", sliding, max_pool<max_pool1d_with_indices>);
-  def("nn.functional.max_pool2d", sliding, max_pool<max_pool2d_with_indices>);
-  def("nn.functional.max_pool3d", sliding, max_pool<max_pool3d_with_indices>);
-  def("nn.functional.max_pool1d_with_indices", sliding, max_pool<max_pool1d_with_indices, true>);
-  def("nn.functional.max_pool2d_with_indices", sliding, max_pool<max_pool2d_with_indices, true>);
-  def("nn.functional.max_pool3d_with_indices", sliding, max_pool<max_pool3d_with_indices, true>);
+  def("nn.functional.max_pool1d", sliding, max_pool<max_pool1d_with_indices, max_pool1d>);
+  def("nn.functional.max_pool2d", sliding, max_pool<max_pool2d_with_indices, max_pool2d>);
+  def("nn.functional.max_pool3d", sliding, max_pool<max_pool3d_with_indices, max_pool3d>);
+  def("nn.functional.max_pool1d_with_indices", sliding,
+      max_pool_with_indices<max_pool1d_with_indices>);
+  def("nn.functional.max_pool2d_with_indices", sliding,
+      max_pool_with_indices<max_pool2d_with_indices>);
+  def("nn.functional.max_pool3d_with_indices", sliding,
+      max_pool_with_indices<max_pool3d_with_indices>);
   def("nn.functional.adaptive_max_pool1d", adaptive, adaptive_pool<adaptive_max_pool1d>);
   def("nn.functional.adaptive_max_pool2d", adaptive, adaptive_pool<adaptive_max_pool2d>);
   def("nn.functional.adaptive_max_pool3d", adaptive, adaptive_pool<adaptive_max_pool3d>);

@@ -18,7 +18,8 @@ using Search = void (*)(char* out, const char* in, DType dtype, const Axis& alon
 
 template <Combine kExtreme, class T>
 bool beats(T x, T best) {
-  return !(kExtreme == Combine::kMax ? x <= best : x >= best) && best == best;
+  const bool is_beyond = !(kExtreme == Combine::kMax ? x <= best : x >= best);
+  return is_beyond & (best == best);
 }
 
 template <class T>
@@ -61,6 +62,28 @@ int64_t search_long_line(const T* x, int64_t n, Reduction reduce) {
   return start;
 }
 
+// As search_long_line, for neighbouring columns.
+template <Combine kExtreme, class T>
+void search_columns(int64_t* winners, const char* in, const Axis& along, int64_t width,
+                    Reduction reduce) {
+  const int64_t block = along.size < 512 ? 8 : (along.size < 4096 ? 16 : 128);
+  const int64_t stride = along.stride[0];
+  T best[kWidth], extremes[kWidth];
+  reduce(best, in, width, block, stride);
+  std::fill_n(winners, width, 0);
+  for (int64_t row = block; row < along.size; row += block) {
+    reduce(extremes, in + row * stride, width, std::min(block, along.size - row), stride);
+    for (int64_t j = 0; j < width; ++j) {
+      winners[j] += (row - winners[j]) & -int64_t{beats<kExtreme>(extremes[j], best[j])};
+      best[j] = combine<kExtreme>(best[j], extremes[j]);
+    }
+  }
+  for (int64_t j = 0; j < width; ++j, in += sizeof(T)) {
+    winners[j] += search_line<kExtreme, T>(in + winners[j] * stride,
+                                           std::min(block, along.size - winners[j]), stride);
+  }
+}
+
 // The first of n <= 64 elements that is `extreme`, without a branch to mispredict.
 template <class T>
 int64_t position_of(T extreme, const T* x, int64_t n) {
@@ -76,7 +99,10 @@ void search(char* out, const char* in, DType dtype, const Axis& along, const Axi
   const int64_t stride = along.stride[0];
   const Reduction reduce = stride == sizeof(T) ? find_row_reduction(kExtreme, dtype) : nullptr;
   const auto line = [&](int64_t j) { return reinterpret_cast<const T*>(in + j * lines.stride[0]); };
-  if (lines.size >= 8 && std::abs(lines.stride[0]) < std::abs(stride)) {
+  const bool are_columns = lines.size > 1 && lines.stride[0] == sizeof(T) && along.size >= 64;
+  if (const Reduction down = are_columns ? find_column_reduction(kExtreme, dtype) : nullptr) {
+    search_columns<kExtreme, T>(winners, in, along, lines.size, down);
+  } else if (lines.size >= 8 && std::abs(lines.stride[0]) < std::abs(stride)) {
     T best[kWidth];
     for (int64_t j = 0; j < lines.size; ++j) best[j] = element<T>(in, j * lines.stride[0]);
     std::fill_n(winners, lines.size, 0);

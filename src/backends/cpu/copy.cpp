@@ -1,6 +1,8 @@
 // The kernels that only move elements, or make them from nothing.
 #include <algorithm>
+#include <array>
 #include <cstdlib>
+#include <cstring>
 
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/strided.h"
@@ -71,14 +73,81 @@ void reshape_kernel(const KernelCall& call) {
   copy_elements(View(call.outputs[0].bytes(), x.dtype(), plain(x.shape()), plain(strides)), x);
 }
 
+// The part of a view from `begin` to `end` along the axis `cut`, with its shape kept in `shape`.
+View section(View view, std::size_t cut, int64_t begin, int64_t end, Ints& shape) {
+  shape = Ints(view.shape.begin(), view.shape.end());
+  shape[cut] = end - begin;
+  view.data += begin * view.strides[cut] * itemsize(view.dtype);
+  view.shape = shape;
+  return view;
+}
+
+template <class T, int kCount>
+void interleave(Inputs inputs, const Value& out) {
+  std::array<const T*, kCount> from;
+  for (int k = 0; k < kCount; ++k) from[k] = inputs[k].data<T>();
+  parallel_for(inputs[0].numel().concrete(), kParallelBytes / (kCount * sizeof(T)),
+               [&](int64_t begin, int64_t end) {
+                 const auto own = from;
+                 T* const to = out.data<T>();
+                 for (int64_t i = begin; i < end; ++i) {
+                   T row[kCount];
+#pragma GCC unroll 4
+                   for (int k = 0; k < kCount; ++k) std::memcpy(row + k, own[k] + i, sizeof(T));
+                   std::memcpy(to + i * kCount, row, sizeof(row));
+                 }
+               });
+}
+
+// A few contiguous inputs that each give one element of every row.
+bool try_interleave(Inputs inputs, const Value& out, std::size_t axis) {
+  const int64_t bytes = itemsize(out.dtype());
+  const auto is_column = [&](const Value& x) { return x.shape()[axis].is(1) && x.is_contiguous(); };
+  if (inputs.size() < 2 || inputs.size() > 4 || (bytes != 4 && bytes != 8) ||
+      !out.strides()[axis].is(1) || !out.is_contiguous() ||
+      !std::all_of(inputs.begin(), inputs.end(), is_column))
+    return false;
+  constexpr void (*kLoops[2][3])(Inputs, const Value&) = {
+      {interleave<uint32_t, 2>, interleave<uint32_t, 3>, interleave<uint32_t, 4>},
+      {interleave<uint64_t, 2>, interleave<uint64_t, 3>, interleave<uint64_t, 4>}};
+  kLoops[bytes / 8][inputs.size() - 2](inputs, out);
+  return true;
+}
+
+// Inputs that share the cache lines of the output take turns on sections of it.
 void concat_kernel(const KernelCall& call) {
-  const int64_t axis = call.attrs.ints[0];
-  View part = call.outputs[0];
-  for (const Value& input : call.inputs) {
-    part.shape = plain(input.shape());
-    copy_elements(part, input);
-    part.data += part.shape[axis] * part.strides[axis] * itemsize(part.dtype);
+  const auto axis = static_cast<std::size_t>(call.attrs.ints[0]);
+  if (try_interleave(call.inputs, call.outputs[0], axis)) return;
+  const View out = call.outputs[0];
+  const auto join = [&](char* to, const auto& view_of) {
+    for (const Value& input : call.inputs) {
+      const View from = view_of(input);
+      copy_elements(View(to, out.dtype, from.shape, out.strides), from);
+      to += from.shape[axis] * out.strides[axis] * itemsize(out.dtype);
+    }
+  };
+  std::size_t cut = axis;
+  for (std::size_t i = 0; i < out.shape.size(); ++i) {
+    if (out.shape[i] > 1 && out.strides[i] > out.strides[cut]) cut = i;
   }
+  const int64_t slice_bytes = out.strides[cut] * itemsize(out.dtype);
+  const int64_t section_bytes = kBlockBytes * std::ssize(call.inputs);
+  const auto is_transposed = [&](const Value& input) { return input.strides()[cut].is(1); };
+  if (cut == axis ||
+      out.shape[axis] * out.strides[axis] * itemsize(out.dtype) > 512 * std::ssize(call.inputs) ||
+      out.shape[cut] * slice_bytes < 8 * section_bytes ||
+      out.shape[cut] < 4 * int64_t{get_num_threads()} ||
+      (out.strides[cut] > 16 && std::any_of(call.inputs.begin(), call.inputs.end(), is_transposed)))
+    return join(out.data, [](const Value& input) { return View(input); });
+  const int64_t step = ceil_div(section_bytes, slice_bytes);
+  parallel_for(out.shape[cut], step, [&](int64_t begin, int64_t end) {
+    Ints shape;
+    for (; begin < end; begin += step) {
+      join(out.data + begin * slice_bytes, [&](const Value& input) {
+        return section(input, cut, begin, std::min(begin + step, end), shape);
+      });
+    }
+  });
 }
 
 std::pair<uintptr_t, uintptr_t> address_range(const View& view) {
@@ -146,6 +215,7 @@ void check_kernel(const KernelCall& call) {
   const Axis row = axes[0];
   for_points(outer_axes(axes, 1), 0, point_count(outer_axes(axes, 1)), [&](const Odometer& at) {
     const char* const holds = operands[0].data + at.offset(0);
+    if (row.stride[0] == 1 && std::memchr(holds, 0, row.size) == nullptr) return;
     for (int64_t i = 0; i < row.size; ++i) {
       if (holds[i * row.stride[0]] != 0) continue;
       const char* const detail = operands[1].data + at.offset(1) + i * row.stride[1];

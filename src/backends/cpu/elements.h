@@ -69,9 +69,9 @@ T combine(T a, T b) {
   } else if constexpr (std::is_same_v<T, bool>) {
     return kCombine == kSum || kCombine == kMax ? a | b : a & b;
   } else if constexpr (kCombine == kMax) {
-    return a > b || a != a ? a : b;
+    return a != a ? a : (a > b ? a : b);
   } else if constexpr (kCombine == kMin) {
-    return a < b || a != a ? a : b;
+    return a != a ? a : (a < b ? a : b);
   } else if constexpr (std::is_integral_v<T>) {
     return static_cast<T>(kCombine == kSum ? wrapping(a) + wrapping(b) : wrapping(a) * wrapping(b));
   } else if constexpr (kCombine == kSum) {

@@ -27,11 +27,13 @@ struct Bounds {
 // Turns an index into an offset in bytes. By default the index is one already.
 struct Lookup {
   int64_t operator()(const char* index) const {
-    const int64_t given = *reinterpret_cast<const int64_t*>(index);
-    const int64_t i = given + (given >> 63 & wrap);
-    if (static_cast<uint64_t>(i) > last) [[unlikely]]
-      bounds->refuse(given);
-    return i * stride;
+    return position(*reinterpret_cast<const int64_t*>(index)) * stride;
+  }
+  int64_t position(int64_t given) const {
+    if (static_cast<uint64_t>(given) <= last) [[likely]]
+      return given;
+    if (given >= 0 || static_cast<uint64_t>(given + wrap) > last) bounds->refuse(given);
+    return given + wrap;
   }
   int64_t stride = 1, wrap = 0;
   uint64_t last = UINT64_MAX;
@@ -40,9 +42,19 @@ struct Lookup {
 
 template <class Body>
 void for_rows(Axes axes, const Body& body) {
+  constexpr int64_t kPiece = 1 << 14;
   merge_axes(axes);
-  const auto outer = outer_axes(axes, 1);
-  for_points(outer, 0, point_count(outer), [&](const Odometer& at) { body(at, axes[0]); });
+  if (point_count(axes) == 0) return;
+  Ints extents(axes.size(), 1);
+  const int64_t width = extents[0] = std::min(axes[0].size, kPiece);
+  const Axes grid = tile_axes(axes, extents);
+  parallel_for(point_count(grid), ceil_div(kPiece, width), [&](int64_t begin, int64_t end) {
+    for_points(grid, begin, end, [&](const Odometer& at) {
+      Axis row = axes[0];
+      row.size = std::min(width, row.size - at.position(0) * width);
+      body(at, row);
+    });
+  });
 }
 
 void check_index(const View& index, const Lookup lookup) {
@@ -91,13 +103,13 @@ class IndexedNest {
       shape = broadcast_shapes(shape, stored, op);
     }
     const Value offsets = host_value(contiguous_layout({shape, int64, Device()}));
-    std::memset(offsets.bytes(), 0, offsets.numel().concrete() * sizeof(int64_t));
     for (std::size_t k = 0; k < indices.size(); ++k) {
-      for_rows(make_axes({{offsets, indices[k]}}), [&](const Odometer& at, Axis row) {
+      for_rows(make_axes({{offsets, indices[k]}}), [&, k](const Odometer& at, Axis row) {
         auto* const total = reinterpret_cast<int64_t*>(offsets.bytes() + at.offset(0));
         const char* const index = indices[k].bytes() + at.offset(1);
         const Lookup lookup = lookups[k];
-        for (int64_t i = 0; i < row.size; ++i) total[i] += lookup(index + i * row.stride[1]);
+        for (int64_t i = 0; i < row.size; ++i)
+          total[i] = (k == 0 ? 0 : total[i]) + lookup(index + i * row.stride[1]);
       });
     }
     return offsets;
@@ -116,6 +128,18 @@ struct Plane {
   /// Combines contiguous rows, in a scatter.
   Loop row_loop;
 };
+
+template <class T, class Element>
+[[gnu::noinline]] void walk_run(T* dense, char* indexed, const int64_t* index, int64_t n,
+                                const Lookup lookup, const Element element) {
+  // The reads jump about in a line that the processor cannot see coming.
+  if (lookup.stride == sizeof(T) && lookup.last < std::min<uint64_t>(8 * n, 16384 / sizeof(T))) {
+    for (uint64_t i = 0; i <= lookup.last * sizeof(T); i += 64) __builtin_prefetch(indexed + i);
+  }
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < n; ++i)
+    element(dense[i], *reinterpret_cast<T*>(indexed + lookup.position(index[i]) * lookup.stride));
+}
 
 // `row(dense, indexed)` may handle a contiguous row that has one index, and says whether it did.
 template <class T, class Row, class Element>
@@ -139,7 +163,7 @@ void walk(const Plane& plane, const Row& row, const Element& element) {
       if (n >= 8 && row(dense, found)) continue;
       for (int64_t i = 0; i < n; ++i) element(at(dense)[i], at(found)[i]);
     } else if (has_runs) {
-      for (int64_t i = 0; i < n; ++i) element(at(dense)[i], *at(indexed + lookup(index + 8 * i)));
+      walk_run(at(dense), indexed, reinterpret_cast<const int64_t*>(index), n, lookup, element);
     } else {
       for (int64_t i = 0; i < n; ++i) {
         const int64_t offset =
@@ -255,23 +279,79 @@ void scatter_kernel(const KernelCall& call) {
   run_planes(nest, split, source, out, kernel, row_loop);
 }
 
+// (base, source, from, to). Each thread reads all the indices, and adds to its own rows.
+void add_rows_kernel(const KernelCall& call) {
+  const View out = call.outputs[0], from = call.inputs[2], to = call.inputs[3];
+  Value source = call.inputs[1];
+  if (!source.strides()[1].is(1)) {
+    source = host_value(contiguous_layout(source.type()));
+    copy_elements(source, call.inputs[1]);
+  }
+  const Bounds bounds[] = {{"gather", 0, source.size(0).concrete()}, {"scatter", 0, out.shape[0]}};
+  const int64_t width = out.shape[1], bytes = itemsize(out.dtype), count = from.shape[0];
+  const Lookup read{source.strides()[0].concrete() * bytes, 0,
+                    static_cast<uint64_t>(bounds[0].size - 1), bounds};
+  const Lookup written{1, 0, static_cast<uint64_t>(bounds[1].size - 1), bounds + 1};
+  const Loop add = find_loop(Op::kAdd, out.dtype, 0);
+  const char* const rows = source.bytes();
+  copy_elements(out, call.inputs[0]);
+  const int64_t pieces = count * width * bytes < 2 * kParallelBytes ? 1 : get_num_threads();
+  parallel_tasks(pieces, [&](int64_t piece) {
+    const int64_t first = out.shape[0] * piece / pieces, end = out.shape[0] * (piece + 1) / pieces;
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t row = written(to.data + i * to.strides[0] * 8);
+      if (row < first || row >= end) continue;
+      char* const total = out.data + row * width * bytes;
+      add(total, total, rows + read(from.data + i * from.strides[0] * 8), nullptr, width);
+    }
+  });
+}
+
+// A multiplication adds eight bools in its top byte.
+int64_t count_true(const char* flags, int64_t n) {
+  uint64_t count = 0;
+  for (uint64_t word; n >= 8; n -= 8, flags += 8) {
+    std::memcpy(&word, flags, 8);
+    count += word * 0x0101010101010101 >> 56;
+  }
+  return static_cast<int64_t>(count) + std::count(flags, flags + n, 1);
+}
+
+// Each piece of the mask is counted first, so that threads know where their positions go.
 void true_positions_kernel(const KernelCall& call) {
   const View mask = call.inputs[0];
-  int64_t* out = call.outputs[0].data<int64_t>();
-  int64_t* const end = out + call.outputs[0].numel().concrete();
-  const int64_t size = mask.shape[0];
-  const int64_t stride = mask.strides[0];
-  for (int64_t i = 0; i < size && out < end; ++i) {
-    *out = i;
-    out += mask.data[i * stride] != 0;
+  const int64_t size = mask.shape[0], stride = mask.strides[0];
+  const int64_t pieces =
+      stride == 1 && size >= 2 * kParallelBytes ? piece_count(size, kParallelBytes) : 1;
+  const auto edge = [&](int64_t piece) { return piece == pieces ? size : size / pieces * piece; };
+  const int64_t total = call.outputs[0].numel().concrete();
+  Ints starts(pieces + 1, 0);
+  if (pieces > 1) {
+    parallel_tasks(pieces - 1, [&](int64_t piece) {
+      starts[piece + 1] = count_true(mask.data + edge(piece), edge(piece + 1) - edge(piece));
+    });
   }
-  std::fill(out, end, 0);
+  for (int64_t piece = 1; piece < pieces; ++piece)
+    starts[piece] = std::min(starts[piece] + starts[piece - 1], total);
+  starts[pieces] = total;
+  parallel_tasks(pieces, [&](int64_t piece) {
+    int64_t* out = call.outputs[0].data<int64_t>() + starts[piece];
+    int64_t* const end = call.outputs[0].data<int64_t>() + starts[piece + 1];
+    const char* flag = mask.data + edge(piece) * stride;
+    const int64_t last = edge(piece + 1), step = stride;
+    for (int64_t i = edge(piece); i < last && out < end; ++i, flag += step) {
+      *out = i;
+      out += *flag != 0;
+    }
+    std::fill(out, end, 0);
+  });
 }
 
 const KernelRegistration kRegistration{
     {"gather", gather_kernel},
     {"scatter", scatter_kernel},
     {"scatter_reduce", scatter_kernel},
+    {"add_rows", add_rows_kernel},
     {"true_positions", true_positions_kernel},
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/normalize.h"
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/strided.h"
 #include "backends/cpu/tiles.h"
@@ -131,6 +132,12 @@ struct Normalize {
   template <class T>
   static void run(const Tile<T>& tile) {
     const auto [y, rstd, x, unused] = tile.operands;
+    if (tile.n >= kLongLine) {
+      const auto forward = std::get<NormalizeLoops<T>>(normalize_loops()).forward;
+      for (int64_t row = 0; row < tile.rows; ++row)
+        rstd[row] = forward(y + row * tile.n, x + row * tile.n, tile.n, tile.eps);
+      return;
+    }
     tile.mean(tile.first, x);
     tile.map_rows(kSub, y, x, tile.first);
     tile.map(kMul, tile.work, y, y);
@@ -144,6 +151,12 @@ struct NormalizeBackward {
   template <class T>
   static void run(const Tile<T>& tile) {
     const auto [dx, y, rstd, dy] = tile.operands;
+    if (tile.n >= kLongLine) {
+      const auto backward = std::get<NormalizeLoops<T>>(normalize_loops()).backward;
+      for (int64_t row = 0, at = 0; row < tile.rows; ++row, at += tile.n)
+        backward(dx + at, y + at, dy + at, tile.n, rstd[row]);
+      return;
+    }
     tile.mean(tile.first, dy);
     tile.map(kMul, tile.work, dy, y);
     tile.mean(tile.second, tile.work);

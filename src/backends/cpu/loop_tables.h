@@ -30,6 +30,7 @@ class LoopTables {
 };
 
 void add_portable_loops(LoopTables& tables);
+void add_vector_integers(LoopTables& tables);
 void add_vector_arithmetic(LoopTables& tables);
 void add_vector_functions(LoopTables& tables);
 void add_vector_reductions(LoopTables& tables);

@@ -8,6 +8,7 @@ LoopTables& tables() {
   static LoopTables* const instance = [] {
     auto* created = new LoopTables;
     add_portable_loops(*created);
+    add_vector_integers(*created);
     add_vector_arithmetic(*created);
     add_vector_functions(*created);
     add_vector_reductions(*created);

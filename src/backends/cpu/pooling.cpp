@@ -1,8 +1,11 @@
-// The search for each window's greatest element, which all max pools share.
+// The search for each window's greatest element, which all max pools share, and its value alone.
+#include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "backends/cpu/nest.h"
 #include "backends/cpu/parallel.h"
+#include "backends/cpu/strided.h"
 
 namespace taper::detail::cpu {
 namespace {
@@ -109,7 +112,61 @@ void window_argmax(const KernelCall& call) {
   call.inputs[0].dtype() == float32 ? find_maxima<float>(call) : find_maxima<double>(call);
 }
 
-const KernelRegistration registration{{"window_argmax", window_argmax}};
+// The maxima along one axis, a tap at a time for all the windows that have it.
+void slide_maxima(const View& out, const View& x, std::size_t axis, const int64_t* window) {
+  const int64_t size = window[0], stride = window[1], padding = window[2], dilation = window[3];
+  const int64_t count = out.shape[axis], length = x.shape[axis], bytes = itemsize(x.dtype);
+  Ints shape(out.shape.begin(), out.shape.end());
+  Ints strides(x.strides.begin(), x.strides.end());
+  strides[axis] *= stride;
+  // Taps that every window has go first, so that the first two can fill the output.
+  View held;
+  bool is_filled = false;
+  for (const bool wants_whole : {true, false}) {
+    for (int64_t tap = 0; tap < size; ++tap) {
+      const int64_t shift = tap * dilation - padding;
+      if (shift >= length) break;
+      const int64_t first = shift < 0 ? ceil_div(-shift, stride) : 0;
+      shape[axis] = std::min(count, ceil_div(length - shift, stride)) - first;
+      if (shape[axis] <= 0 || (shape[axis] == count) != wants_whole) continue;
+      const View to(out.data + first * out.strides[axis] * bytes, x.dtype, shape, out.strides);
+      const View from(x.data + (first * stride + shift) * x.strides[axis] * bytes, x.dtype, shape,
+                      strides);
+      if (wants_whole && !held.data) {
+        held = View(from.data, x.dtype, out.shape, strides);
+        continue;
+      }
+      map_elements(Op::kMaximum, {{to, is_filled ? to : held, from}});
+      is_filled = true;
+    }
+    double lowest = -HUGE_VAL;
+    if (!std::exchange(is_filled, true))
+      copy_elements(out,
+                    held.data ? held : View(reinterpret_cast<char*>(&lowest), float64, {}, {}));
+  }
+}
+
+// An axis at a time, in the input's layout. The contiguous axis is last, when least is left of it.
+void window_max(const KernelCall& call) {
+  const Shape& counts = call.attrs.sizes;
+  const Value& out = call.outputs[0];
+  const Ints order = stride_order(call.inputs[0].shape(), call.inputs[0].strides());
+  Value x = call.inputs[0];
+  for (int64_t i = 0; i < counts.ssize(); ++i) {
+    const int64_t axis = x.rank() - counts.ssize() + i;
+    Layout layout{x.type()};
+    layout.shape[axis] = counts[i];
+    layout.strides = dense_strides(layout.shape, order);
+    const bool is_final = i + 1 == counts.ssize() && known_equal(layout.strides, out.strides());
+    const Value next = is_final ? out : host_value(std::move(layout));
+    slide_maxima(next, x, axis, &call.attrs.ints[4 * i]);
+    x = next;
+  }
+  if (!x.is_same(out)) copy_elements(out, x);
+}
+
+const KernelRegistration kRegistration{{"window_argmax", window_argmax},
+                                       {"window_max", window_max}};
 
 }  // namespace
 }  // namespace taper::detail::cpu

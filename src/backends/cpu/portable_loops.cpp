@@ -1,11 +1,11 @@
-// Every operation in every dtype, one element at a time.
+// Every operation in every dtype, one element at a time, except those in vector_integers.cpp.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "backends/cpu/elements.h"
 #include "backends/cpu/loop_tables.h"
-#include "taper/core/error.h"
 
 namespace taper::detail::cpu {
 namespace {
@@ -54,12 +54,6 @@ struct Adder {
 };
 
 template <class T>
-T nonzero_divisor(T y, const char* op) {
-  if (y == 0) fail(op, "ZeroDivisionError: an integer divisor is zero");
-  return y;
-}
-
-template <class T>
 T power_by_squaring(T base, uint64_t exponent) {
   T result = 1;
   for (bool first = true; exponent != 0; exponent >>= 1) {
@@ -72,26 +66,10 @@ T power_by_squaring(T base, uint64_t exponent) {
 
 template <class T>
 void add_integer_loops(const Adder<T>& add) {
-  constexpr uint64_t kBits = 8 * sizeof(T);
-  add(kNeg, [](T x) { return T(0 - wrapping(x)); });
-  add(kAbs, [](T x) { return x < T() ? T(0 - wrapping(x)) : x; });
-  add(kNot, [](T x) { return T(~x); });
-  add(kSub, [](T x, T y) { return T(wrapping(x) - wrapping(y)); });
-  // The smallest integer divided by -1 would trap.
-  add(kDiv, [](T x, T y) {
-    return std::is_signed_v<T> && y == T(-1) ? T(0 - wrapping(x))
-                                             : T(x / nonzero_divisor(y, "div"));
-  });
-  add(kFmod, [](T x, T y) {
-    return std::is_signed_v<T> && y == T(-1) ? T(0) : T(x % nonzero_divisor(y, "fmod"));
-  });
   add(kPow, [](T x, T y) {
     if (y >= T()) return power_by_squaring(x, y);
     return x == 1 || x == T(-1) ? power_by_squaring(x, y & 1) : T(0);
   });
-  add(kShiftLeft, [](T x, T y) { return uint64_t(y) < kBits ? T(wrapping(x) << y) : T(0); });
-  add(kShiftRight,
-      [](T x, T y) { return T(uint64_t(y) < kBits ? x >> y : x >> (kBits - 1) >> 1); });
 }
 
 template <class T>

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/strided.h"
@@ -19,6 +20,7 @@ enum Operand { kIn, kOut, kBuffer };
 
 constexpr int64_t kRowPiece = 1 << 14;
 constexpr int64_t kColumnPiece = 256;
+constexpr int64_t kWidenedColumnPiece = 32;
 constexpr int64_t kColumnBytes = 1 << 13;
 
 bool is_reduced(const Axis& axis) { return axis.size > 1 && axis.stride[kOut] == 0; }
@@ -27,8 +29,9 @@ class Reducer {
  public:
   Reducer(Combine combine, const char* in, DType dtype, Axes axes)
       : combine_(combine),
-        dtype_(dtype),
-        bytes_(itemsize(dtype)),
+        stored_(dtype),
+        dtype_(compute_dtype(dtype)),
+        bytes_(itemsize(dtype_)),
         in_(in),
         axes_(std::move(axes)) {}
 
@@ -37,7 +40,7 @@ class Reducer {
       sort_axes(axes_, kIn);
       merge_axes(axes_);
       // Only a broadcast of one element has no contiguous axis.
-      if (axes_[0].stride[kIn] != bytes_) axes_.insert_at(0, Axis());
+      if (axes_[0].stride[kIn] != itemsize(stored_)) axes_.insert_at(0, Axis());
       const int64_t chosen = choose_axis();
       if (chosen < 0) break;
       if (run_pass(chosen, out)) return;
@@ -61,7 +64,9 @@ class Reducer {
   bool run_pass(int64_t chosen, char* out) {
     const bool along_rows = chosen == 0;
     const Axis reduced = axes_[chosen];
-    const int64_t piece = std::min(reduced.size, along_rows ? kRowPiece : kColumnPiece);
+    const int64_t piece =
+        std::min(reduced.size,
+                 along_rows ? kRowPiece : (is_half(stored_) ? kWidenedColumnPiece : kColumnPiece));
     // What remains: the other axes, and outermost the pieces.
     axes_.erase_at(chosen);
     axes_.push_back({ceil_div(reduced.size, piece), {reduced.stride[kIn] * piece}});
@@ -77,6 +82,7 @@ class Reducer {
     run_loops(along_rows, reduced, piece, target);
     for (Axis& axis : axes_) axis.stride[kIn] = std::exchange(axis.stride[kBuffer], 0);
     in_ = target;
+    stored_ = dtype_;
     buffer_ = std::move(buffer);
     return is_final;
   }
@@ -85,7 +91,8 @@ class Reducer {
     const Reduction loop =
         along_rows ? find_row_reduction(combine_, dtype_) : find_column_reduction(combine_, dtype_);
     const Axis inner = axes_[0];
-    const int64_t most = along_rows ? kRowPiece / piece : kColumnBytes / bytes_;
+    const bool widens = is_half(stored_);
+    const int64_t most = along_rows || widens ? kRowPiece / piece : kColumnBytes / bytes_;
     Ints extents(axes_.size(), 1);
     const int64_t width = extents[0] = std::min(inner.size, most);
     // Small planes are taken several at a time. The last axis is that of the pieces.
@@ -95,21 +102,37 @@ class Reducer {
     const Axes grid = tile_axes(axes_, extents);
     const int64_t grain = ceil_div(kParallelBytes, depth * width * piece * bytes_);
     parallel_for(point_count(grid), grain, [&](int64_t begin, int64_t end) {
+      std::optional<Scratch> wide;
+      if (widens) wide.emplace(width * piece * bytes_);
       for_points(grid, begin, end, [&](const Odometer& at) {
         const int64_t count = std::min(width, inner.size - at.position(0) * width);
         const int64_t length = std::min(piece, reduced.size - at.position(grid.size() - 1) * piece);
         const int64_t planes = depth == 1 ? 1 : std::min(depth, next.size - at.position(1) * depth);
         for (int64_t i = 0; i < planes; ++i) {
           char* const to = target + at.offset(kBuffer) + i * next.stride[kBuffer];
-          const char* const from = in_ + at.offset(kIn) + i * next.stride[kIn];
-          along_rows ? loop(to, from, length, count, inner.stride[kIn])
-                     : loop(to, from, count, length, reduced.stride[kIn]);
+          const char* from = in_ + at.offset(kIn) + i * next.stride[kIn];
+          const int64_t n = along_rows ? length : count, rows = along_rows ? count : length;
+          int64_t stride = (along_rows ? inner : reduced).stride[kIn];
+          if (wide) {
+            widen(wide->as<float>(), std::exchange(from, wide->as<char>()), n, rows, stride);
+            stride = n * bytes_;
+          }
+          loop(to, from, n, rows, stride);
         }
       });
     });
   }
 
+  void widen(float* to, const char* from, int64_t n, int64_t rows, int64_t stride) const {
+    const Loop convert = find_convert(stored_, float32);
+    if (stride == n * itemsize(stored_)) return convert(to, from, nullptr, nullptr, n * rows);
+    for (int64_t row = 0; row < rows; ++row)
+      convert(to + row * n, from + row * stride, nullptr, nullptr, n);
+  }
+
   Combine combine_;
+  /// The first pass widens 16-bit floats as it reads them.
+  DType stored_;
   DType dtype_;
   int64_t bytes_;
   const char* in_;
@@ -117,14 +140,16 @@ class Reducer {
   std::unique_ptr<Scratch> buffer_;
 };
 
-bool needs_packing(const View& x) {
+bool needs_packing(const View& x, const Ints& axes) {
+  const auto shrinks = [&](int64_t axis) { return x.shape[axis] > 1; };
+  if (is_half(x.dtype) && std::none_of(axes.begin(), axes.end(), shrinks)) return true;
   bool moves = false;
   for (std::size_t i = 0; i < x.shape.size(); ++i) {
     if (x.shape[i] == 1 || x.strides[i] == 0) continue;
-    if (x.strides[i] == 1) return is_half(x.dtype);
+    if (x.strides[i] == 1) return false;
     moves = true;
   }
-  return moves || is_half(x.dtype);
+  return moves;
 }
 
 // A dense copy in the dtype of the arithmetic. Broadcast axes stay broadcast.
@@ -180,7 +205,7 @@ void reduce_elements(Combine combine, const Value& x, const Ints& axes, const Va
     return copy_elements(out, View(reinterpret_cast<char*>(&identity), bool_, {}, {}));
   }
   if (try_single_pass(combine, x, axes, out.bytes())) return;
-  const Value in = needs_packing(x) ? packed(x) : x;
+  const Value in = needs_packing(x, axes) ? packed(x) : x;
   const Value result = is_half(x.dtype())
                            ? host_value(contiguous_layout({out.shape(), float32, out.device()}))
                            : out;
@@ -189,7 +214,7 @@ void reduce_elements(Combine combine, const Value& x, const Ints& axes, const Va
   for (int64_t i = in.rank() - 1, dense = 1; i >= 0; --i) {
     if (!axes.contains(i)) strides[i] = std::exchange(dense, dense * view.shape[i]);
   }
-  const View operands[] = {view, View(result.bytes(), view.dtype, view.shape, strides)};
+  const View operands[] = {view, View(result.bytes(), result.dtype(), view.shape, strides)};
   Axes nest = make_axes(operands);
   // The contiguous axis must sort before one whose stride is -1.
   const auto contiguous = std::find_if(nest.begin(), nest.end(), [&](const Axis& axis) {

@@ -54,6 +54,41 @@ struct TrackExtreme {
 
 constexpr int64_t kMaxTogether = 256;
 
+// The lines of a group, from the first.
+template <class Step, class T>
+struct Group {
+  using Out = decltype(Step().start(T()));
+
+  // Their steps stay in registers.
+  template <int kCount>
+  void scan_few(int64_t first) const {
+    const auto at = [&]<class E>(const Line<E>& line, int64_t gap, int k, int64_t i) -> E& {
+      return *reinterpret_cast<E*>(line.first + (first + k) * gap + i * line.stride);
+    };
+    const Group own = *this;
+    Step steps[kCount];
+#pragma GCC unroll 4
+    for (int k = 0; k < kCount; ++k)
+      at(own.out, own.out_gap, k, 0) = steps[k].start(at(own.x, own.x_gap, k, 0));
+    for (int64_t i = 1; i < own.out.size; ++i) {
+#pragma GCC unroll 4
+      for (int k = 0; k < kCount; ++k) {
+        at(own.out, own.out_gap, k, i) =
+            steps[k].next(at(own.x, own.x_gap, k, i), &at(own.links, own.links_gap, k, i - 1), i);
+      }
+    }
+  }
+
+  Line<Out> out;
+  Line<T> links, x;
+  /// In bytes, from one line to the next.
+  int64_t out_gap, links_gap, x_gap;
+};
+
+bool are_interleaved(const LineSet& lines) {
+  return lines.axes[0].stride[0] < std::abs(lines.line<char>(0, 0).stride);
+}
+
 // Scans `count` lines that are neighbours along the nest's innermost axis.
 template <class Step, class T>
 void scan_together(const LineSet& lines, int source, const int64_t* offsets, int64_t count) {
@@ -61,13 +96,17 @@ void scan_together(const LineSet& lines, int source, const int64_t* offsets, int
   const Line<Out> out = lines.line<Out>(0, offsets[0]);
   const Line<T> links = lines.line<T>(1, offsets[1]);
   const Line<T> x = lines.line<T>(source, offsets[source]);
-  if (count == 1) {
-    Step step;
-    out[0] = step.start(x[0]);
-    for (int64_t i = 1; i < out.size; ++i) out[i] = step.next(x[i], &links[i - 1], i);
+  const Axis across = lines.axes[0];
+  if (count < 16 || !are_interleaved(lines)) {
+    const Group<Step, T> group{
+        out, links, x, across.stride[0], across.stride[1], across.stride[source]};
+    // Adding integers is too quick to have a wait worth hiding.
+    const bool waits = !std::is_integral_v<T> || are_interleaved(lines);
+    int64_t k = 0;
+    for (; waits && k + 4 <= count; k += 4) group.template scan_few<4>(k);
+    for (; k < count; ++k) group.template scan_few<1>(k);
     return;
   }
-  const Axis across = lines.axes[0];
   const auto row = [&]<class E>(const Line<E>& line, int operand, int64_t i) {
     return Line<E>{line.first + i * line.stride, across.stride[operand], count};
   };
@@ -88,8 +127,10 @@ void run_scan(const KernelCall& call, ScanTogether scan, bool backwards) {
   if (backwards) lines.reverse();
   const Axis across = lines.axes[0];
   // Lines that interleave in memory go many at a time. Others need only hide a step's latency.
-  const bool interleaved = across.stride[0] < std::abs(lines.line<char>(0, 0).stride);
-  const int64_t together = std::min<int64_t>(across.size, interleaved ? kMaxTogether : 4);
+  const int64_t most = are_interleaved(lines)
+                           ? kMaxTogether
+                           : 4 * std::max<int64_t>(kMaxTogether / lines.length(0), 1);
+  const int64_t together = std::min(across.size, most);
   Ints extents(lines.axes.size(), 1);
   extents[0] = together;
   const Axes groups = tile_axes(lines.axes, extents);

@@ -68,8 +68,13 @@ void write_rows(char* to, const char* from, int64_t bytes, CopyAxis outer) {
     move(0);
     if (kWidth == kWidest && last > kWidth) {
       move(kWidth);
+      int64_t i = 2 * kWidth;
+      for (; kRepeats && i + 3 * kWidth < last; i += 4 * kWidth) {
+        HWY_UNROLL(4)
+        for (int64_t k = 0; k < 4; ++k) move(i + k * kWidth);
+      }
       HWY_UNROLL(1)
-      for (int64_t i = 2 * kWidth; i < last; i += kWidth) move(i);
+      for (; i < last; i += kWidth) move(i);
     }
     move(last);
   }
@@ -82,11 +87,31 @@ bool try_reverse(char* to, const char* from, CopyAxis inner, CopyAxis outer) {
   const int64_t last = inner.size - kLanes<D>;
   if (last < 0) return false;
   for (int64_t row = 0; row < outer.size; ++row, to += outer.to, from += outer.from) {
-    for (int64_t step = 0; step < inner.size; step += kLanes<D>) {
-      const int64_t i = std::min(step, last);
+    const auto move = [&](int64_t i) HWY_ATTR {
       const auto v = hn::LoadU(D(), reinterpret_cast<const T*>(from) - i - (kLanes<D> - 1));
       hn::StoreU(hn::Reverse(D(), v), D(), reinterpret_cast<T*>(to) + i);
-    }
+    };
+    HWY_UNROLL(4)
+    for (int64_t i = 0; i < last; i += kLanes<D>) move(i);
+    move(last);
+  }
+  return true;
+}
+
+// The source has every other element. What follows the last of them is not read.
+template <class T>
+bool try_every_other(char* to, const char* from, CopyAxis inner, CopyAxis outer) {
+  using D = hn::FixedTag<T, kWidest / sizeof(T)>;
+  const int64_t last = inner.size - kLanes<D>;
+  if (last < 1) return false;
+  for (int64_t row = 0; row < outer.size; ++row, to += outer.to, from += outer.from) {
+    const auto load = [&](int64_t i)
+                          HWY_ATTR { return hn::LoadU(D(), reinterpret_cast<const T*>(from) + i); };
+    T* const out = reinterpret_cast<T*>(to);
+    for (int64_t i = 0; i < last; i += kLanes<D>)
+      hn::StoreU(hn::ConcatEven(D(), load(2 * i + kLanes<D>), load(2 * i)), D(), out + i);
+    hn::StoreU(hn::ConcatOdd(D(), load(2 * last - 1 + kLanes<D>), load(2 * last - 1)), D(),
+               out + last);
   }
   return true;
 }
@@ -164,6 +189,9 @@ void copy_sized(char* to, const char* from, CopyAxis inner, CopyAxis outer) {
       if (inner.from == 0) return write_rows<T>(to, from, bytes, outer);
       if constexpr (kBytes >= 4) {
         if (inner.from == -kBytes && try_reverse<T>(to, from, inner, outer)) return;
+        if (inner.from == 2 * kBytes && outer.from != kBytes &&
+            try_every_other<T>(to, from, inner, outer))
+          return;
       }
       if (inner.from != kBytes && outer.from == kBytes && try_transpose<T>(to, from, inner, outer))
         return;

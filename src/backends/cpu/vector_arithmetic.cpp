@@ -6,8 +6,8 @@
 #include <hwy/foreach_target.h>
 
 #include <array>
+#include <cmath>
 
-#include "backends/cpu/elements.h"
 #include "backends/cpu/loop_tables.h"
 #include "backends/cpu/vectors-inl.h"
 
@@ -91,7 +91,7 @@ void comparison_loop(void* out, const void* a, const void* b, const void*, int64
   const Operand<D, (kScalarMask & 2) != 0> y(b);
   auto* const z = static_cast<uint8_t*>(out);
   int64_t i = 0;
-  HWY_UNROLL(2)
+  HWY_UNROLL(4)
   for (; i + kLanes<D> <= n; i += kLanes<D>) compare<kOp>(z + i, x.at(i), y.at(i));
   if (i == n) return;
   uint8_t tail[kLanes<D>];
@@ -108,7 +108,7 @@ void where_loop(void* out, const void* a, const void* b, const void* c, int64_t 
   const Operand<D, (kScalarMask & 4) != 0> y(c);
   T* const z = static_cast<T*>(out);
   int64_t i = 0;
-  HWY_UNROLL(2)
+  HWY_UNROLL(4)
   for (; i + kLanes<D> <= n; i += kLanes<D>) {
     const auto bytes = hn::LoadU(hn::Rebind<uint8_t, D>(), condition + i);
     const auto words = hn::PromoteTo(hn::Rebind<uint32_t, D>(), bytes);
@@ -173,40 +173,54 @@ void add_bool_loops(LoopTables& tables) {
   for (const Op op : {kXor, kNe}) add_loop<uint8_t, kXor>(tables, op, bool_);
 }
 
-// The compiler vectorises these.
-template <class From, class To>
-void cast_loop(void* out, const void* a, const void*, const void*, int64_t n) {
-  for (int64_t i = 0; i < n; ++i) {
-    static_cast<To*>(out)[i] = static_cast<To>(static_cast<const From*>(a)[i]);
+// The remainder after the rounded quotient is exact, and at most one divisor too low.
+struct Fmod {
+  template <class V>
+  HWY_INLINE V operator()(V x, V y) const {
+    const hn::DFromV<V> d;
+    const V divisor = hn::Abs(y);
+    const V quotient = hn::Trunc(hn::Abs(x) / divisor);
+    const V rest = hn::NegMulAdd(quotient, divisor, hn::Abs(x));
+    const V limit = splat<V>(sizeof(Lane<V>) == 4 ? 0x1p23 : 0x1p52);
+    if (HWY_LIKELY(hn::AllTrue(d, hn::And(quotient < limit, hn::IsFinite(y)))))
+      return hn::CopySign(rest + hn::IfThenElseZero(rest < hn::Zero(d), divisor), x);
+    Lane<V> tops[kLanes<decltype(d)>], bottoms[kLanes<decltype(d)>];
+    hn::StoreU(x, d, tops);
+    hn::StoreU(y, d, bottoms);
+    for (int64_t i = 0; i < kLanes<decltype(d)>; ++i) tops[i] = std::fmod(tops[i], bottoms[i]);
+    return hn::LoadU(d, tops);
+  }
+};
+
+template <class T, unsigned kScalarMask>
+void fmod_loop(void* out, const void* a, const void* b, const void*, int64_t n) {
+  map<T, kScalarMask, kSingly>(out, a, b, n, Fmod());
+}
+
+// Complex numbers, as pairs of lanes.
+template <Op kOp, class T>
+void complex_loop(void* out, const void* a, const void* b, const void*, int64_t n) {
+  if constexpr (kOp == kMul) {
+    map<T, 0, kUnrolled>(out, a, b, 2 * n, [](auto x, auto y) HWY_ATTR {
+      const auto straight = hn::DupEven(x) * y;
+      const auto crossed = hn::DupOdd(x) * hn::Reverse2(hn::ScalableTag<T>(), y);
+      return hn::OddEven(straight + crossed, straight - crossed);
+    });
+  } else {
+    arithmetic_loop<kOp, T, 0>(out, a, b, nullptr, 2 * n);
   }
 }
 
-template <class From, class... To>
-void add_casts(LoopTables& tables, DType from = dtype_of<From>()) {
-  ((tables.convert(from, dtype_of<To>()) = cast_loop<From, To>), ...);
-}
-
-// Numbers that fit an int32 convert in vectors.
-template <class From, class To>
-void truncate_loop(void* out, const void* a, const void*, const void*, int64_t n) {
-  constexpr int64_t kChunk = 1024;
-  const auto* x = static_cast<const From*>(a);
-  for (auto* z = static_cast<To*>(out); n > 0; n -= kChunk, x += kChunk, z += kChunk) {
-    const int64_t count = std::min(n, kChunk);
-    hwy::MakeSigned<From> too_large = 0;
-    for (int64_t i = 0; i < count; ++i) too_large |= std::abs(x[i]) < From(0x1p31) ? 0 : -1;
-    if (too_large) {
-      for (int64_t i = 0; i < count; ++i) z[i] = cast<To>(x[i]);
-    } else {
-      for (int64_t i = 0; i < count; ++i) z[i] = static_cast<To>(static_cast<int32_t>(x[i]));
-    }
-  }
-}
-
-template <class... To>
-void add_truncations(LoopTables& tables) {
-  ((tables.convert(float32, dtype_of<To>()) = truncate_loop<float, To>), ...);
-  ((tables.convert(float64, dtype_of<To>()) = truncate_loop<double, To>), ...);
+template <class T>
+void add_float_loops(LoopTables& tables) {
+  add_number_loops<T>(tables);
+  tables.loop(kFmod, dtype_of<T>()) = fmod_loop<T, 0>;
+  tables.loop(kFmod, dtype_of<T>(), 2) = fmod_loop<T, 2>;
+  const DType complex = to_complex(dtype_of<T>());
+  tables.loop(kNeg, complex) = complex_loop<kNeg, T>;
+  tables.loop(kAdd, complex) = complex_loop<kAdd, T>;
+  tables.loop(kSub, complex) = complex_loop<kSub, T>;
+  tables.loop(kMul, complex) = complex_loop<kMul, T>;
 }
 
 using Floats = hn::ScalableTag<float>;
@@ -220,15 +234,19 @@ HWY_INLINE hn::Vec<Floats> convert_half(hn::Vec<HalfWords> bits) {
   return hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::PromoteTo(Words(), bits)));
 }
 
+// The bfloat16 is the upper half of each word.
+HWY_INLINE hn::Vec<Words> rounded_words(hn::Vec<Floats> x) {
+  const auto bits = hn::BitCast(Words(), x);
+  const auto to_even = hn::And(hn::ShiftRight<16>(bits), hn::Set(Words(), 1));
+  return hn::IfThenElse(hn::RebindMask(Words(), hn::IsNaN(x)), hn::Set(Words(), 0x7fc00000),
+                        bits + hn::Set(Words(), 0x7fff) + to_even);
+}
+
 template <DType kHalf>
 HWY_INLINE hn::Vec<HalfWords> convert_half(hn::Vec<Floats> x) {
   if constexpr (kHalf == float16) return hn::BitCast(HalfWords(), hn::DemoteTo(Halves(), x));
-  const auto bits = hn::BitCast(Words(), x);
-  const auto to_even = hn::And(hn::ShiftRight<16>(bits), hn::Set(Words(), 1));
-  const auto rounded = hn::ShiftRight<16>(bits + hn::Set(Words(), 0x7fff) + to_even);
-  const auto result =
-      hn::IfThenElse(hn::RebindMask(Words(), hn::IsNaN(x)), hn::Set(Words(), 0x7fc0), rounded);
-  return hn::DemoteTo(HalfWords(), hn::BitCast(hn::RebindToSigned<Floats>(), result));
+  const auto upper = hn::ShiftRight<16>(rounded_words(x));
+  return hn::DemoteTo(HalfWords(), hn::BitCast(hn::RebindToSigned<Floats>(), upper));
 }
 
 template <DType kHalf, class From, class To>
@@ -236,7 +254,15 @@ void half_loop(void* out, const void* a, const void*, const void*, int64_t n) {
   const Operand<From, false> x(a);
   auto* const z = static_cast<hn::TFromD<To>*>(out);
   int64_t i = 0;
-  HWY_UNROLL(2)
+  if constexpr (kHalf == bfloat16 && std::is_same_v<From, Floats>) {
+    const hn::ScalableTag<uint16_t> both;
+    for (; i + 2 * kLanes<To> <= n; i += 2 * kLanes<To>) {
+      hn::StoreU(hn::ConcatOdd(both, hn::BitCast(both, rounded_words(x.at(i + kLanes<To>))),
+                               hn::BitCast(both, rounded_words(x.at(i)))),
+                 both, z + i);
+    }
+  }
+  HWY_UNROLL(4)
   for (; i + kLanes<To> <= n; i += kLanes<To>)
     hn::StoreU(convert_half<kHalf>(x.at(i)), To(), z + i);
   if (i < n) store_first(convert_half<kHalf>(x.last(i, n - i)), To(), z + i, n - i);
@@ -251,18 +277,11 @@ void add_half_casts(LoopTables& tables) {
 }  // namespace
 
 void fill_vector_arithmetic(LoopTables& tables) {
-  add_number_loops<float>(tables);
-  add_number_loops<double>(tables);
+  add_float_loops<float>(tables);
+  add_float_loops<double>(tables);
   add_number_loops<int32_t>(tables);
   add_number_loops<int64_t>(tables);
   add_bool_loops(tables);
-  for (const DType bytes : {bool_, uint8})
-    add_casts<uint8_t, int64_t, float, double>(tables, bytes);
-  add_casts<int32_t, int64_t, float, double>(tables);
-  add_casts<int64_t, int32_t, float, double>(tables);
-  add_casts<float, bool, double>(tables);
-  add_casts<double, bool, float>(tables);
-  add_truncations<uint8_t, int32_t, int64_t>(tables);
   add_half_casts<float16>(tables);
   add_half_casts<bfloat16>(tables);
 }

@@ -54,20 +54,34 @@ HWY_INLINE V hyperbolic(V x) {
   }
 }
 
-// For float32, exp(y log x) is accurate enough if it is computed in float64.
+// 2^(factor y) in float64, with the range and the precision that a float32 result needs.
+struct ScaledExp2 {
+  template <class V>
+  HWY_INLINE V operator()(V y, V) const {
+    const V t = at_least(at_most(y * splat<V>(factor), splat<V>(130)), splat<V>(-160));
+    const V offset = splat<V>(0x1.8p52 + 1023);
+    const V biased = t + offset;
+    return Exponential<V>::power_from(biased) *
+           horner(t - (biased - offset), 1, 0.6931471805599453, 0.2402265069591007,
+                  0.05550410866482158, 0.009618129107628477, 0.001333355814642844,
+                  0.0001540353039338161, 1.525273380405984e-05, 1.321548679014431e-06);
+  }
+  double factor;
+};
+
+struct PositivePower {
+  template <class V>
+  HWY_INLINE V operator()(V x, V y) const {
+    return ScaledExp2{std::numbers::log2e}(simd::log(x) * y, y);
+  }
+};
+
+// x^y, given |x|^y wherever that is not 1 by definition.
 template <class V>
-HWY_INLINE V power(V x, V y) {
+HWY_INLINE V signed_power(V x, V y, V result) {
   const hn::DFromV<V> d;
-  const hn::Half<hn::DFromV<V>> half;
-  const hn::ScalableTag<double> wide;
-  const auto part = [&](auto base, auto exponent) HWY_ATTR {
-    const auto logarithm = simd::log(hn::PromoteTo(wide, base));
-    return hn::DemoteTo(half, simd::exp(logarithm * hn::PromoteTo(wide, exponent)));
-  };
   const V one = splat<V>(1);
   const V size = hn::Abs(x);
-  const V result = hn::Combine(d, part(hn::UpperHalf(half, size), hn::UpperHalf(half, y)),
-                               part(hn::LowerHalf(half, size), hn::LowerHalf(half, y)));
   const auto is_whole = hn::Trunc(y) == y;
   const V half_y = y * splat<V>(0.5);
   const auto is_odd = hn::AndNot(hn::Trunc(half_y) == half_y, is_whole);
@@ -75,6 +89,18 @@ HWY_INLINE V power(V x, V y) {
   const V magnitude = hn::IfThenElse(hn::Or(size == one, y == hn::Zero(d)), one, result);
   return hn::IfThenElse(is_complex, hn::NaN(d),
                         hn::CopySign(magnitude, hn::IfThenElseZero(is_odd, x)));
+}
+
+// For float32, exp(y log x) is accurate enough if it is computed in float64.
+template <class V>
+HWY_INLINE V power(V x, V y) {
+  const V size = in_double(PositivePower(), each::Abs(x), y);
+  if constexpr (kIsBundle<V>) {
+    return {signed_power(x.a, y.a, size.a), signed_power(x.b, y.b, size.b),
+            signed_power(x.c, y.c, size.c), signed_power(x.d, y.d, size.d)};
+  } else {
+    return signed_power(x, y, size);
+  }
 }
 
 template <class V>
@@ -113,7 +139,7 @@ struct Function {
 
 template <Op kOp, class T, unsigned kScalarMask = 0>
 void function_loop(void* out, const void* a, const void* b, const void*, int64_t n) {
-  constexpr bool kIsCommon = (kOp < kSinh || kOp == kTanh || kOp > kAtanh) && kOp <= kErfc;
+  constexpr bool kIsCommon = (kOp < kSinh || kOp == kTanh || kOp > kAtanh) && kOp != kHypot;
   map<T, kScalarMask, kIsCommon ? kBundled : kSingly>(out, a, arity(kOp) == 1 ? a : b, n,
                                                       Function<kOp>());
 }
@@ -193,6 +219,22 @@ void scalar_power_loop(void* out, const void* a, const void* b, const void*, int
   }
 }
 
+template <class T>
+void scalar_base_loop(void* out, const void* a, const void* b, const void*, int64_t n) {
+  const T base = *static_cast<const T*>(a);
+  if constexpr (sizeof(T) == 4) {
+    if (base > 0 && base != 1 && std::isfinite(base)) {
+      const ScaledExp2 power{std::log2(static_cast<double>(base))};
+      return map<T, 0, kBundled>(out, b, b, n,
+                                 [=](auto y, auto) HWY_ATTR { return in_double(power, y, y); });
+    }
+  }
+  for (int64_t i = 0; i < n; ++i) {
+    const T y = static_cast<const T*>(b)[i];
+    static_cast<T*>(out)[i] = base == 2 ? std::exp2(y) : std::pow(base, y);
+  }
+}
+
 // Only SLEEF's 128-bit functions are called: without -mavx, clang passes wider vectors in memory.
 template <class T, auto kFunction, bool kIsBinary>
 void sleef_loop(void* out, const void* a, const void* b, const void*, int64_t n) {
@@ -222,6 +264,7 @@ template <class T>
 void add_functions(LoopTables& tables) {
   add_loops<T, kExp, kExpm1, kLog, kLog1p, kSin, kCos, kSinh, kCosh, kTanh, kAsinh, kAcosh, kAtanh,
             kSigmoid, kLogSigmoid, kErf, kErfc, kHypot>(tables);
+  tables.loop(kPow, dtype_of<T>(), 1) = scalar_base_loop<T>;
   tables.loop(kPow, dtype_of<T>(), 2) = scalar_power_loop<T>;
 }
 

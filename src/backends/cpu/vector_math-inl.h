@@ -63,6 +63,28 @@ HWY_INLINE V horner(V x, double first, Rest... rest) {
   }
 }
 
+/// Applies a function of float64 vectors and bundles to float32 ones.
+template <class Function, class V>
+HWY_INLINE V in_double(const Function& function, V x, V y) {
+  constexpr Tag<V> d;
+  constexpr hn::Half<Tag<V>> half;
+  constexpr hn::ScalableTag<double> wide;
+  const auto low = [&](auto v) HWY_ATTR { return hn::PromoteTo(wide, hn::LowerHalf(half, v)); };
+  const auto high = [&](auto v) HWY_ATTR { return hn::PromoteTo(wide, hn::UpperHalf(half, v)); };
+  const auto joined = [&](auto lower, auto upper) HWY_ATTR {
+    return hn::Combine(d, hn::DemoteTo(half, upper), hn::DemoteTo(half, lower));
+  };
+  if constexpr (kIsBundle<V>) {
+    const auto u = function(Bundle{low(x.a), high(x.a), low(x.b), high(x.b)},
+                            Bundle{low(y.a), high(y.a), low(y.b), high(y.b)});
+    const auto v = function(Bundle{low(x.c), high(x.c), low(x.d), high(x.d)},
+                            Bundle{low(y.c), high(y.c), low(y.d), high(y.d)});
+    return {joined(u.a, u.b), joined(u.c, u.d), joined(v.a, v.b), joined(v.c, v.d)};
+  } else {
+    return joined(function(low(x), low(y)), function(high(x), high(y)));
+  }
+}
+
 /// exp(x) = 2^n (1 + excess).
 template <class V>
 struct Exponential {

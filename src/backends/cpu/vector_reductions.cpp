@@ -158,6 +158,11 @@ struct Reducer {
   }
 };
 
+template <class T>
+void complex_column_sums(void* out, const void* in, int64_t n, int64_t rows, int64_t row_stride) {
+  Reducer<Combine::kSum, T>::columns(out, in, 2 * n, rows, row_stride);
+}
+
 template <class T, Combine kCombine>
 void add_reduction(LoopTables& tables) {
   tables.rows(kCombine, dtype_of<T>()) = Reducer<kCombine, T>::rows;
@@ -169,7 +174,10 @@ void add_reductions(LoopTables& tables) {
   add_reduction<T, Combine::kSum>(tables);
   add_reduction<T, Combine::kMax>(tables);
   add_reduction<T, Combine::kMin>(tables);
-  if constexpr (hwy::IsFloat<T>()) add_reduction<T, Combine::kProd>(tables);
+  if constexpr (hwy::IsFloat<T>()) {
+    add_reduction<T, Combine::kProd>(tables);
+    tables.columns(Combine::kSum, to_complex(dtype_of<T>())) = complex_column_sums<T>;
+  }
 }
 
 }  // namespace

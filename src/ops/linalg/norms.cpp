@@ -5,6 +5,7 @@
 #include "ops/linalg/common.h"
 #include "primitives/reduce.h"
 #include "transforms/call.h"
+#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -86,6 +87,7 @@ Tensor extreme(const Tensor& x, int64_t dim, bool largest) {
 
 Tensor linalg::vector_norm(const Tensor& x, double ord, const Dims& dims, bool keepdim,
                            std::optional<DType> dtype) {
+  const Fusion fusion(value_of(x));
   const DType wide = norm_dtype(x, dtype, "vector_norm");
   const Ints axes = reduced_axes(x, dims, "vector_norm");
   if ((ord < 0 || std::isinf(ord)) && reduced_count(x, axes).is(0)) {

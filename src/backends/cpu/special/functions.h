@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "backends/cpu/loops.h"
 #include "primitives/special.h"
 
 namespace taper::detail::cpu::special {
@@ -16,6 +17,9 @@ inline constexpr double kNegligible = 0x1p-54;
 double log_gamma(int64_t n, double x);
 double zeta(int64_t n, double s, double q);
 double incomplete_gamma(bool upper, int64_t n, double a, double x);
+
+/// Null unless the function has one for this dtype.
+Loop vector_loop(prim::Special function, int64_t order, DType dtype);
 
 double erfinv(double y);
 double ndtri(double p);

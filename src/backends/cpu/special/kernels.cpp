@@ -66,6 +66,8 @@ void gcd_elements(Inputs in, const Value& out, int64_t begin, int64_t end) {
 
 void special_kernel(const KernelCall& call) {
   const auto function = static_cast<Special>(call.attrs.option);
+  if (const Loop loop = vector_loop(function, call.attrs.ints[0], call.outputs[0].dtype()))
+    return map_elements(loop, {{call.outputs[0], call.inputs[0]}}, 32);
   if (function == Special::kGcd) return over_wide_elements(call, gcd_elements);
   over_wide_elements(call, [&](Inputs in, const Value& out, int64_t begin, int64_t end) {
     const double *x = in.front().data<double>(), *y = in.back().data<double>();
