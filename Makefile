@@ -25,6 +25,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DTAPER_DEVELOPER=ON \
             -DCMAKE_CXX_COMPILER_LAUNCHER=$(shell command -v ccache)
 BUILD = cmake --build build -j $(JOBS) --target
 CTEST = ctest -j $(JOBS) --output-on-failure --no-tests=error --timeout 900 --test-dir
+CLANG_PACKAGES := clang libclang-rt-dev lld llvm
 SANITIZE = -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=None -DTAPER_MPI=OFF -DTAPER_SANITIZE
 FUZZ = build-fuzz/$* -artifact_prefix=build-fuzz/$*- -dict=tests/fuzz/words.dict \
        -max_total_time=$(FUZZ_SECONDS)
@@ -93,15 +94,16 @@ sanitize-address: build-address/build.ninja
 
 sanitize-thread: build-thread/build.ninja
 	cmake --build build-thread -j $(JOBS) --target $(THREADED:%=test_%)
-	$(CTEST) build-thread -R '^($(subst $() ,|,$(THREADED)))$$'
+	GTEST_FILTER='*Thread*' $(CTEST) build-thread -R '^($(subst $() ,|,$(THREADED)))$$'
 
 # Python never frees some of its memory, and has no C++ library for the sanitizer to hook.
 sanitize-python: build-address/build.ninja  ## Run TESTS, in Python, under the sanitizers
 	cmake --build build-address -j $(JOBS) --target _C
 	cp -r --parents $$(find python/taper -name '*.py') build-address
 	LD_PRELOAD="$$(clang++ -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6" \
-	  ASAN_OPTIONS=$(ASAN_OPTIONS):detect_leaks=0 PYTHONPATH=$(CURDIR)/build-address/python \
-	  $(BIN)/pytest -q --capture=sys $(TESTS)
+	  ASAN_OPTIONS=$(ASAN_OPTIONS):detect_leaks=0:malloc_context_size=4 \
+	  PYTHONPATH=$(CURDIR)/build-address/python \
+	  $(BIN)/pytest -q -n $(JOBS) --capture=sys $(TESTS)
 
 fuzz: $(addprefix fuzz-,einsum npy safetensors checkpoint pytorch)  ## Fuzz each reader in turn
 
@@ -148,16 +150,18 @@ build/build.ninja: | .venv/installed
 	  -DTAPER_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 
 build-address/build.ninja: | .venv/installed
+	@tools/install_packages.sh $(CLANG_PACKAGES)
 	$(CONFIGURE) -B $(@D) $(SANITIZE)=address,undefined \
 	  -DTAPER_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 
 build-thread/build.ninja: | packages
+	@tools/install_packages.sh $(CLANG_PACKAGES)
 	$(CONFIGURE) -B $(@D) $(SANITIZE)=thread
 
 build-aarch64/build.ninja: | packages
 	@tools/install_packages.sh g++-aarch64-linux-gnu qemu-user
-	tests/emulated/unpack_packages.sh arm64 $(@D)/packages $$(grep -E '^(lib|nl|z).*-dev' packages.txt | \
-	  grep -vE 'mpi|clang')
+	tests/emulated/unpack_packages.sh arm64 $(@D)/packages \
+	  $$(grep -e -dev packages.txt | grep -vE 'mpi|python')
 	$(CONFIGURE) -B $(@D) --toolchain $(CURDIR)/tests/emulated/aarch64.cmake -DTAPER_MPI=OFF
 
 $(CASES):

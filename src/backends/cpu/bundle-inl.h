@@ -24,10 +24,13 @@ namespace hn = hwy::HWY_NAMESPACE;
 /// V is a vector or a mask.
 template <class V>
 struct Bundle {
+  // GCC compiles an implicit or defaulted constructor without the target's options, and then cannot
+  // inline that of a NEON vector.
+  HWY_INLINE Bundle() {}  // NOLINT(modernize-use-equals-default)
+  HWY_INLINE Bundle(V a, V b, V c, V d) : a(a), b(b), c(c), d(d) {}
+
   V a, b, c, d;
 };
-template <class V>
-Bundle(V, V, V, V) -> Bundle<V>;
 
 template <class V>
 struct PartOf : std::type_identity<V> {};

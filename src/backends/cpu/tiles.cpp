@@ -135,8 +135,9 @@ HWY_INLINE void transpose_block(char* to, int64_t to_stride, const char* from,
       rows[i] = hn::Combine(D(), high, low);
     }
   }
+  constexpr int kRounds = std::countr_zero(unsigned{kSide});
   HWY_UNROLL(4)
-  for (int round = 0; round < std::countr_zero(unsigned{kSide}); ++round) {
+  for (int round = 0; round < kRounds; ++round) {
     HWY_UNROLL(8)
     for (int i = 0; i < kSide / 2; ++i) {
       next[2 * i] = hn::InterleaveLower(D(), rows[i], rows[i + kSide / 2]);

@@ -140,6 +140,15 @@ TEST(Widths, SortsAndScans) {
   }
 }
 
+// UndefinedBehaviorSanitizer watches the arithmetic on these sizes.
+TEST(Widths, EmptyMatricesWithAVastSide) {
+  const int64_t vast = int64_t{1} << 40;
+  for (const Shape& shape : {Shape{vast, 0}, Shape{0, vast}}) {
+    EXPECT_EQ(linalg::svdvals(ones(shape)).numel(), 0);
+    EXPECT_EQ(linalg::pinv(ones(shape)).size(0), shape[1]);
+  }
+}
+
 TEST(Widths, FusedRegions) {
   manual_seed(0);
   const Formula formula = [](const Tensors& x) {

@@ -118,8 +118,9 @@ void for_each_item(const KernelCall& call, ItemKernel kernel, int64_t item_rank)
   const int64_t batch_rank = std::ssize(shape) - item_rank;
   int64_t count = 1;
   for (int64_t axis = 0; axis < batch_rank; ++axis) count *= shape[axis];
-  const int64_t cost =
-      item_rank == 2 ? shape[batch_rank] * shape[batch_rank] * shape.back() : shape.back();
+  // An empty matrix can have a side whose square overflows.
+  const int64_t rows = item_rank == 2 ? std::min<int64_t>(shape[batch_rank], 1 << 10) : 1;
+  const int64_t cost = rows * rows * std::min<int64_t>(shape.back(), 1 << 20);
   parallel_for(count, grain_for(cost), [&](int64_t begin, int64_t end) {
     BatchItem item(call, batch_rank);
     for (int64_t index = begin; index < end; ++index) {
