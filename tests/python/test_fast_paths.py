@@ -1,5 +1,6 @@
 """The paths that large tensors and fused kernels take, held to the plain ones and to NumPy."""
 
+import bisect
 import math
 
 import numpy as np
@@ -270,3 +271,9 @@ def test_bags_are_sums_of_embeddings(mode):
         same(*pair, 1e-4)
     with pytest.raises(IndexError):
         F.embedding_bag(indices + 299, weight, mode=mode)
+
+
+def test_searchsorted_probes_the_usual_midpoints():
+    line, queries = normal(10), normal(50, seed=1)
+    wanted = [bisect.bisect_left(line.tolist(), query) for query in queries.tolist()]
+    assert taper.searchsorted(line, queries).tolist() == wanted

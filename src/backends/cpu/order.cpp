@@ -238,7 +238,8 @@ void argsort_lines(const LineSet& lines, bool descending, int64_t begin, int64_t
   });
 }
 
-// Each step of a bisection waits for a load, so several advance together.
+// Each step of a bisection waits for a load, so several advance together. The midpoints are the
+// usual ones, which gives PyTorch's answers even for a line that is not sorted.
 template <class T>
 void search_line(const Line<int64_t> out, const Line<T> sorted, const Line<T> queries, bool right,
                  int64_t begin, int64_t end) {
@@ -247,21 +248,21 @@ void search_line(const Line<int64_t> out, const Line<T> sorted, const Line<T> qu
     const int64_t count = std::min<int64_t>(kTogether, end - first);
     decltype(key_of(T())) query[kTogether];
     int64_t low[kTogether] = {};
-    for (int64_t k = 0; k < kTogether; ++k)
-      query[k] = key_of(queries[first + std::min(k, count - 1)]);
-    const auto passes = [&](int64_t k, int64_t i) {
-      const auto key = key_of(sorted[i]);
-      int64_t passed = (key < query[k]) | (right & (key == query[k]));
-      // A compiler that sees it is 0 or 1 makes a branch, which is mispredicted half the time.
-      asm("" : "+r"(passed));
-      return passed;
-    };
-    for (int64_t span = sorted.size; span > 1; span -= span / 2) {
-#pragma GCC unroll 8
-      for (int64_t k = 0; k < kTogether; ++k)
-        low[k] += span / 2 & -passes(k, low[k] + span / 2 - 1);
+    int64_t span[kTogether];
+    for (int64_t k = 0; k < count; ++k) {
+      query[k] = key_of(queries[first + k]);
+      span[k] = sorted.size;
     }
-    for (int64_t k = 0; k < count && sorted.size > 0; ++k) low[k] += passes(k, low[k]);
+    for (int64_t longest = sorted.size; longest > 0; longest /= 2) {
+      for (int64_t k = 0; k < count; ++k) {
+        const auto key = key_of(sorted[std::min(low[k] + (span[k] >> 1), sorted.size - 1)]);
+        int64_t passed = (span[k] > 0) & ((key < query[k]) | (right & (key == query[k])));
+        // A compiler that sees it is 0 or 1 makes a branch, which is mispredicted half the time.
+        asm("" : "+r"(passed));
+        low[k] += ((span[k] >> 1) + 1) & -passed;
+        span[k] = (span[k] - passed) >> 1;
+      }
+    }
     for (int64_t k = 0; k < count; ++k) out[first + k] = low[k];
   }
 }
