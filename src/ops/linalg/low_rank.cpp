@@ -11,8 +11,12 @@ using namespace detail;
 
 LowRank svd_lowrank(const Tensor& a, int64_t q, int64_t niter, const Tensor& m) {
   const char* op = "svd_lowrank";
-  if (q < 0 || niter < 0)
-    fail<ValueError>(op, "needs q and niter of at least 0, got ", q, " and ", niter);
+  // A few passes are usual, and this many already cost more than a full decomposition.
+  constexpr int64_t kMostPasses = 1000;
+  if (q < 0 || niter < 0 || niter > kMostPasses) {
+    fail<ValueError>(op, "needs q >= 0 and niter in [0, ", kMostPasses, "], got ", q, " and ",
+                     niter);
+  }
   const Tensor whole = wrap(matrices(m.defined() ? a - m : a, op));
   const Autocast off(whole.device(), bfloat16, false);
   // The random factor has a row for each column, so the matrix is made tall.
