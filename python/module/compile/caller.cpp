@@ -203,7 +203,9 @@ class PythonCaller final : public detail::Caller {
     FlatTree flat;
     flat.add(returned.ptr());
     for (PyObject* tensor : flat.attributed) {
-      if (detail::own_impl(tensor_of(tensor))->observer != detail::tensor_observer->serial)
+      const bool is_new =
+          detail::own_impl(tensor_of(tensor))->observer == detail::tensor_observer->serial;
+      if (!is_new || !nb::cast<bool>(helper("_results", "needs_attributes")(nb::handle(tensor))))
         continue;
       // nn.utils.rnn notes a tensor's elements on it, and reads them again if the note is gone.
       const nb::dict attributes = nb::handle(tensor).attr("__dict__");

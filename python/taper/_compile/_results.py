@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from .._C import Tensor
 from ._code import is_library
 
 
@@ -31,6 +32,11 @@ def _innermost_line(error: BaseException) -> str:
             place = f"{code.co_filename}:{number}, in {code.co_name} (line {number}): {line}"
         trace = trace.tb_next
     return place
+
+
+def needs_attributes(tensor: Tensor) -> bool:
+    """Whether a result would miss its attributes. A plain tensor's private ones are only caches."""
+    return type(tensor) is not Tensor or not all(name.startswith("_") for name in vars(tensor))
 
 
 def rebuild(kind: Any, items: Any) -> Any:

@@ -229,3 +229,21 @@ def test_backward_inside_a_transform_reaches_outside_leaves_or_raises():
     assert func.grad(f)(taper.tensor([3.0])).item() == 12 and weight.grad.item() == 9
     with pytest.raises(RuntimeError, match="inside vmap"):
         func.vmap(f)(taper.ones(2))
+
+
+def test_another_thread_may_replace_the_data_of_an_operand():
+    p, x = taper.ones(1 << 17, requires_grad=True), taper.ones(1 << 17)
+    done = threading.Event()
+
+    def replace():
+        while not done.is_set():
+            p.data = taper.ones(1 << 17)
+            taper.zeros(1 << 17)
+
+    other = threading.Thread(target=replace)
+    other.start()
+    try:
+        assert all((x * p).sum().item() == 1 << 17 for _ in range(30))
+    finally:
+        done.set()
+        other.join()

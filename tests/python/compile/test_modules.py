@@ -201,3 +201,11 @@ def test_a_mode_sees_the_backward_of_a_compiled_function():
         y.backward()
     assert mode.checked > 0
     same(x.grad, x.cos())
+
+
+def test_the_lengths_of_a_packed_argument_are_guarded():
+    rnn = taper.nn.utils.rnn
+    fast = taper.compile(lambda packed: rnn.pad_packed_sequence(packed)[0])
+    for lengths in ([3, 3, 1], [3, 2, 2]):
+        packed = rnn.pack_padded_sequence(taper.ones(3, 3), lengths)
+        assert fast(packed).sum(0).tolist() == lengths
