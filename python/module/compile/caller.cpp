@@ -207,9 +207,6 @@ class PythonCaller final : public detail::Caller {
           detail::own_impl(tensor_of(tensor))->observer == detail::tensor_observer->serial;
       if (!is_new || !nb::cast<bool>(helper("_results", "needs_attributes")(nb::handle(tensor))))
         continue;
-      // nn.utils.rnn notes a tensor's elements on it, and reads them again if the note is gone.
-      const nb::dict attributes = nb::handle(tensor).attr("__dict__");
-      if (attributes.size() == 1 && attributes.contains("_numbers")) continue;
       traced.obstacle = "it returns a new tensor that has attributes";
       traced.has_hidden_results = true;
     }
