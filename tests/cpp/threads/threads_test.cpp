@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstring>
 #include <latch>
+#include <mutex>
 #include <thread>
 
 #include "backends/cpu/parallel.h"
@@ -112,15 +113,18 @@ TEST_F(Threads, RunBackwardThroughOneGraph) {
   EXPECT_EQ(w.grad().to_vector<float>(), std::vector<float>(6, 3 * 25 * kThreads));
 }
 
-TEST_F(Threads, EachUseTheLazyDevice) {
-  together([](int id) {
-    const Tensor x = zeros({5}, {.device = "lazy"});
+// The device has one pending graph, so threads must take turns: see docs/limits.md.
+TEST_F(Threads, HandOverPendingLazyTensors) {
+  std::mutex turn;
+  const Tensor x = zeros({5}, {.device = "lazy"});
+  together([&](int id) {
     for (int step = 0; step < 10; ++step) {
+      const std::lock_guard lock(turn);
       x.add_(id);
-      lazy::mark_step();
+      if (step % 3 == 0) lazy::mark_step();
     }
-    EXPECT_EQ(x.sum().item<int>(), 50 * id);
   });
+  EXPECT_EQ(x.sum().item<int>(), 50 * kThreads * (kThreads - 1) / 2);
 }
 
 TEST_F(Threads, NeverDrawTheSameRandomNumbers) {
