@@ -32,6 +32,9 @@ constexpr int64_t kMostCachedLength = 1 << 13;
 // A complex number in each lane.
 template <class D>
 struct Term {
+  HWY_INLINE Term() {}  // NOLINT(modernize-use-equals-default): as for Bundle.
+  HWY_INLINE Term(hn::Vec<D> re, hn::Vec<D> im) : re(re), im(im) {}
+
   HWY_INLINE static Term all(Number z) { return {hn::Set(D(), z.real()), hn::Set(D(), z.imag())}; }
   HWY_INLINE Term operator+(Term z) const { return {re + z.re, im + z.im}; }
   HWY_INLINE Term operator-(Term z) const { return {re - z.re, im - z.im}; }

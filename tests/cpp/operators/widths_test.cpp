@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <numbers>
 #include <numeric>
 
 #include "backends/cpu/products/micro_kernels.h"
@@ -70,6 +71,8 @@ TEST(Widths, SoftmaxAndLayerNorm) {
     };
     expect_same([=](const Tensors& x) { return layer_norm(x[0], {n}, x[1], x[2], 0.1); }, plain,
                 {randn({19, n}), randn({n}), randn({n})});
+    expect_same([=](const Tensors& x) { return layer_norm(x[0], {9 * n}, x[1], x[2], 0.1); }, plain,
+                {randn({2, 9 * n}), randn({9 * n}), randn({9 * n})});
   }
 }
 
@@ -137,6 +140,38 @@ TEST(Widths, SortsAndScans) {
       std::partial_sum(numbers.begin(), numbers.end(), sums.begin());
       EXPECT_EQ(cumsum(x, 0).to_vector<double>(), sums);
     }
+  }
+}
+
+TEST(Widths, FourierTransforms) {
+  manual_seed(0);
+  for (const int64_t n : {2, 7, 16, 30, 67, 128}) {
+    const Tensor steps = arange(n).to(float64);
+    const Tensor angles = steps.view({n, 1}) * steps * (-2 * std::numbers::pi / n);
+    const Tensor basis = stack({angles.cos(), angles.sin()}, 2);
+    const auto plain = [&](const Tensors& x) { return einsum("bj,jkp->bkp", {x[0], basis}); };
+    for (const int64_t lines : {1, 19}) {
+      expect_same([](const Tensors& x) { return view_as_real(fft::fft(x[0])); }, plain,
+                  {randn({lines, n})});
+      expect_same([=](const Tensors& x) { return fft::irfft(fft::rfft(x[0]), n); },
+                  [](const Tensors& x) { return x[0] * 1; }, {randn({lines, n})});
+    }
+  }
+  const auto there_and_back = [](const Tensors& x) { return fft::irfft(fft::rfft(x[0])); };
+  expect_same(there_and_back, [](const Tensors& x) { return x[0] * 1; }, {randn({6000})});
+}
+
+TEST(Widths, SpecialFunctions) {
+  manual_seed(0);
+  for (const int64_t n : kLengths) {
+    const Tensor x = rand({n}, {.dtype = float64}) * 30 + 0.1;
+    const std::vector<double> given = x.to_vector<double>();
+    const std::vector<double> got = lgamma(x).to_vector<double>();
+    for (int64_t i = 0; i < n; ++i) EXPECT_NEAR(got[i], std::lgamma(given[i]), 1e-12);
+    expect_same([](const Tensors& y) { return digamma(y[0] + 1) - digamma(y[0]); },
+                [](const Tensors& y) { return 1 / y[0]; }, {x / 10 + 0.3});
+    expect_same([](const Tensors& y) { return erf(erfinv(y[0])); },
+                [](const Tensors& y) { return y[0] * 1; }, {x / 16 - 0.95});
   }
 }
 
