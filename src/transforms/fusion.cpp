@@ -13,6 +13,7 @@
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
 #include "program/fused.h"
+#include "taper/core/threads.h"
 #include "transforms/call.h"
 
 namespace taper::detail {
@@ -97,7 +98,7 @@ class Recipe {
   };
 
   Ref<CompiledRegion> compiled() const {
-    std::vector<int64_t> key{shape_.ssize(), std::ssize(buffers_)};
+    std::vector<int64_t> key{get_num_threads(), shape_.ssize(), std::ssize(buffers_)};
     key.reserve(256);
     key.insert(key.end(), shape_.begin(), shape_.end());
     for (const Buffer& buffer : buffers_) {

@@ -1,5 +1,6 @@
 """The compiler's back end, on programs large enough to be cut into tiles."""
 
+import itertools
 import math
 import os
 import random
@@ -236,6 +237,24 @@ def test_a_large_stencil_has_eagers_gradient(shape):
         return inner.sin().sum() + u[::2].cos().sum() * (len(shape) == 3)
 
     kernels(taper.func.grad(loss), normal(*shape))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_pairs_of_steps_that_share_a_loop_give_eagers_bits(dtype):
+    special = [math.nan, math.inf, -math.inf, -0.0, 0.0, 1.0, -2.5, 1e-40]
+    rng = np.random.default_rng(0)
+    full, column = [rng.choice(special, (4, 9, n)).astype(dtype) for n in (37, 1)]
+    arithmetic = [taper.add, taper.sub, taper.mul, taper.div, taper.maximum, taper.minimum]
+    forms = [lambda a, b, c, d, f=f, g=g: g(f(a, b), c) for f in arithmetic for g in arithmetic]
+    forms += [lambda a, b, c, d, f=f, g=g: g(c, f(a, b)) for f in arithmetic for g in arithmetic]
+    for compare in (taper.eq, taper.ne, taper.lt, taper.le):
+        forms.append(lambda a, b, c, d, f=compare: taper.where(f(a, b), c, d))
+    for constant in itertools.product([False, True], repeat=4):
+        inputs = [taper.tensor((column if c else full)[i]) for i, c in enumerate(constant)]
+        for form in forms:
+            got, want = taper.compile(form)(*inputs), form(*inputs)
+            np.testing.assert_array_equal(got.numpy(), want.numpy())
+            assert (got.signbit() == want.signbit())[~want.isnan()].all()
 
 
 def test_a_long_float32_sum_stays_accurate():

@@ -1,5 +1,5 @@
-// Loops that do one or two of add, subtract and multiply over several rows. A fused program spends
-// most of its time on loads, stores and calls, and these spare it some of each.
+// Loops that do one or two arithmetic operations over several rows. A fused program spends most
+// of its time on loads, stores and calls, and these spare it some of each.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,8 @@
 
 namespace taper::detail::cpu {
 
-/// out = first(a, b), or then(first(a, b), c). Each operation rounds, as it does alone.
+/// out = first(a, b), or then(first(a, b), c), or where(first(a, b), c, d) after a comparison. Each
+/// operation rounds, as it does alone.
 struct Chain {
   Op first;
   std::optional<Op> then = std::nullopt;
@@ -16,23 +17,18 @@ struct Chain {
   bool is_reversed = false;
 };
 
-constexpr bool can_chain(Op op, DType dtype) {
-  return (op == Op::kAdd || op == Op::kSub || op == Op::kMul) &&
-         (dtype == float32 || dtype == float64);
-}
-
-/// How many rows there are, and the bytes from one to the next in out, a, b and c.
+/// How many rows there are, and the bytes from one to the next in out, a, b, c and d.
 struct Rows {
   int64_t size = 1;
-  int64_t strides[4] = {};
+  int64_t strides[5] = {};
 };
 
 /// As a Loop, for each row.
-using ChainLoop = void (*)(char* out, const char* a, const char* b, const char* c, int64_t n,
-                           const Rows& rows);
+using ChainLoop = void (*)(char* out, const char* a, const char* b, const char* c, const char* d,
+                           int64_t n, const Rows& rows);
 
-/// The mask is as for find_loop. Null if the processor has no vectors, if both `a` and `b` are
-/// scalars, or if `a` is one and could change places with `b`.
+/// The mask is as for find_loop. Null for all but the common chains of float32 and float64. A chain
+/// that has any loop has one for the mask 0.
 ChainLoop find_chain(const Chain& chain, DType dtype, unsigned scalar_mask);
 
 }  // namespace taper::detail::cpu

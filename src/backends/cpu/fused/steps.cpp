@@ -257,19 +257,15 @@ void Steps::add_contract(const Ints& shape, const Operand& out, const Operand& a
 
 template <class Body>
 void Steps::for_each_outer(std::span<const Axis> axes, char* const* first, const Body& body) {
-  if (axes.empty()) return body(first[0], first[1], first[2], first[3]);
+  if (axes.empty()) return body(first[0], first[1], first[2], first[3], first[4]);
   const Axis row = axes[0];
   int64_t positions[64];
   std::fill_n(positions, axes.size(), 0);
-  char* at[kOperands] = {first[0], first[1], first[2], first[3]};
+  char* at[kOperands] = {first[0], first[1], first[2], first[3], first[4]};
   while (true) {
-    char* out = at[0];
-    char* a = at[1];
-    char* b = at[2];
-    char* c = at[3];
-    for (int64_t i = row.size; i > 0; --i, out += row.strides[0], a += row.strides[1],
-                 b += row.strides[2], c += row.strides[3]) {
-      body(out, a, b, c);
+    for (int64_t i = 0; i < row.size; ++i) {
+      const auto in_row = [&](int k) { return at[k] + i * row.strides[k]; };
+      body(in_row(0), in_row(1), in_row(2), in_row(3), in_row(4));
     }
     std::size_t axis = 1;
     for (; axis < axes.size() && ++positions[axis] == axes[axis].size; ++axis) {
@@ -286,22 +282,24 @@ void Steps::run(char* const* bases) const {
     return std::span(outer_axes_).subspan(step.first, step.outer_count);
   };
   for (const Step& step : steps_) {
-    char* const at[kOperands] = {
-        bases[step.bases[0]] + step.offsets[0], bases[step.bases[1]] + step.offsets[1],
-        bases[step.bases[2]] + step.offsets[2], bases[step.bases[3]] + step.offsets[3]};
+    const auto operand = [&](int k) { return bases[step.bases[k]] + step.offsets[k]; };
     if (step.kind == Step::Kind::kLoop) [[likely]] {
-      step.loop(at[0], at[1], at[2], at[3], step.length);
-    } else if (step.kind == Step::Kind::kChain) {
+      step.loop(operand(0), operand(1), operand(2), operand(3), step.length);
+      continue;
+    }
+    char* const at[kOperands] = {operand(0), operand(1), operand(2), operand(3), operand(4)};
+    if (step.kind == Step::Kind::kChain) {
       const Axis& rows = outer_axes_[step.first];
-      for_each_outer(outer_axes(step).subspan(1), at, [&](char* out, char* a, char* b, char* c) {
-        step.chain(out, a, b, c, step.length, rows);
-      });
+      for_each_outer(outer_axes(step).subspan(1), at,
+                     [&](auto... pointers) { step.chain(pointers..., step.length, rows); });
     } else if (step.kind == Step::Kind::kLoopRows) {
-      for_each_outer(outer_axes(step), at,
-                     [loop = step.loop, length = step.length](
-                         char* out, char* a, char* b, char* c) { loop(out, a, b, c, length); });
+      for_each_outer(
+          outer_axes(step), at,
+          [loop = step.loop, length = step.length](char* out, char* a, char* b, char* c, char*) {
+            loop(out, a, b, c, length);
+          });
     } else if (step.kind == Step::Kind::kReduction) {
-      for_each_outer(outer_axes(step), at, [&](char* out, char* in, char* partial, char*) {
+      for_each_outer(outer_axes(step), at, [&](char* out, char* in, char* partial, char*, char*) {
         const int64_t block = step.loop ? kMostRowsAtOnce : step.rows;
         step.reduction(out, in, step.length, block, step.row_stride);
         for (int64_t row = block; row < step.rows; row += block) {

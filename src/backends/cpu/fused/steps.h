@@ -39,7 +39,7 @@ class Steps {
   void run(char* const* bases) const;
 
  private:
-  static constexpr int kOperands = 4;
+  static constexpr int kOperands = 5;
 
   using Axis = Rows;
   using Axes = std::vector<Axis>;

@@ -11,30 +11,33 @@ namespace {
 
 // What a tile of the largest array aims for: a few fit the first-level cache. Products need more
 // rows to pay for packing, and settle for the second level.
-constexpr int64_t kTileBytes = 4 << 10;
+constexpr int64_t kTileBytes = 8 << 10;
 constexpr int64_t kProductTileBytes = 48 << 10;
 // The least run along the vector axis, however large that makes the tile.
 constexpr int64_t kShortestRun = 64;
 
 // Whether the reader's loop could do the statement's work as it goes.
-bool can_feed(const Instruction& statement, const Statement& reader, const detail::View& view,
+bool can_feed(const Instruction& statement, const Statement& reader, std::size_t which,
               DType dtype) {
   if (statement.kind != Statement::Kind::kMap || statement.chain.then ||
-      !can_chain(statement.op, dtype))
+      statement.out != whole_view(statement.out.buffer, statement.out.shape) ||
+      !is_permutation(reader.arguments[which], statement.out.shape)) {
     return false;
-  if (!is_permutation(view, statement.out.shape)) return false;
+  }
   if (reader.kind == Statement::Kind::kMap) {
-    return can_chain(reader.op, dtype) && find_chain({statement.op, reader.op}, dtype, 0);
+    if (reader.op == Op::kWhere && which != 0) return false;
+    return find_chain({statement.op, reader.op, which == 1}, dtype, 0) != nullptr;
   }
   return reader.kind == Statement::Kind::kReduce && reader.combine == Combine::kSum &&
-         statement.op == Op::kMul;
+         statement.op == Op::kMul && (dtype == float32 || dtype == float64);
 }
 
 // Makes the reader compute its argument number `which` as op(arguments).
 void feed(std::vector<detail::View> arguments, Op op, Instruction& reader, std::size_t which) {
   for (detail::View& argument : arguments) argument = compose(argument, reader.arguments[which]);
   if (reader.kind == Statement::Kind::kMap) {
-    arguments.push_back(reader.arguments[1 - which]);
+    reader.arguments.erase(reader.arguments.begin() + static_cast<int64_t>(which));
+    arguments.insert(arguments.end(), reader.arguments.begin(), reader.arguments.end());
     reader.chain = {op, reader.op, which == 1};
   } else {
     reader.kind = Statement::Kind::kContract;
@@ -106,15 +109,17 @@ std::vector<Instruction> instructions_of(const FusedRegion& region) {
     written = {i, written.writes + 1, written.reads};
     for (const detail::View& view : region.statements[i].arguments) ++uses[view.buffer].reads;
   }
+  const auto dtype_of = [&](const detail::View& view) { return region.buffers[view.buffer].dtype; };
   std::vector<Instruction> instructions;
   for (const Statement& statement : region.statements) {
     Instruction& reader = instructions.emplace_back(Instruction{statement, {statement.op}});
     for (std::size_t i = reader.arguments.size(); i-- > 0;) {
-      const detail::View& view = reader.arguments[i];
-      const FusedRegion::Buffer& buffer = region.buffers[view.buffer];
-      const auto [writer, writes, reads] = uses[view.buffer];
-      if (buffer.place < 0 && writes == 1 && reads == 1 &&
-          can_feed(instructions[writer], reader, view, buffer.dtype)) {
+      const int buffer = reader.arguments[i].buffer;
+      const auto [writer, writes, reads] = uses[buffer];
+      if (region.buffers[buffer].place >= 0 || writes != 1 || reads != 1) continue;
+      const DType dtype = dtype_of(reader.out);
+      if (dtype_of(instructions[writer].arguments[0]) == dtype &&
+          can_feed(instructions[writer], reader, i, dtype)) {
         feed(std::exchange(instructions[writer].arguments, {}), instructions[writer].op, reader, i);
         break;
       }
