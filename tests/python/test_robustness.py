@@ -49,7 +49,7 @@ def thread_count(count):
 
 
 def assert_back_to_normal():
-    assert taper._C._is_plain_eager() and taper._C._internal._is_plain_eager()
+    assert taper._C._internal._is_plain_eager()
     assert not taper.is_inference_mode_enabled() and not taper.is_autocast_enabled("cpu")
     x = taper.tensor([1.0, 2.0], requires_grad=True)
     (x @ x).backward()
