@@ -64,7 +64,8 @@ class Order {
         (subset >> i & 1 ? inside : outside) |= axes_of(factors_[i]);
       }
       Plan& plan = plans_[subset] = {.kept = inside & outside};
-      for (std::size_t part = (subset - 1) & subset; part > subset / 2; part = (part - 1) & subset) {
+      for (std::size_t part = (subset - 1) & subset; part > subset / 2;
+           part = (part - 1) & subset) {
         const Plan &a = plans_[part], &b = plans_[subset ^ part];
         const double cost = a.cost + b.cost + points_in(a.kept | b.kept, shape_) +
                             kElementCost * points_in(plan.kept, shape_);
@@ -122,7 +123,8 @@ std::optional<View> window_before_reshape(const View& view, const Ints& reshaped
   for (int32_t part = 0; part < steps.ssize(); ++part) {
     if (steps[part] == 0) continue;
     int32_t whole = 0;
-    while (whole < shape.ssize() && (shape[whole] == 1 || steps[part] % strides[whole] != 0)) ++whole;
+    while (whole < shape.ssize() && (shape[whole] == 1 || steps[part] % strides[whole] != 0))
+      ++whole;
     if (whole == shape.ssize()) return std::nullopt;
     window.walks.push_back({part, whole, steps[part] / strides[whole]});
   }
@@ -189,9 +191,9 @@ class Factoring {
       const std::vector<View> parts = build_.arguments_of(view, op);
       if (parts.empty()) continue;
       factors[i].view = parts[0];
-      factors.push_back({op == Op::kNeg ? build_.number(-1, build_.dtype_of(view), view.shape)
-                                        : parts[1],
-                         op == Op::kDiv});
+      factors.push_back(
+          {op == Op::kNeg ? build_.number(-1, build_.dtype_of(view), view.shape) : parts[1],
+           op == Op::kDiv});
       return true;
     }
     factors[i].view = view;
@@ -247,7 +249,8 @@ class Factoring {
       shape.push_back(rest);
       if (axes.contains(axis)) summed.append(range(first, shape.ssize()));
     }
-    if (shape.size() == flat.shape.size() || shape.size() > 8 * sizeof(AxisSet)) return std::nullopt;
+    if (shape.size() == flat.shape.size() || shape.size() > 8 * sizeof(AxisSet))
+      return std::nullopt;
     for (Factor& operand : operands) operand.view = *reshaped(operand.view, shape);
     const std::optional<View> result = sum(operands, summed, depth + 1);
     if (!result) return std::nullopt;
@@ -320,7 +323,8 @@ std::optional<View> factored_sum(Builder& build, const std::vector<View>& operan
                                  const Ints& axes) {
   const DType dtype = build.dtype_of(operands[0]);
   const Ints& shape = operands[0].shape;
-  if (!is_inexact(dtype) || is_half(dtype) || shape.size() > 8 * sizeof(AxisSet)) return std::nullopt;
+  if (!is_inexact(dtype) || is_half(dtype) || shape.size() > 8 * sizeof(AxisSet))
+    return std::nullopt;
   Factors factors;
   for (const View& operand : operands) factors.push_back({operand});
   return Factoring(build).sum(factors, axes, 0);
