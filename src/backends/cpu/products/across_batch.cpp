@@ -98,7 +98,7 @@ void multiply(const Product& product, const void* a, const void* b, void* out) {
 }
 
 double cost(const Product& product, const VectorShape& vectors) {
-  if (point_count(product.batch) < vectors.lanes) return kUnable;
+  if (product.batch.empty() || point_count(product.batch) < vectors.lanes) return kUnable;
   const Arrangement arrangement(product);
   const int64_t lanes = round_up(arrangement.lane.size, vectors.lanes);
   double cycles =
