@@ -1,13 +1,11 @@
 #include "optim/formula.h"
 
 #include <algorithm>
-#include <map>
-#include <mutex>
 
 #include "graph/tracer.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
-#include "program/fused.h"
+#include "program/region_cache.h"
 #include "taper/tensor/modes.h"
 
 namespace taper::detail {
@@ -15,7 +13,6 @@ namespace {
 
 constexpr std::size_t kArrays = std::tuple_size_v<decltype(Variables::arrays)>;
 constexpr std::size_t kCoefficients = std::tuple_size_v<decltype(Variables::coefficients)>;
-constexpr std::size_t kMostRegions = 1024;
 constexpr int64_t kLongWorkElements = 1 << 15;
 
 DType working_dtype(const Operands& operands) {
@@ -128,16 +125,8 @@ Ref<CompiledRegion> region_for(Formula formula, const Operands& operands, int64_
     form = form * 32 + (array.defined() ? static_cast<int>(array.dtype()) + 1 : 0);
   }
   for (const auto& number : operands.coefficients) form = form * 2 + number.has_value();
-  using Key = std::array<int64_t, 3>;
-  const Key key = {reinterpret_cast<intptr_t>(formula), form, length};
-
-  static std::mutex mutex;
-  static auto& regions = *new std::map<Key, Ref<CompiledRegion>>;
-  const std::lock_guard lock(mutex);
-  if (const auto found = regions.find(key); found != regions.end()) return found->second;
-  if (regions.size() == kMostRegions) regions.clear();
-  const FusedRegion region = trace_region(formula, operands, length);
-  return regions[key] = region_compiler(DeviceType::kCpu).compile(region, Device());
+  return cached_region(reinterpret_cast<const void*>(formula), {form, length},
+                       [&] { return trace_region(formula, operands, length); });
 }
 
 // Whether the arrays can all be walked as one flat row, and nothing else needs to see the work.

@@ -4,23 +4,19 @@
 
 #include <algorithm>
 #include <exception>
-#include <map>
 #include <memory>
-#include <mutex>
 
 #include "core/thread_state.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
-#include "program/fused.h"
-#include "taper/core/threads.h"
+#include "program/region_cache.h"
 #include "transforms/call.h"
 
 namespace taper::detail {
 namespace {
 
 constexpr std::size_t kLongestQueue = 128;
-constexpr std::size_t kMostRegions = 512;
 
 std::optional<Op> map_of(const Primitive& primitive) {
   return &primitive == &prim::kCopy ? Op::kConvert : prim::op_of(primitive);
@@ -98,7 +94,7 @@ class Recipe {
   };
 
   Ref<CompiledRegion> compiled() const {
-    std::vector<int64_t> key{get_num_threads(), shape_.ssize(), std::ssize(buffers_)};
+    std::vector<int64_t> key{shape_.ssize(), std::ssize(buffers_)};
     key.reserve(256);
     key.insert(key.end(), shape_.begin(), shape_.end());
     for (const Buffer& buffer : buffers_) {
@@ -109,12 +105,7 @@ class Recipe {
       key.insert(key.end(), {static_cast<int>(step.op), static_cast<int>(step.combine)});
       key.insert(key.end(), step.operands.begin(), step.operands.end());
     }
-    static std::mutex mutex;
-    static auto& regions = *new std::map<std::vector<int64_t>, Ref<CompiledRegion>>;
-    const std::lock_guard lock(mutex);
-    if (const auto found = regions.find(key); found != regions.end()) return found->second;
-    if (regions.size() == kMostRegions) regions.clear();
-    return regions[std::move(key)] = region_compiler(DeviceType::kCpu).compile(region(), Device());
+    return cached_region(nullptr, std::move(key), [this] { return region(); });
   }
 
   FusedRegion region() const {
