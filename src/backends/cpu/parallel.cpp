@@ -56,6 +56,27 @@ bool spin_until(const Condition& condition) {
   return false;
 }
 
+#ifdef __linux__
+int current_core() { return sched_getcpu(); }
+
+// Linux often wakes a thread on the waker's core, as it does in a virtual machine whose idle cores
+// have halted. The two would then take turns there for longer than most work lasts.
+void move_off(int core) {
+  cpu_set_t allowed;
+  if (core < 0 || current_core() != core || sched_getaffinity(0, sizeof(allowed), &allowed) != 0 ||
+      CPU_COUNT(&allowed) < thread_count) {
+    return;
+  }
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof(others), &others) == 0)
+    sched_setaffinity(0, sizeof(allowed), &allowed);
+}
+#else
+int current_core() { return -1; }
+void move_off(int) {}
+#endif
+
 // The caller waits for tasks, never for workers: one that is asleep or descheduled costs nothing.
 class Pool {
  public:
@@ -65,6 +86,7 @@ class Pool {
     run_ = run;
     context_ = context;
     count_ = count;
+    callers_core_.store(current_core(), std::memory_order_relaxed);
     taken_.store(0, std::memory_order_relaxed);
     unfinished_.store(count, std::memory_order_relaxed);
     unclaimed_.store(count);
@@ -130,6 +152,7 @@ class Pool {
   [[noreturn]] void serve(int number) {
     const auto wanted = [&] { return number < thread_count; };
     while (true) {
+      move_off(callers_core_.load(std::memory_order_relaxed));
       if (wanted() && spin_until([&] { return unclaimed_.load(std::memory_order_relaxed) > 0; })) {
         work(number);
         continue;
@@ -146,6 +169,7 @@ class Pool {
   void (*run_)(const void*, int64_t) = nullptr;
   const void* context_ = nullptr;
   int count_ = 0;
+  std::atomic<int> callers_core_{-1};
   alignas(64) std::atomic<int> unfinished_{0};
   alignas(64) std::atomic<bool> busy_{false};
   std::atomic<bool> failed_{false};

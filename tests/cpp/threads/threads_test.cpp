@@ -1,5 +1,6 @@
 // What threads share. `make sanitize` also runs these under ThreadSanitizer.
 #include <gtest/gtest.h>
+#include <sched.h>
 
 #include <atomic>
 #include <cstring>
@@ -65,6 +66,26 @@ TEST_F(Threads, ThePoolOutlivesAnException) {
     EXPECT_EQ(total, 100);
   }
 }
+
+#ifdef __linux__
+TEST_F(Threads, AWorkerThatLeavesTheCallersCoreKeepsItsAffinity) {
+  const auto allowed_cores = [] {
+    cpu_set_t cores;
+    EXPECT_EQ(sched_getaffinity(0, sizeof(cores), &cores), 0);
+    return CPU_COUNT(&cores);
+  };
+  const int allowed = allowed_cores();
+  set_num_threads(2);
+  for (int round = 0; round < 50; ++round) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    std::latch both(2);
+    detail::cpu::parallel_tasks(2, [&](int64_t) {
+      both.arrive_and_wait();
+      EXPECT_EQ(allowed_cores(), allowed);
+    });
+  }
+}
+#endif
 
 TEST_F(Threads, BlocksAreFreedOnOtherThreads) {
   const std::size_t before = detail::host_memory().in_use;
