@@ -31,15 +31,8 @@ void copy_strided(char* to, const char* from, CopyAxis inner, CopyAxis outer) {
 }
 
 void copy_long_rows(char* to, const char* from, int64_t bytes, CopyAxis outer) {
-  // For longer pieces memcpy uses an instruction that is slow if the two sides are aligned unlike.
-  constexpr int64_t kLongestUnaligned = 2048;
-  for (int64_t row = 0; row < outer.size; ++row, to += outer.to, from += outer.from) {
-    const bool alike =
-        (reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from)) % 32 == 0;
-    const int64_t piece = alike ? bytes : kLongestUnaligned;
-    for (int64_t at = 0; at < bytes; at += piece)
-      std::memcpy(to + at, from + at, std::min(piece, bytes - at));
-  }
+  for (int64_t row = 0; row < outer.size; ++row, to += outer.to, from += outer.from)
+    std::memcpy(to, from, bytes);
 }
 
 #if TAPER_HAS_VECTORS
@@ -78,6 +71,12 @@ void write_rows(char* to, const char* from, int64_t bytes, CopyAxis outer) {
     }
     move(last);
   }
+}
+
+// Otherwise memcpy can be ten times slower than a plain loop.
+bool are_aligned_alike(const char* to, const char* from, CopyAxis outer) {
+  const uintptr_t distance = reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from);
+  return distance % 32 == 0 && (outer.size == 1 || (outer.to - outer.from) % 32 == 0);
 }
 
 // The source runs backwards along `inner`.
@@ -184,7 +183,8 @@ void copy_sized(char* to, const char* from, CopyAxis inner, CopyAxis outer) {
   const int64_t bytes = inner.size * kBytes;
   if (inner.to == kBytes && inner.size > 1) {
 #if TAPER_HAS_VECTORS
-    if (inner.from == kBytes && bytes <= 512) return write_rows<void>(to, from, bytes, outer);
+    if (inner.from == kBytes && (bytes <= 512 || !are_aligned_alike(to, from, outer)))
+      return write_rows<void>(to, from, bytes, outer);
     if constexpr (kBytes <= 8) {
       using T = hwy::UnsignedFromSize<kBytes>;
       if (inner.from == 0) return write_rows<T>(to, from, bytes, outer);
