@@ -6,13 +6,16 @@ of one module of this folder.
 """
 
 import importlib
+import math
 import os
+import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+BATCH_SECONDS = 0.0001
 TURN_SECONDS = 0.01
 PAUSE_SECONDS = 0.015
 
@@ -58,24 +61,33 @@ def import_library(name: str) -> Any:
     return importlib.import_module("jax_names" if name == "jax" else name)
 
 
+def seconds_in_turn(function: Callable[[], object]) -> float:
+    """The median over short batches of calls, which a pause of the host does not move."""
+    # The first call wakes the threads and fills the caches, unless it is a long one.
+    seconds = time_batch(function, 1)
+    if seconds > 4 * TURN_SECONDS:
+        return seconds
+    calls = math.ceil(BATCH_SECONDS / time_batch(function, 1))
+    times: list[float] = []
+    while len(times) < 3 or sum(times) * calls < TURN_SECONDS:
+        times.append(time_batch(function, calls))
+    return statistics.median(times)
+
+
+def time_batch(function: Callable[[], object], calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        function()
+    return (time.perf_counter() - start) / calls
+
+
 def serve(library: str, module: str) -> None:
     names = {**vars(importlib.import_module(module)), "t": import_library(library)}
     for line in sys.stdin:
         if line.strip():
             function = eval(line, names)
             function()
-        # The first call of a turn wakes the threads and fills the caches, unless it is a long one.
-        start = time.perf_counter()
-        function()
-        seconds = time.perf_counter() - start
-        if seconds < 4 * TURN_SECONDS:
-            calls, start = 0, time.perf_counter()
-            while (elapsed := time.perf_counter() - start) < TURN_SECONDS:
-                for _ in range(calls // 2 + 1):
-                    function()
-                calls += calls // 2 + 1
-            seconds = elapsed / calls
-        print(seconds, flush=True)
+        print(seconds_in_turn(function), flush=True)
 
 
 if __name__ == "__main__":
