@@ -121,6 +121,19 @@ TEST(Convolution, LargeDepthwiseImagesAgreeWithLoops) {
     check(random, halving, result, float32, false);
 }
 
+TEST(Convolution, WideImagesWithFewChannelsAgreeWithLoops) {
+  Random random(5);
+  for (const int64_t width : {64, 75, 150}) {
+    for (const int64_t step : {1, 2}) {
+      const Ints output{6 / step + 1, (width - 1) / step + 1};
+      const Problem stem{2, 1, 3, 5, {{7, width}, {5, 5}, output}, {step, step}, {1, 1}, {2, 2}};
+      for (const auto result : {kInput, kOutput}) {
+        for (const DType dtype : {float32, float64}) check(random, stem, result, dtype, false);
+      }
+    }
+  }
+}
+
 TEST(Convolution, ABatchTooLargeToPadAtOnceAgreesWithLoops) {
   Random random(3);
   const int threads = get_num_threads();

@@ -352,6 +352,20 @@ void multiply_transposed(Product product, const T* a, const T* b, T* out) {
   Blocks<T>(product, copy.as<T>(), b, out).run();
 }
 
+// Each run of columns as a matrix of its own.
+Product split_into_runs(Product product) {
+  product.batch.append(product.columns.begin(), product.columns.end() - 1);
+  product.columns = {innermost(product.columns)};
+  return product;
+}
+
+// So few rows cannot repay a copy of `b`, and single runs of it are read in place.
+bool reads_runs_in_place(const Product& product, int64_t lanes) {
+  const ProductAxis column = innermost(product.columns);
+  return product.columns.size() > 1 && column.b == 1 && column.size >= 2 * lanes &&
+         point_count(product.rows) <= kTileRows;
+}
+
 template <class T>
 void multiply(const Product& product, const void* a, const void* b, void* out) {
   const auto run = [&](const Product& loops) {
@@ -366,16 +380,14 @@ void multiply(const Product& product, const void* a, const void* b, void* out) {
   };
   constexpr int64_t kLongRun = 128;
   const ProductAxis column = innermost(product.columns);
-  if (product.columns.size() <= 1 || column.out != 1 || column.size < kLongRun) return run(product);
-  // Each long run of columns is a matrix of its own, which can be written in place.
-  Product split = product;
-  split.batch.append(product.columns.begin(), product.columns.end() - 1);
-  split.columns = {column};
-  run(split);
+  const bool writes_runs_in_place =
+      product.columns.size() > 1 && column.out == 1 && column.size >= kLongRun;
+  if (writes_runs_in_place || reads_runs_in_place(product, micro_kernels<T>().lanes))
+    return run(split_into_runs(product));
+  run(product);
 }
 
-double cost(const Product& product, const VectorShape& vectors) {
-  if (product.columns.empty()) return kUnable;
+double cycles_of(const Product& product, const VectorShape& vectors, bool copies_b) {
   const ProductAxis row = innermost(product.rows);
   const ProductAxis column = innermost(product.columns);
   const ProductAxis step = innermost(product.depth);
@@ -394,7 +406,8 @@ double cost(const Product& product, const VectorShape& vectors) {
   const bool in_strips = product.columns.size() > 1 && column.b == 1;
   const double packing =
       in_strips ? vectors.transpose_cycles : vectors.move_cycles(column.b, step.b);
-  cycles += depth * (columns * packing + ragged);
+  const double copied = copies_b ? columns : ragged > 0 ? width % vectors.tile_width : 0;
+  cycles += depth * (copied * packing + ragged);
   if (column.out != 1) {
     cycles += rows * columns * (1 + depth / 512) * vectors.move_cycles(column.out, row.out);
   }
@@ -402,6 +415,13 @@ double cost(const Product& product, const VectorShape& vectors) {
     cycles += rows * depth * (1 + columns / 256) * vectors.move_cycles(step.a, row.a);
   }
   return 200 + points_in(product.batch) * cycles;
+}
+
+double cost(const Product& product, const VectorShape& vectors) {
+  if (product.columns.empty()) return kUnable;
+  return reads_runs_in_place(product, vectors.lanes)
+             ? cycles_of(split_into_runs(product), vectors, false)
+             : cycles_of(product, vectors, true);
 }
 
 }  // namespace
