@@ -141,6 +141,19 @@ template <class T, class Element>
     element(dense[i], *reinterpret_cast<T*>(indexed + lookup.position(index[i]) * lookup.stride));
 }
 
+// Rows of a few coordinates, which a loop of unknown length would spend its time entering.
+template <class T, int kLength, class Element>
+[[gnu::noinline]] void walk_short_rows(const Plane plane, const Element element) {
+  const auto& step = plane.outer.stride;
+  for (int64_t r = 0; r < plane.outer.size; ++r) {
+    T* const dense = reinterpret_cast<T*>(plane.dense + r * step[kDense]);
+    T* const found = reinterpret_cast<T*>(plane.indexed + r * step[kIndexed] +
+                                          plane.lookup(plane.index + r * step[kIndex]));
+#pragma GCC unroll 4
+    for (int i = 0; i < kLength; ++i) element(dense[i], found[i]);
+  }
+}
+
 // `row(dense, indexed)` may handle a contiguous row that has one index, and says whether it did.
 template <class T, class Row, class Element>
 void walk(const Plane& plane, const Row& row, const Element& element) {
@@ -153,6 +166,11 @@ void walk(const Plane& plane, const Row& row, const Element& element) {
       is_dense && inner.stride[kIndex] == 0 && inner.stride[kIndexed] == sizeof(T);
   const bool has_runs =
       is_dense && inner.stride[kIndex] == sizeof(int64_t) && inner.stride[kIndexed] == 0;
+  if constexpr (sizeof(T) == 4 || sizeof(T) == 8) {
+    if (has_rows && n == 2) return walk_short_rows<T, 2>(plane, element);
+    if (has_rows && n == 3) return walk_short_rows<T, 3>(plane, element);
+    if (has_rows && n == 4) return walk_short_rows<T, 4>(plane, element);
+  }
   const auto at = [](char* bytes) { return reinterpret_cast<T*>(bytes); };
   for (int64_t r = 0; r < plane.outer.size; ++r) {
     char* const dense = plane.dense + r * plane.outer.stride[kDense];

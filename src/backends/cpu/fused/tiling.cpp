@@ -32,6 +32,19 @@ bool can_feed(const Instruction& statement, const Statement& reader, std::size_t
          statement.op == Op::kMul && (dtype == float32 || dtype == float64);
 }
 
+// A contraction would transpose both factors of such sums, and a reduction only their product.
+bool sums_short_rows(const FusedRegion& region, const Statement& factors, const Statement& sum) {
+  if (sum.kind != Statement::Kind::kReduce) return false;
+  const auto has_them = [&](const detail::View& factor) {
+    const detail::View view = compose(factor, sum.arguments[0]);
+    const Ints strides = view.strides(region.buffers[view.buffer].strides);
+    const int64_t axis = strides.index_of(1);
+    return axis >= 0 && view.shape[axis] > 1 && view.shape[axis] <= 4 &&
+           !sum.out.varies_along(axis) && varying_count(view) == product(view.shape);
+  };
+  return std::all_of(factors.arguments.begin(), factors.arguments.end(), has_them);
+}
+
 // Makes the reader compute its argument number `which` as op(arguments).
 void feed(std::vector<detail::View> arguments, Op op, Instruction& reader, std::size_t which) {
   for (detail::View& argument : arguments) argument = compose(argument, reader.arguments[which]);
@@ -119,7 +132,8 @@ std::vector<Instruction> instructions_of(const FusedRegion& region) {
       if (region.buffers[buffer].place >= 0 || writes != 1 || reads != 1) continue;
       const DType dtype = dtype_of(reader.out);
       if (dtype_of(instructions[writer].arguments[0]) == dtype &&
-          can_feed(instructions[writer], reader, i, dtype)) {
+          can_feed(instructions[writer], reader, i, dtype) &&
+          !sums_short_rows(region, instructions[writer], reader)) {
         feed(std::exchange(instructions[writer].arguments, {}), instructions[writer].op, reader, i);
         break;
       }
