@@ -257,6 +257,22 @@ def test_pairs_of_steps_that_share_a_loop_give_eagers_bits(dtype):
             assert (got.signbit() == want.signbit())[~want.isnan()].all()
 
 
+@pytest.mark.parametrize("use", ["choices", "also a count", "overwritten"])
+def test_a_comparison_with_several_readers_equals_eager(use):
+    def function(x, y):
+        a = x * 2
+        mask = a < y
+        first = taper.where(mask, a, 1.0)
+        if use == "overwritten":
+            a[:, :200] = 9.0
+        result = first * taper.where(mask, y, a)
+        return result + mask.sum(1, keepdim=True) if use == "also a count" else result
+
+    x, y = taper.randn(2, 300, 257)
+    x[::7, ::5] = math.nan
+    np.testing.assert_array_equal(taper.compile(function)(x, y).numpy(), function(x, y).numpy())
+
+
 def test_a_long_float32_sum_stays_accurate():
     x = taper.full((3_000_000,), 0.1)
     total = taper.compile(lambda x: (x * x).sum())(x).item()

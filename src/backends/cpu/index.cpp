@@ -129,7 +129,8 @@ struct Plane {
   Loop row_loop;
 };
 
-template <class T, class Element>
+// With a step of 0, one element serves the whole run.
+template <int kStep, class T, class Element>
 [[gnu::noinline]] void walk_run(T* dense, char* indexed, const int64_t* index, int64_t n,
                                 const Lookup lookup, const Element element) {
   // The reads jump about in a line that the processor cannot see coming.
@@ -138,7 +139,8 @@ template <class T, class Element>
   }
 #pragma GCC unroll 4
   for (int64_t i = 0; i < n; ++i)
-    element(dense[i], *reinterpret_cast<T*>(indexed + lookup.position(index[i]) * lookup.stride));
+    element(dense[i * kStep],
+            *reinterpret_cast<T*>(indexed + lookup.position(index[i]) * lookup.stride));
 }
 
 // Rows of a few coordinates, which a loop of unknown length would spend its time entering.
@@ -164,8 +166,7 @@ void walk(const Plane& plane, const Row& row, const Element& element) {
   const bool is_dense = inner.stride[kDense] == sizeof(T);
   const bool has_rows =
       is_dense && inner.stride[kIndex] == 0 && inner.stride[kIndexed] == sizeof(T);
-  const bool has_runs =
-      is_dense && inner.stride[kIndex] == sizeof(int64_t) && inner.stride[kIndexed] == 0;
+  const bool has_runs = inner.stride[kIndex] == sizeof(int64_t) && inner.stride[kIndexed] == 0;
   if constexpr (sizeof(T) == 4 || sizeof(T) == 8) {
     if (has_rows && n == 2) return walk_short_rows<T, 2>(plane, element);
     if (has_rows && n == 3) return walk_short_rows<T, 3>(plane, element);
@@ -180,8 +181,11 @@ void walk(const Plane& plane, const Row& row, const Element& element) {
       char* const found = indexed + lookup(index);
       if (n >= 8 && row(dense, found)) continue;
       for (int64_t i = 0; i < n; ++i) element(at(dense)[i], at(found)[i]);
-    } else if (has_runs) {
-      walk_run(at(dense), indexed, reinterpret_cast<const int64_t*>(index), n, lookup, element);
+    } else if (has_runs && (is_dense || inner.stride[kDense] == 0)) {
+      (is_dense ? walk_run<1, T, Element>
+                : walk_run<0, T, Element>)(at(dense), indexed,
+                                           reinterpret_cast<const int64_t*>(index), n, lookup,
+                                           element);
     } else {
       for (int64_t i = 0; i < n; ++i) {
         const int64_t offset =

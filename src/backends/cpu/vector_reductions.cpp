@@ -170,10 +170,15 @@ void add_reduction(LoopTables& tables) {
 }
 
 template <class T>
-void add_reductions(LoopTables& tables) {
-  add_reduction<T, Combine::kSum>(tables);
+void add_extremes(LoopTables& tables) {
   add_reduction<T, Combine::kMax>(tables);
   add_reduction<T, Combine::kMin>(tables);
+}
+
+template <class T>
+void add_reductions(LoopTables& tables) {
+  add_reduction<T, Combine::kSum>(tables);
+  add_extremes<T>(tables);
   if constexpr (hwy::IsFloat<T>()) {
     add_reduction<T, Combine::kProd>(tables);
     tables.columns(Combine::kSum, to_complex(dtype_of<T>())) = complex_column_sums<T>;
@@ -187,6 +192,9 @@ void fill_vector_reductions(LoopTables& tables) {
   add_reductions<double>(tables);
   add_reductions<int32_t>(tables);
   add_reductions<int64_t>(tables);
+  add_extremes<uint8_t>(tables);
+  add_extremes<int8_t>(tables);
+  add_extremes<int16_t>(tables);
 }
 #else
 void fill_vector_reductions(LoopTables&) {}

@@ -129,12 +129,19 @@ std::vector<Instruction> instructions_of(const FusedRegion& region) {
     for (std::size_t i = reader.arguments.size(); i-- > 0;) {
       const int buffer = reader.arguments[i].buffer;
       const auto [writer, writes, reads] = uses[buffer];
-      if (region.buffers[buffer].place >= 0 || writes != 1 || reads != 1) continue;
+      if (region.buffers[buffer].place >= 0 || writes != 1) continue;
+      Instruction& source = instructions[writer];
+      // Comparing again costs less than storing a mask and widening it for each choice.
+      if (reads != 1 && !is_comparison(source.op)) continue;
+      const auto is_written_later = [&, since = writer](const detail::View& view) {
+        return uses[view.buffer].writer > since;
+      };
+      if (std::any_of(source.arguments.begin(), source.arguments.end(), is_written_later)) continue;
       const DType dtype = dtype_of(reader.out);
-      if (dtype_of(instructions[writer].arguments[0]) == dtype &&
-          can_feed(instructions[writer], reader, i, dtype) &&
-          !sums_short_rows(region, instructions[writer], reader)) {
-        feed(std::exchange(instructions[writer].arguments, {}), instructions[writer].op, reader, i);
+      if (dtype_of(source.arguments[0]) == dtype && can_feed(source, reader, i, dtype) &&
+          !sums_short_rows(region, source, reader)) {
+        feed(source.arguments, source.op, reader, i);
+        if (--uses[buffer].reads == 0) source.arguments.clear();
         break;
       }
     }

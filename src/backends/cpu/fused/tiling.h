@@ -10,8 +10,9 @@ namespace taper::detail::cpu {
 /// axis.
 Ints choose_tile(const FusedRegion& region);
 
-/// A statement, with the work of one that only it reads, whose result is then never stored. A map
-/// does its `chain`, and a sum of products has become a contraction.
+/// A statement, with the work of a comparison that it reads, or of any statement that only it
+/// reads, whose result need then not be stored. A map does its `chain`, and a sum of products has
+/// become a contraction.
 struct Instruction : Statement {
   Chain chain;
 };
