@@ -29,13 +29,21 @@ WidenedPair::WidenedPair(const Operand& first, const Operand& second)
 }
 
 Tensor sine_over_angle(const Tensor& x) {
+  const auto body = [](Inputs in) {
+    const Tensor angle = wrap(in[0]);
+    return value_of(where(eq(angle, 0), 1, sin(angle) / angle));
+  };
   // The quotient's derivatives cancel near zero, and the series' do not.
-  const Tensor near = lt(abs(x), 0.25);
-  const Tensor squared = square(where(near, x, 0));
-  Tensor series = 1 - squared / (12 * 13);
-  for (int k = 10; k > 0; k -= 2) series = 1 - series * squared / (k * (k + 1));
-  const Tensor far = where(near, 1, x);
-  return where(near, series, sin(far) / far);
+  const auto partial = [](std::size_t, const Site& site, const Value& t) {
+    const Tensor angle = wrap(site.input(0));
+    const Tensor is_near = lt(abs(angle), 0.25);
+    const Tensor near = where(is_near, angle, 0), far = where(is_near, 1, angle);
+    const Tensor squared = square(near);
+    Tensor series = 1 - squared / (10 * 13);
+    for (int k = 8; k > 0; k -= 2) series = 1 - series * squared / (k * (k + 3));
+    return t * value_of(where(is_near, series * near / -3, (cos(far) - sin(far) / far) / far));
+  };
+  return apply_pointwise({"sinc", body, partial}, {value_of(x)});
 }
 
 Tensor apply_pointwise(PointwiseRule rule, Values inputs) {

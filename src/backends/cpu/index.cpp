@@ -146,13 +146,16 @@ template <int kStep, class T, class Element>
 // Rows of a few coordinates, which a loop of unknown length would spend its time entering.
 template <class T, int kLength, class Element>
 [[gnu::noinline]] void walk_short_rows(const Plane plane, const Element element) {
-  const auto& step = plane.outer.stride;
+  const auto &step = plane.outer.stride, &gap = plane.inner.stride;
   for (int64_t r = 0; r < plane.outer.size; ++r) {
-    T* const dense = reinterpret_cast<T*>(plane.dense + r * step[kDense]);
-    T* const found = reinterpret_cast<T*>(plane.indexed + r * step[kIndexed] +
-                                          plane.lookup(plane.index + r * step[kIndex]));
+    char* const dense = plane.dense + r * step[kDense];
+    char* const found =
+        plane.indexed + r * step[kIndexed] + plane.lookup(plane.index + r * step[kIndex]);
 #pragma GCC unroll 4
-    for (int i = 0; i < kLength; ++i) element(dense[i], found[i]);
+    for (int i = 0; i < kLength; ++i) {
+      element(*reinterpret_cast<T*>(dense + i * gap[kDense]),
+              *reinterpret_cast<T*>(found + i * gap[kIndexed]));
+    }
   }
 }
 
@@ -168,9 +171,10 @@ void walk(const Plane& plane, const Row& row, const Element& element) {
       is_dense && inner.stride[kIndex] == 0 && inner.stride[kIndexed] == sizeof(T);
   const bool has_runs = inner.stride[kIndex] == sizeof(int64_t) && inner.stride[kIndexed] == 0;
   if constexpr (sizeof(T) == 4 || sizeof(T) == 8) {
-    if (has_rows && n == 2) return walk_short_rows<T, 2>(plane, element);
-    if (has_rows && n == 3) return walk_short_rows<T, 3>(plane, element);
-    if (has_rows && n == 4) return walk_short_rows<T, 4>(plane, element);
+    const bool shares_index = inner.stride[kIndex] == 0;
+    if (shares_index && n == 2) return walk_short_rows<T, 2>(plane, element);
+    if (shares_index && n == 3) return walk_short_rows<T, 3>(plane, element);
+    if (shares_index && n == 4) return walk_short_rows<T, 4>(plane, element);
   }
   const auto at = [](char* bytes) { return reinterpret_cast<T*>(bytes); };
   for (int64_t r = 0; r < plane.outer.size; ++r) {
