@@ -64,7 +64,8 @@ class Rows {
       result.inverse = wrap(axis_ ? run : prim::reshape(run, shape_));
     }
     if (parts.counts) {
-      const Value end = prim::reshape(prim::size_value(count, int64, starts.device()), {1});
+      const Device device = starts.device();
+      const Value end = prim::zeros({{1}, int64, device}) + prim::size_value(count, int64, device);
       result.counts =
           wrap(prim::narrow(prim::concat(Values{starts, end}, 0), 0, 1, starts.size(0)) - starts);
     }

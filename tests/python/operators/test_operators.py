@@ -32,6 +32,16 @@ def test_operator(op, device):
     check_op(op, device=device)
 
 
+def test_every_operator_stays_on_the_device_of_its_inputs():
+    # The lazy device refuses to mix with the CPU as xpu does, and has no kernels to compile.
+    for op in OPERATORS:
+        for sample in op.samples:
+            case = Case(op, sample, op.dtypes[0], "lazy")
+            results = case.with_gradients(case)(*case.inputs)
+            devices = {x.device.type for x in results if isinstance(x, taper.Tensor)}
+            assert devices <= {"lazy"} or op.name == "cpu", (op.name, sample)
+
+
 def public_operators():
     bound = (type(taper.add), type(taper.Tensor.add))
     for space in (
