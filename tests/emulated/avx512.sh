@@ -55,5 +55,5 @@ END
 echo continue >debugger
 TERM=vt100 timeout -s KILL 3600 bochs -q -f bochsrc -rc debugger </dev/null >screen.txt 2>&1 &
 trap 'kill -KILL -- -$! 2>/dev/null || true' EXIT
-tail --pid=$! -n +1 -F output.txt 2>/dev/null
+tail --pid=$! -n +1 -F output.txt 2>/dev/null || true # It fails if it starts before the file exists.
 grep -q 'AVX-512: passed' output.txt

@@ -39,13 +39,16 @@ void chain_loop(char* out, const char* a, const char* b, const char* c, const ch
                 const Rows& shared_rows) {
   using D = hn::ScalableTag<T>;
   constexpr int64_t kStep = kLanes<D>;
+  // A single operation has no third operand to read.
+  constexpr bool kIsSingle = kThen == Link::kNone;
   const Rows rows = shared_rows;
   const auto both = [](auto x, auto y, auto z)
                         HWY_ATTR { return link<kThen>(link<kFirst>(x, y), z); };
   for (int64_t row = 0; row < rows.size; ++row) {
     const Operand<D, (kScalarMask & 1) != 0> x(a + row * rows.strides[1]);
     const Operand<D, (kScalarMask & 2) != 0> y(b + row * rows.strides[2]);
-    const Operand<D, (kScalarMask & 4) != 0> z(c + row * rows.strides[3]);
+    const Operand<D, kIsSingle || (kScalarMask & 4) != 0> z(kIsSingle ? a
+                                                                      : c + row * rows.strides[3]);
     T* const results = reinterpret_cast<T*>(out + row * rows.strides[0]);
     int64_t i = 0;
     for (; i + 4 * kStep <= n; i += 4 * kStep) {

@@ -10,6 +10,7 @@
 #include <memory>
 #include <numbers>
 
+#include "backends/cpu/chains.h"
 #include "backends/cpu/loop_tables.h"
 #include "core/half.h"
 #include "kernels/values.h"
@@ -223,6 +224,16 @@ TEST(Loops, TailsAndScalarFormsGiveTheSameBits) {
   for (int op = 1; op < kOpCount; ++op) {
     for (const DType dtype : kAllDTypes) check_consistency(Op(op), dtype, sample);
   }
+}
+
+TEST(Loops, AChainOfOneOperationReadsTwoOperands) {
+  const ChainLoop multiply = find_chain({kMul}, float64, 0);
+  if (!multiply) GTEST_SKIP() << "The portable loops have no chains.";
+  const std::vector<double> x(37, 3);
+  std::vector<double> squares(x.size());
+  const auto* const bytes = reinterpret_cast<const char*>(x.data());
+  multiply(reinterpret_cast<char*>(squares.data()), bytes, bytes, nullptr, nullptr, 37, {});
+  EXPECT_EQ(squares, std::vector<double>(x.size(), 9));
 }
 
 TEST(Loops, ComparisonsWithNaNAreFalseExceptInequality) {
