@@ -83,6 +83,9 @@ Tensor diff(const Tensor& x, int64_t order, int64_t dim, const Tensor& prepend,
     if (part.defined()) parts.push_back(part);
   }
   Tensor result = parts.size() == 1 ? x : cat(parts, axis);
+  // Without elements, the dimension can be too long to shorten one step at a time.
+  if (result.numel().is(0))
+    return narrow(result, axis, 0, Size::max(result.size(axis) - order, 0)).clone();
   do {
     result =
         result.dtype() == bool_ ? later(result, axis) ^ earlier(result, axis) : steps(result, axis);

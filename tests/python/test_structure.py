@@ -87,6 +87,12 @@ def test_einsum_avoids_a_huge_intermediate():
     assert taper.einsum("i,j,i,j->", v, v, v, v) == 300_000**2
 
 
+def test_differences_of_an_empty_tensor_take_no_steps():
+    x = taper.empty(0, 2**40, requires_grad=True)
+    assert taper.diff(x, 2**40 - 3).shape == (0, 3)
+    assert taper.diff(x, 2**41).requires_grad
+
+
 def test_a_beta_of_zero_keeps_nan_out():
     assert taper.addmm(tensor([nan]), taper.eye(1), taper.eye(1), beta=0) == 1
 
