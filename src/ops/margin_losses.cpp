@@ -55,6 +55,8 @@ Tensor cosine_similarity(const Tensor& a, const Tensor& b, int64_t dim, double e
   const Shape shape = broadcast_shapes(a.shape(), b.shape(), "cosine_similarity");
   const int64_t from_end =
       wrap_dim(dim, shape.ssize(), "cosine_similarity") - std::max<int64_t>(shape.ssize(), 1);
+  // Beside an empty operand, the other could broadcast to any length.
+  if (numel(shape).is(0)) return sum(wide.a * wide.b, from_end).to(wide.dtype);
   // Only the summed dimension is broadcast first, so that each vector is normalised once.
   const auto unit = [&](const Tensor& x) {
     Shape own = x.shape();

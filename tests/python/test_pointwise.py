@@ -146,3 +146,10 @@ def test_the_older_flags_choose_the_reduction():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call(taper.ones(2, 3))
+
+
+def test_zeta_of_an_infinite_exponent_is_its_first_term():
+    s = taper.full((3,), math.inf, requires_grad=True)
+    result = S.zeta(s, taper.tensor([0.5, 1, 7]))
+    assert result.tolist() == [math.inf, 1, 0]
+    assert taper.autograd.grad(result.sum(), s)[0].tolist() == [math.inf, 0, 0]

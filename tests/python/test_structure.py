@@ -93,6 +93,11 @@ def test_differences_of_an_empty_tensor_take_no_steps():
     assert taper.diff(x, 2**41).requires_grad
 
 
+def test_similarity_to_an_empty_tensor_normalises_nothing():
+    assert taper.cosine_similarity(taper.empty(0, 2**40), taper.tensor(2.0)).shape == (0,)
+    assert taper.cosine_similarity(taper.empty(2, 0), taper.empty(2, 0)).tolist() == [0, 0]
+
+
 def test_a_beta_of_zero_keeps_nan_out():
     assert taper.addmm(tensor([nan]), taper.eye(1), taper.eye(1), beta=0) == 1
 

@@ -146,6 +146,8 @@ double zeta(int64_t n, double s, double q) {
   if (s == 1) return n % 2 == 0 ? kInf : -kInf;
   if (!(s > 1) || std::isnan(q)) return kNan;
   if (q == kInf) return 0;
+  // Only the first term is left, and a series in `s` would never converge.
+  if (s == kInf && q > 0) return q < 1 ? kInf : (q == 1 && n == 0 ? 1 : 0);
   if (q > 0) return n == 0 ? hurwitz(s, q) : hurwitz(Jet(s, n), q).derivative();
   if (q == std::floor(q)) return kInf;
   if (s != std::floor(s) || n > 0) return kNan;
