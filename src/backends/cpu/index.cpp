@@ -169,7 +169,9 @@ void walk(const Plane& plane, const Row& row, const Element& element) {
   const bool is_dense = inner.stride[kDense] == sizeof(T);
   const bool has_rows =
       is_dense && inner.stride[kIndex] == 0 && inner.stride[kIndexed] == sizeof(T);
-  const bool has_runs = inner.stride[kIndex] == sizeof(int64_t) && inner.stride[kIndexed] == 0;
+  const bool has_runs = (is_dense || inner.stride[kDense] == 0) &&
+                        inner.stride[kIndex] == sizeof(int64_t) && inner.stride[kIndexed] == 0;
+  const auto run = is_dense ? walk_run<1, T, Element> : walk_run<0, T, Element>;
   if constexpr (sizeof(T) == 4 || sizeof(T) == 8) {
     const bool shares_index = inner.stride[kIndex] == 0;
     if (shares_index && n == 2) return walk_short_rows<T, 2>(plane, element);
@@ -185,11 +187,8 @@ void walk(const Plane& plane, const Row& row, const Element& element) {
       char* const found = indexed + lookup(index);
       if (n >= 8 && row(dense, found)) continue;
       for (int64_t i = 0; i < n; ++i) element(at(dense)[i], at(found)[i]);
-    } else if (has_runs && (is_dense || inner.stride[kDense] == 0)) {
-      (is_dense ? walk_run<1, T, Element>
-                : walk_run<0, T, Element>)(at(dense), indexed,
-                                           reinterpret_cast<const int64_t*>(index), n, lookup,
-                                           element);
+    } else if (has_runs) {
+      run(at(dense), indexed, reinterpret_cast<const int64_t*>(index), n, lookup, element);
     } else {
       for (int64_t i = 0; i < n; ++i) {
         const int64_t offset =
