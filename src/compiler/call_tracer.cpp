@@ -173,9 +173,8 @@ void CallTracer::pin(const Tensor& captured) {
   call_->identities.push_back({{Place::kCaptured, 0, captured}, port});
 }
 
-TensorImpl* CallTracer::stand_in(TensorImpl& impl) {
-  const Tensor tensor(Ref<TensorImpl>::share(&impl));
-  int port = port_of(&impl);
+TensorImpl* CallTracer::proxy_for(const Tensor& tensor) {
+  int port = port_of(own_impl(tensor));
   if (port < 0) {
     port = add_port(tensor, {Place::kCaptured, 0, tensor});
   } else if (stand_ins_ && call_->ports[port].place.kind == Place::kArgument) {

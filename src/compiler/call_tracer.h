@@ -81,7 +81,7 @@ class CallTracer final : public Tracer, TensorObserver, GradObserver {
     const Value& value() const { return is_reset() ? impl->current() : impl->first_base()->value; }
   };
 
-  TensorImpl* stand_in(TensorImpl& impl) override;
+  TensorImpl* proxy_for(const Tensor& handle) override;
   void before_offset_read() override { call_->reads_offsets = true; }
   void before_access(GradSlot& slot, bool replaces) override;
   void inspect(Layout& layout) override;

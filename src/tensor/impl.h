@@ -47,8 +47,12 @@ class TensorObserver {
   TensorObserver();
   virtual ~TensorObserver() = default;
   /// What a handle to such a tensor resolves to, for every purpose but its identity.
-  virtual TensorImpl* stand_in(TensorImpl& impl) = 0;
+  virtual TensorImpl* proxy_for(const Tensor& handle) = 0;
   virtual void before_offset_read() = 0;
+  /// Called before a raw pointer to a tensor's elements is handed out.
+  virtual void before_export() {}
+  /// Called when a handle to such a tensor is copied, if handles are watched. See handles.h.
+  virtual void after_copy(const Tensor& /*from*/, const Tensor& /*to*/) {}
 
   const uint32_t serial;
 };

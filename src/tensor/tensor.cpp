@@ -232,7 +232,7 @@ detail::TensorImpl* Tensor::_impl() const {
   if (!impl_) fail("Tensor", "needs a defined tensor, and got an undefined one");
   detail::TensorObserver* observer = detail::tensor_observer;
   if (observer && impl_->observer != observer->serial) [[unlikely]]
-    return observer->stand_in(*impl_);
+    return observer->proxy_for(*this);
   return impl_.get();
 }
 
@@ -275,6 +275,7 @@ void* Tensor::data_ptr(std::optional<DType> dtype) const {
     fail<TypeError>("data_ptr", "was asked for ", *dtype, " elements, and the tensor holds ",
                     this->dtype());
   }
+  if (detail::tensor_observer) detail::tensor_observer->before_export();
   const Value host = detail::read(value_of(*this), "data_ptr");
   host.storage()->exported = true;
   return host.bytes();

@@ -13,13 +13,22 @@
 
 namespace taper {
 
-namespace detail {
-class TensorImpl;
-}
 class Index;
 class Operand;
 struct Selected;
 class Tensor;
+
+namespace detail {
+class TensorImpl;
+
+// `compile` follows the handles that a function captures. See src/tensor/handles.h.
+extern int handle_watchers;
+inline bool are_handles_watched() {
+  return __atomic_load_n(&handle_watchers, __ATOMIC_RELAXED) != 0;
+}
+void handle_copied(const Tensor& from, const Tensor& to) noexcept;
+void handle_destroyed(const Tensor& handle) noexcept;
+}  // namespace detail
 
 /// A list of tensors.
 using Tensors = std::vector<Tensor>;
@@ -48,10 +57,16 @@ class Tensor {
   /// An undefined tensor, which stands for "none".
   Tensor() = default;
   explicit Tensor(detail::Ref<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
-  Tensor(const Tensor&) = default;
+  Tensor(const Tensor& other) noexcept : impl_(other.impl_) {
+    if (detail::are_handles_watched()) [[unlikely]]
+      detail::handle_copied(other, *this);
+  }
   Tensor(Tensor&&) = default;
-  ~Tensor() = default;
-  Tensor& operator=(const Tensor&) & = default;
+  ~Tensor() {
+    if (detail::are_handles_watched()) [[unlikely]]
+      detail::handle_destroyed(*this);
+  }
+  Tensor& operator=(const Tensor& other) & noexcept { return *this = Tensor(other); }
   Tensor& operator=(Tensor&&) & = default;
   /// Assigning to a temporary writes its elements, so `m[0][1] = x` works as in Python.
   void operator=(const Operand& source) &&;
