@@ -5,6 +5,7 @@
 
 #include "bind.h"
 #include "primitives/layout.h"
+#include "program/deferral.h"
 #include "program/dispatch.h"
 #include "taper/tensor/printing.h"
 #include "tensor/impl.h"
@@ -129,8 +130,8 @@ Tensor sharing(Layout layout, Ref<Storage> storage) {
 Owned whole_storage(X tensor) {
   const Value& value = without_closed_wrappers(value_of(tensor));
   const Value& plain = value.innermost();
-  if (thread_state().mode || value.level() > kEagerTapeLevel || !plain.device().is_cpu() ||
-      !plain.has_data()) {
+  if (is_watched() || value.level() > kEagerTapeLevel || !plain.device().is_cpu() ||
+      !has_elements(plain)) {
     return Owned(Py_NewRef(Py_None));
   }
   const Tensor bytes =

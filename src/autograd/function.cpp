@@ -13,6 +13,7 @@
 
 #include "primitives/create.h"
 #include "primitives/layout.h"
+#include "program/deferral.h"
 #include "taper/autograd/hooks.h"
 #include "taper/tensor/modes.h"
 #include "tensor/impl.h"
@@ -349,7 +350,7 @@ constinit thread_local std::string* gradient_dtype_fault = nullptr;
 
 bool is_plain_eager() {
   const ThreadState& state = thread_state();
-  return !state.transform && !state.mode && !state.dual_level;
+  return !state.transform && !is_watched() && !state.dual_level;
 }
 
 FunctionOfNode function_of(const Node& node) {

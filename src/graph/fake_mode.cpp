@@ -5,6 +5,7 @@
 #include "graph/mode_frame.h"
 #include "primitives/index.h"
 #include "primitives/layout.h"
+#include "program/deferral.h"
 #include "tensor/access.h"
 #include "transforms/call.h"
 
@@ -70,7 +71,7 @@ class FakeFrame final : public ModeFrame {
   Values process(const Primitive& primitive, Inputs inputs, const Attrs& attrs) override {
     if (&primitive == &kCall) return process_call(inputs, attrs);
     const bool is_write = &primitive == &prim::kWrite;
-    if (is_write && inputs[0].has_data()) {
+    if (is_write && has_elements(inputs[0])) {
       fail("FakeTensorMode", "cannot write to a real tensor (", inputs[0].type(), "). Make it ",
            "inside the mode, or convert it with from_tensor()");
     }
@@ -251,7 +252,7 @@ std::unique_ptr<ModeFrame> CrossRefFakeMode::_make_frame() {
 
 bool is_fake(const Tensor& tensor) {
   const Value& plain = value_of(tensor).innermost();
-  return !plain.has_data() && plain.device().type != DeviceType::kLazy;
+  return !has_elements(plain) && plain.device().type != DeviceType::kLazy;
 }
 
 }  // namespace taper

@@ -3,6 +3,7 @@
 #include "core/thread_state.h"
 #include "ops/common.h"
 #include "primitives/window.h"
+#include "program/deferral.h"
 #include "tensor/impl.h"
 
 namespace taper {
@@ -52,7 +53,7 @@ Tensor memory_around(const Tensor& x, const Size& start, const Size& span) {
     }
   }
   // Memory that belongs to no tensor has no derivative, and no mode knows of it.
-  if (!value.is_plain() || thread_state().mode) return {};
+  if (!value.is_plain() || is_watched()) return {};
   const Tensor whole = wrap(Value(
       contiguous_layout({{value.storage()->nbytes / itemsize(x.dtype())}, x.dtype(), x.device()}),
       value.storage()));

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compiler/compiled_call.h"
+#include "program/deferral.h"
 #include "taper/ops/arithmetic.h"
 #include "taper/tensor/modes.h"
 
@@ -10,9 +11,10 @@ namespace taper::detail {
 
 bool is_unobserved(const Tensor& tensor) {
   const ThreadState& state = thread_state();
-  if (state.mode || state.transform || state.dual_level) return false;
+  if (is_watched() || state.transform || state.dual_level) return false;
   const Value& value = value_of(tensor);
   if (!value.is_plain() && (is_grad_enabled() || is_transformed(value))) return false;
+  prepare_for_write(value.innermost());
   return value.device().is_cpu() && value.innermost().has_data();
 }
 

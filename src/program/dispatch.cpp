@@ -1,10 +1,13 @@
 #include "program/dispatch.h"
 
 #include "core/thread_state.h"
+#include "program/deferral.h"
 
 namespace taper::detail {
 
 constinit DispatchPrimitives dispatch_primitives;
+constinit DeferralHooks deferral_hooks;
+constinit thread_local Mode* deferring_mode = nullptr;
 
 namespace {
 
@@ -68,6 +71,30 @@ void check_needs_no_data(const Primitive& primitive, Inputs inputs, const Attrs&
   }
 }
 
+Values execute_now(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
+  if (&primitive == dispatch_primitives.call) return dispatch_primitives.run_call(inputs, attrs);
+  Device device = attrs.device;
+  bool has_data = true;
+  for (const Value& input : inputs) {
+    if (!input.device().is_cpu() && device.type != DeviceType::kLazy) device = input.device();
+    has_data = has_data && input.has_data();
+  }
+  if (device.type == DeviceType::kMeta || attrs.device.type == DeviceType::kMeta ||
+      (!has_data && device.type != DeviceType::kLazy)) {
+    check_needs_no_data(primitive, inputs, attrs);
+    return execute_without_data(primitive, inputs, attrs);
+  }
+  return backend_for(device).execute(primitive, inputs, attrs);
+}
+
+[[gnu::noinline]] Values execute_after_deferred(const Primitive& primitive, Inputs inputs,
+                                                const Attrs& attrs) {
+  // Other threads run meanwhile, and may give the tensors that lent the inputs new values.
+  const Values held(inputs.begin(), inputs.end());
+  deferral_hooks.materialize_operands(primitive, held);
+  return execute_now(primitive, held, attrs);
+}
+
 }  // namespace
 
 Backend& backend_for(Device device) {
@@ -112,19 +139,9 @@ Value bind_one(const Primitive& primitive, std::initializer_list<Value> inputs,
 }
 
 Values execute(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
-  if (&primitive == dispatch_primitives.call) return dispatch_primitives.run_call(inputs, attrs);
-  Device device = attrs.device;
-  bool has_data = true;
-  for (const Value& input : inputs) {
-    if (!input.device().is_cpu() && device.type != DeviceType::kLazy) device = input.device();
-    has_data = has_data && input.has_data();
-  }
-  if (device.type == DeviceType::kMeta || attrs.device.type == DeviceType::kMeta ||
-      (!has_data && device.type != DeviceType::kLazy)) {
-    check_needs_no_data(primitive, inputs, attrs);
-    return execute_without_data(primitive, inputs, attrs);
-  }
-  return backend_for(device).execute(primitive, inputs, attrs);
+  if (is_any_call_deferred()) [[unlikely]]
+    return execute_after_deferred(primitive, inputs, attrs);
+  return execute_now(primitive, inputs, attrs);
 }
 
 Values execute_without_data(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
@@ -181,12 +198,13 @@ bool try_execute_in_place(const Primitive& primitive, Inputs inputs) {
       return false;
     }
   }
-  if (thread_state().mode || may_overlap_itself(target.shape(), target.strides())) return false;
+  if (is_watched() || may_overlap_itself(target.shape(), target.strides())) return false;
   OutputSpecs specs;
   primitive.infer(inputs, kNoAttrs, specs);
   if (specs[0].dtype != target.dtype() || !known_equal(specs[0].shape, target.shape()))
     return false;
   if (target.numel().is(0)) return true;
+  prepare_for_write(target);
   const LongWork long_work(is_long_work(inputs));
   backend_for(target.device()).run({inputs, kNoAttrs, inputs.first(1), &primitive});
   ++target.storage()->version;
@@ -218,7 +236,9 @@ Value read(const Value& value, Piece op) {
     return mode->read(plain);
   }
   Value host = plain;
-  if (!plain.device().is_cpu() && plain.device().type != DeviceType::kMeta) {
+  if (plain.device().is_cpu()) {
+    prepare_for_write(host);  // The caller may export the memory.
+  } else if (plain.device().type != DeviceType::kMeta) {
     host = execute(*dispatch_primitives.transfer, {&plain, 1}, kNoAttrs)[0];
   }
   if (!host.has_data()) {
@@ -239,7 +259,7 @@ bool is_exclusive(const Value& value) {
 }
 
 Donation::Donation(const Value& value, bool force) {
-  if (!thread_state().mode) collect(value, force);
+  if (!is_watched()) collect(value, force);
 }
 
 void Donation::collect(const Value& value, bool force) {

@@ -8,6 +8,7 @@
 #include "primitives/index.h"
 #include "primitives/layout.h"
 #include "primitives/window.h"
+#include "program/deferral.h"
 #include "taper/tensor/index.h"
 #include "tensor/access.h"
 #include "transforms/fusion.h"
@@ -36,7 +37,7 @@ bool acts_as_position(const Index& index) {
   if (index.kind != Kind::kTensor || index.tensor.dim() > 0 || is_mask(index)) return false;
   const Value& value = value_of(index.tensor);
   return is_integral(value.dtype()) && value.is_plain() && value.device().is_cpu() &&
-         value.has_data() && !thread_state().mode;
+         !is_watched() && has_elements(value);
 }
 
 Size checked_position(const Size& position, const Size& size, int64_t dim) {

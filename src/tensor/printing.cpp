@@ -7,6 +7,7 @@
 #include <ostream>
 
 #include "core/symbolic.h"
+#include "program/deferral.h"
 #include "program/dispatch.h"
 #include "tensor/access.h"
 #include "transforms/forward.h"
@@ -159,8 +160,8 @@ const char* reason_for_no_elements(const Value& value) {
     // Of the modes, only tracers follow sizes.
     if (dynamic_cast<const SizeObserver*>(mode)) return "traced=True";
   }
-  return value.innermost().has_data() || value.device().type == DeviceType::kLazy ? nullptr
-                                                                                  : "fake=True";
+  return has_elements(value.innermost()) || value.device().type == DeviceType::kLazy ? nullptr
+                                                                                     : "fake=True";
 }
 
 std::string as_tuple(const Shape& shape) {

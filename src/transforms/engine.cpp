@@ -11,6 +11,7 @@
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
+#include "program/deferral.h"
 #include "transforms/call.h"
 #include "transforms/forward.h"
 #include "transforms/fusion.h"
@@ -120,7 +121,7 @@ void accumulate(Value& total, Value term) {
 
 void check_for_nan(const Node& node, const Value& cotangent, std::size_t index) {
   const Value& plain = cotangent.innermost();
-  if (!plain.has_data()) return;
+  if (!has_elements(plain)) return;
   const Value any = prim::reduce(prim::kMax, prim::ne(plain, plain), range(0, plain.rank()));
   if (!*read(any, "detect_anomaly").data<bool>()) return;
   const Callable* callable = callable_of(*node.primitive, node.attrs);

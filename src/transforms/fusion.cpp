@@ -10,6 +10,7 @@
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
+#include "program/deferral.h"
 #include "program/region_cache.h"
 #include "transforms/call.h"
 
@@ -307,6 +308,7 @@ class Fusion::Queue final : public Mode {
 
   Values process(const Primitive& primitive, Inputs inputs, const Attrs& attrs) override {
     if (work_.size() == kLongestQueue || (!work_.empty() && work_.back().writes())) flush();
+    if (&primitive == &prim::kWrite) prepare_for_write(inputs[0]);
     const Callable* callable = callable_of(primitive, attrs);
     if (callable && !callable->kernel()) {
       const ScopedValue here(thread_state().mode, this);
