@@ -139,16 +139,21 @@ struct LdlSolve {
 
 template <class T>
 struct Reflectors {
+  /// Factors input 0 in `a`.
   static void reflect(BatchItem& item, const Matrix<T>& a, T* scales) {
     static const Routine<T> geqrf("geqrf");
+    // It takes 32 rows of workspace for blocks of reflectors, or one if there are too few for that.
+    const double enough = (a.rows > 32 ? 32.0 : 1.0) * a.columns;
+    require_workspace(enough, a.rows, a.columns);
+    a.assign(item.input<T>(0));
     int32_t status = 0;
-    item.with_workspace<T>([&](T* work, int64_t length) {
-      geqrf(a.rows, a.columns, a.data, a.lead(), scales, work, length, &status);
-    });
+    item.with_workspace<T>(
+        [&](T* work, int64_t length) {
+          geqrf(a.rows, a.columns, a.data, a.lead(), scales, work, length, &status);
+        },
+        enough);
   }
-  static void run(BatchItem& item) {
-    reflect(item, starting_point<T>(item), item.output<T>(1).data);
-  }
+  static void run(BatchItem& item) { reflect(item, item.output<T>(0), item.output<T>(1).data); }
 };
 
 template <class T>
@@ -162,7 +167,7 @@ struct Qr {
     const bool tall = q.rows > k;
     const Matrix<T> whole = tall ? q : r;
     T* scales = item.scratch<T>(k).data;
-    Reflectors<T>::reflect(item, whole.assign(item.input<T>(0)), scales);
+    Reflectors<T>::reflect(item, whole, scales);
     (tall ? r : q).assign(whole.block(0, 0, k, k));
     r.transposed().clear_above_diagonal();
     int32_t status = 0;

@@ -10,16 +10,31 @@
 
 namespace taper::detail::cpu {
 
-/// Raises if no library is installed.
-void* find_lapack_routine(DType dtype, const char* name);
+/// While it lives, this thread may call one routine, which then starts no threads. It waits for its
+/// turn if the library cannot take another caller.
+class LapackCall {
+ public:
+  /// Sets `address` if it is null. Raises if no library is installed.
+  LapackCall(DType dtype, const char* name, void*& address);
+  LapackCall(const LapackCall&) = delete;
+  LapackCall& operator=(const LapackCall&) = delete;
+  ~LapackCall();
+
+ private:
+  int threads_ = 1;
+};
+
 /// Raises if the size is beyond LAPACK's 32 bits.
 int lapack_int(int64_t size);
+/// Likewise for the workspace that a matrix needs. LAPACK's own sums would overflow unnoticed.
+void require_workspace(double length, int64_t rows, int64_t columns);
 
 /// A routine for elements of type T, named without its first letter. Keep it in a static.
 template <class T>
 class Routine {
  public:
-  explicit Routine(const char* name) : address_(find_lapack_routine(dtype_of<T>(), name)) {}
+  /// A constant, so that the static has no guard which a forked child could find locked.
+  constexpr explicit Routine(const char* name) : name_(name) {}
 
   /// Pointers pass as they are, and other arguments by address, as Fortran wants them.
   template <class... Arguments>
@@ -49,10 +64,12 @@ class Routine {
   void invoke(const Arguments&... arguments) const {
     using Length = std::size_t;
     using Function = void (*)(Address<Arguments>..., Length, Length, Length, Length);
+    const LapackCall call(dtype_of<T>(), name_, address_);
     reinterpret_cast<Function>(address_)(address_of(arguments)..., 1, 1, 1, 1);
   }
 
-  void* address_;
+  const char* name_;
+  mutable void* address_ = nullptr;
 };
 
 }  // namespace taper::detail::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <climits>
 #include <complex>
 #include <vector>
 
@@ -98,12 +99,14 @@ class BatchItem {
     return scratch<T>(source.rows, source.columns).assign(source);
   }
   /// Calls `routine(work, length)` once to ask for the best length, and then to do its work.
+  /// `enough` is a length that will do if the best one overflows.
   template <class T, class Call>
-  void with_workspace(const Call& routine) {
+  void with_workspace(const Call& routine, double enough = 1) {
     T best = 0;
     routine(&best, int64_t{-1});
     // A float may have rounded the length down.
-    const auto length = static_cast<int64_t>(std::real(best) * 1.0001) + 1;
+    const auto length =
+        static_cast<int64_t>(std::clamp<double>(std::real(best) * 1.0001 + 1, enough, INT_MAX));
     routine(scratch<T>(length).data, length);
   }
 

@@ -19,12 +19,14 @@ struct Eigh {
   static void run(BatchItem& item) {
     using Real = RealOf<T>;
     const bool vectors = item.call().outputs.size() > 2;
+    const int64_t n = item.input<T>(0).rows;
+    // syevd's, which is the longest of heevd's too.
+    if (vectors) require_workspace((2.0 * n + 6) * n + 1, n, n);
     const Matrix<T> a =
         vectors ? item.output<T>(2).assign(item.input<T>(0)) : item.copy_of(item.input<T>(0));
     a.clear_above_diagonal();
     if (!start(item, a)) return;
     static const Routine<T> evd(kIsComplex<T> ? "heevd" : "syevd");
-    const int64_t n = a.rows;
     const char job = vectors ? 'V' : 'N';
     Real* values = item.output<Real>(1).data;
     int32_t* status = item.output<int32_t>(0).data;
@@ -44,10 +46,19 @@ struct Eigh {
 
 template <class T>
 struct Svd {
+  // gesdd's real workspace with vectors, over k. It first makes a long matrix square by QR.
+  static int64_t reals_per_value(int64_t k, int64_t longer) {
+    if (!kIsComplex<T>) return 7 + (longer >= 11 * k / 6 ? 4 : 3) * k;
+    return 7 + std::max(5 * k, longer >= 2 * k ? 0 : 2 * (k + longer));
+  }
   static void run(BatchItem& item) {
     using Real = RealOf<T>;
     const bool vectors = item.call().outputs.size() > 2;
-    const Matrix<T> a = item.copy_of(item.input<T>(0));
+    const Matrix<T> input = item.input<T>(0);
+    const int64_t k = std::min(input.rows, input.columns);
+    const int64_t reals = vectors ? reals_per_value(k, std::max(input.rows, input.columns)) : 7;
+    require_workspace(static_cast<double>(k) * reals, input.rows, input.columns);
+    const Matrix<T> a = item.copy_of(input);
     const Matrix<T> u = vectors ? item.output<T>(2) : a;
     const Matrix<T> vh = vectors ? item.output<T>(3) : a;
     if (!start(item, a)) {
@@ -55,7 +66,6 @@ struct Svd {
       return vh.set_identity();
     }
     static const Routine<T> gesdd("gesdd");
-    const int64_t k = std::min(a.rows, a.columns);
     const char job = !vectors ? 'N' : (u.columns > k || vh.rows > k ? 'A' : 'S');
     Real* values = item.output<Real>(1).data;
     int32_t* integers = item.scratch<int32_t>(8 * k).data;
@@ -66,8 +76,7 @@ struct Svd {
       });
     };
     if constexpr (kIsComplex<T>) {
-      run_with(
-          item.scratch<Real>(k, 7 + (vectors ? 5 * k + 2 * std::max(a.rows, a.columns) : 0)).data);
+      run_with(item.scratch<Real>(k, reals).data);
     } else {
       run_with();
     }
