@@ -12,6 +12,7 @@
 #include <exception>
 #include <thread>
 
+#include "core/cpu_quota.h"
 #include "taper/core/error.h"
 
 namespace taper {
@@ -22,16 +23,20 @@ constexpr int kMostThreads = 1024;
 // Long enough to bridge the gap between two operators, short enough that an idle pool sleeps.
 constexpr auto kSpinTime = std::chrono::microseconds(200);
 
-int default_thread_count() {
-  if (const char* text = std::getenv("OMP_NUM_THREADS")) {
-    const long asked = std::strtol(text, nullptr, 10);
-    if (asked > 0) return static_cast<int>(std::min<long>(asked, kMostThreads));
-  }
+int usable_cores() {
 #ifdef __linux__
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
 #endif
   return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
+}
+
+int default_thread_count() {
+  if (const char* text = std::getenv("OMP_NUM_THREADS")) {
+    const long asked = std::strtol(text, nullptr, 10);
+    if (asked > 0) return static_cast<int>(std::min<long>(asked, kMostThreads));
+  }
+  return std::min({usable_cores(), cpu_quota(), kMostThreads});
 }
 
 std::atomic<int> thread_count{default_thread_count()};
