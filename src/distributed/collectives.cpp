@@ -1,5 +1,3 @@
-#include <climits>
-
 #include "distributed/world.h"
 #include "taper/ops/arithmetic.h"
 #include "taper/ops/factories.h"
@@ -58,10 +56,9 @@ void write_back(const Tensor& tensor, const Tensor& elements) {
 
 // An exchange of `count` elements for each rank. A complex number travels as two reals.
 Exchange exchange_of(Exchange::Kind kind, const Tensor& target, const Tensor& source,
-                     const Size& count, const char* op) {
+                     const Size& count) {
   const DType real = to_real(target.dtype());
   const int64_t reals = count.concrete() * (is_complex(target.dtype()) ? 2 : 1);
-  if (reals > INT_MAX) fail(op, "MPI takes at most ", INT_MAX, " numbers at once, and got ", reals);
   const int64_t width = itemsize(real);
   Element element = width == 1   ? Element::kUint8
                     : width == 2 ? Element::kInt16
@@ -72,7 +69,7 @@ Exchange exchange_of(Exchange::Kind kind, const Tensor& target, const Tensor& so
   const auto address = [](const Tensor& tensor) {
     return tensor.defined() ? value_of(tensor).innermost().bytes() : nullptr;
   };
-  return {kind, address(target), address(source), static_cast<int>(reals), element};
+  return {kind, address(target), address(source), reals, element};
 }
 
 // Combines into `output`: the ranks' outputs, or their parts of `parts` if that is defined.
@@ -83,7 +80,7 @@ Work reduce(const Tensor& output, const Tensor& parts, ReduceOp how, const char*
   const Tensor target =
       parts.defined() ? empty(output.shape(), {dtype, Device()}) : staged(output, dtype);
   Exchange exchange = exchange_of(parts.defined() ? Exchange::kReduceScatter : Exchange::kAllReduce,
-                                  target, source, target.numel(), op);
+                                  target, source, target.numel());
   exchange.reduction = static_cast<Reduction>(std::max(static_cast<int>(how) - 1, 0));
   exchange.in_background = in_background;
   return start_exchange(op, exchange, [output, source, target, how, ranks = get_world_size()] {
@@ -98,7 +95,7 @@ Work gather(const Tensor& input, const char* op,
   Shape shape = input.shape();
   shape.insert_at(0, get_world_size());
   const Tensor source = staged(input, input.dtype()), all = empty(shape, {input.dtype(), Device()});
-  return start_exchange(op, exchange_of(Exchange::kAllGather, all, source, source.numel(), op),
+  return start_exchange(op, exchange_of(Exchange::kAllGather, all, source, source.numel()),
                         [source, all, deliver] { deliver(all); });
 }
 
@@ -153,7 +150,7 @@ Work broadcast(const Tensor& tensor, int64_t source) {
     fail<ValueError>(op, "there is no rank ", source, " among ", get_world_size());
   agree(op, text(describe(tensor, op), ", from rank ", source));
   const Tensor target = staged(tensor, tensor.dtype());
-  Exchange exchange = exchange_of(Exchange::kBroadcast, target, {}, target.numel(), op);
+  Exchange exchange = exchange_of(Exchange::kBroadcast, target, {}, target.numel());
   exchange.root = static_cast<int>(source);
   return start_exchange(op, exchange, [tensor, target, receives = get_rank() != source] {
     if (receives) write_back(tensor, target);

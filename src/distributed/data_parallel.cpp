@@ -30,6 +30,20 @@ Tensor next_part(const Tensor& flat, Size& start, const Tensor& like) {
       .view(like.shape());
 }
 
+// The tensors have one dtype.
+void broadcast_together(const Tensors& tensors, int64_t source) {
+  Tensors parts;
+  for (const Tensor& tensor : tensors) parts.push_back(tensor.reshape({-1}).to(Device()));
+  const Tensor flat = cat(parts);
+  broadcast(flat, source).wait();
+  Size start = 0;
+  for (const Tensor& tensor : tensors) {
+    // A needless write would spoil a pending backward that has saved the tensor.
+    const Tensor part = next_part(flat, start, tensor);
+    if (get_rank() != source && !equal(part, tensor.to(Device()))) tensor.copy_(part);
+  }
+}
+
 }  // namespace
 
 // Buckets hold the parameters last first, which is about the order in which backward finishes them.
@@ -114,9 +128,14 @@ class DistributedDataParallel::Buckets {
   static void send(Bucket& bucket) {
     bucket.work.wait();
     Size length = bucket.parameters.size();
-    for (const Tensor& parameter : bucket.parameters) length += parameter.numel();
-    if (!bucket.flat.defined())
-      bucket.flat = empty({length}, {compute_dtype(bucket.parameters[0].dtype()), Device()});
+    // The parameters may have been converted or resized since the last pass.
+    DType dtype = float32;
+    for (const Tensor& parameter : bucket.parameters) {
+      length += parameter.numel();
+      dtype = promote_types(dtype, parameter.dtype());
+    }
+    if (!bucket.flat.defined() || bucket.flat.numel() != length || bucket.flat.dtype() != dtype)
+      bucket.flat = empty({length}, {dtype, Device()});
     Size start = 0;
     std::vector<int> has_gradient;
     for (const Tensor& parameter : bucket.parameters) {
@@ -185,20 +204,17 @@ void broadcast_all(const Tensors& tensors, int64_t source) {
   check_ready("broadcast_all");
   agree("broadcast_all", describe_all(tensors));
   const NoGrad no_grad;
-  std::map<DType, Tensors> by_dtype;
-  for (const Tensor& tensor : tensors) by_dtype[tensor.dtype()].push_back(tensor);
-  for (const auto& [dtype, group] : by_dtype) {
-    Tensors parts;
-    for (const Tensor& tensor : group) parts.push_back(tensor.reshape({-1}).to(Device()));
-    const Tensor flat = cat(parts);
-    broadcast(flat, source).wait();
-    Size start = 0;
-    for (const Tensor& tensor : group) {
-      // A needless write would spoil a pending backward that has saved the tensor.
-      const Tensor part = next_part(flat, start, tensor);
-      if (get_rank() != source && !equal(part, tensor.to(Device()))) tensor.copy_(part);
-    }
+  // Small tensors travel together, and the copies never take much more than the largest tensor.
+  std::map<DType, std::pair<Tensors, int64_t>> waiting;
+  for (const Tensor& tensor : tensors) {
+    auto& [group, bytes] = waiting[tensor.dtype()];
+    group.push_back(tensor);
+    bytes += tensor.numel().concrete() * itemsize(tensor.dtype());
+    if (bytes < DistributedDataParallel::kBucketBytes) continue;
+    broadcast_together(group, source);
+    waiting.erase(tensor.dtype());
   }
+  for (const auto& [dtype, rest] : waiting) broadcast_together(rest.first, source);
 }
 
 }  // namespace taper::distributed

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 namespace taper::detail {
 
@@ -16,7 +17,7 @@ struct Exchange {
   void* target;
   const void* source;
   /// The elements for one rank.
-  int count;
+  int64_t count;
   Element element;
   Reduction reduction = Reduction::kSum;
   int root = 0;
@@ -35,6 +36,8 @@ class Transport {
   virtual void finish() = 0;
   /// False once MPI is finalised, which a program that initialised it does for itself.
   virtual bool is_open() const = 0;
+  /// The name and version of the MPI library.
+  virtual std::string version() const = 0;
 
   int rank = 0, size = 1;
 

@@ -20,6 +20,7 @@
 #include <thread>
 
 #include "compiler/compiled_function.h"
+#include "core/cpu_quota.h"
 #include "taper/core/threads.h"
 
 namespace taper::detail {
@@ -117,7 +118,7 @@ std::string disagreement(const char* op, const std::string& description, double 
   return "";
 }
 
-// Ranks that may run on the same cores divide them.
+// Ranks that may run on the same cores divide them, and the ranks of a host divide its quota.
 void share_cores() {
   struct Seat {
     char host[256] = {};
@@ -133,16 +134,29 @@ void share_cores() {
   }
 #endif
   const std::vector<Seat> seats = swap_records(own, "init_process_group", world().timeout);
-  int sharers = 0;
+  int sharers = 0, neighbours = 0;
   world().local_rank = 0;
   for (int rank = 0; rank < std::ssize(seats); ++rank) {
     if (std::strcmp(seats[rank].host, own.host) != 0) continue;
+    ++neighbours;
     sharers += (seats[rank].cores & own.cores).any();
     world().local_rank += rank < world().transport->rank;
   }
   if (std::getenv("OMP_NUM_THREADS")) return;
-  set_num_threads(
-      std::clamp(static_cast<int>(own.cores.count()) / std::max(sharers, 1), 1, get_num_threads()));
+  const int cores = static_cast<int>(own.cores.count()) / std::max(sharers, 1);
+  set_num_threads(std::clamp(std::min(cores, cpu_quota() / neighbours), 1, get_num_threads()));
+}
+
+// Under the launcher of another MPI, each process is a world of one and would train alone.
+void check_launcher(const char* op) {
+  // Open MPI's, that of MPICH and its relatives, and Slurm's, which may have started the others.
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    const char* started = std::getenv(name);
+    if (!started) continue;
+    if (world().transport->size > 1 || std::atoi(started) <= 1) return;
+    fail(op, "the launcher started ", started, " processes (", name, "), but this one is alone. ",
+         "Use the mpirun of the MPI that taper was built with: ", world().transport->version());
+  }
 }
 
 void leave_at_exit(int status, void*) {
@@ -241,6 +255,7 @@ void init_process_group(double timeout) {
     std::atexit([] { leave_at_exit(0, nullptr); });
 #endif
   }
+  check_launcher(op);
   self.timeout = timeout;
   share_cores();
   self.is_joined = true;

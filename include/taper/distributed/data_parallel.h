@@ -32,7 +32,7 @@ class DistributedDataParallel {
   std::unique_ptr<Buckets> buckets_;
 };
 
-/// Copies the tensors of rank `source` to the others, in one message for each dtype.
+/// Copies the tensors of rank `source` to the others. Small ones share a message.
 void broadcast_all(const Tensors& tensors, int64_t source = 0);
 
 }  // namespace taper::distributed

@@ -57,6 +57,8 @@ class DistributedDataParallel(Module):
     `device_ids`, which names the module's one xpu device, a call first moves its inputs there.
     """
 
+    _init_sync = True
+
     def __init__(
         self,
         module: Module,
@@ -81,21 +83,36 @@ class DistributedDataParallel(Module):
         self.module, self.broadcast_buffers = module, broadcast_buffers
         self.bucket_bytes_cap = int((25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20)
         self.require_backward_grad_sync = True
-        self._attach()
+        self._init_sync = init_sync
+        self._attach(list(module.parameters()))
         if init_sync:
             _distributed.broadcast_all([*module.parameters(), *module.buffers()], 0)
 
-    def _attach(self) -> None:
-        parameters = list(self.module.parameters())
+    def _attach(self, parameters: list[Tensor]) -> None:
         self._averager = _distributed.Averager(parameters, self.bucket_bytes_cap)
-        self._frozen = [parameter for parameter in parameters if not parameter.requires_grad]
+        # Each parameter, by its id, and whether its gradient is averaged.
+        self._known = {id(each): (each, each.requires_grad) for each in parameters}
+
+    def _follow_parameters(self) -> None:
+        """Takes in the parameters that were replaced, added or unfrozen since the last call."""
+        current, known = list(self.module.parameters()), self._known
+        if not all(each.is_leaf for each in current):
+            return  # functional_call has put in functions of the parameters.
+        new = [each for each in current if id(each) not in known]
+        if new and self._init_sync:
+            _distributed.broadcast_all(new, 0)
+        averaged = {key for key, (_, is_averaged) in known.items() if is_averaged}
+        if any(each.requires_grad and id(each) not in averaged for each in current):
+            self._attach(current)
+        elif new:
+            self._known = {id(each): (each, id(each) in averaged) for each in current}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_averager"}
+        return {k: v for k, v in vars(self).items() if k not in ("_averager", "_known")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._attach()
+        self._attach(list(self.module.parameters()))
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
@@ -109,8 +126,7 @@ class DistributedDataParallel(Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Calls the module. Under no_grad it involves no other rank."""
         if is_grad_enabled():
-            if any(parameter.requires_grad for parameter in self._frozen):
-                self._attach()
+            self._follow_parameters()
             syncs = self.require_backward_grad_sync
             self._averager.set_sync(syncs)
             if syncs and self.broadcast_buffers and (buffers := list(self.module.buffers())):

@@ -1,12 +1,47 @@
 // libtaper_mpi: the only code that links to MPI.
 #include <mpi.h>
 
+#include <algorithm>
+#include <cmath>
 #include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <vector>
 
 #include "distributed/transport.h"
 
 namespace taper::detail {
 namespace {
+
+// MPI counts in ints, also where it adds up the parts of all ranks, or their bytes. A longer
+// exchange goes as several messages.
+constexpr int64_t kMaxMessage = 1 << 24;
+
+using Requests = std::vector<MPI_Request>;
+
+// MPI_MIN and MPI_MAX keep or drop a NaN, depending on the rank that has it.
+template <class T, class Beats>
+void keep_extreme(void* offered, void* kept, int* count, MPI_Datatype*) {
+  const T* first = static_cast<const T*>(offered);
+  std::transform(first, first + *count, static_cast<T*>(kept), static_cast<T*>(kept),
+                 [](T a, T b) { return std::isnan(a) || Beats()(a, b) ? a : b; });
+}
+
+template <class T, class Beats>
+MPI_Op extreme_op() {
+  static MPI_Op op = [] {
+    MPI_Op made = MPI_OP_NULL;
+    MPI_Op_create(keep_extreme<T, Beats>, /*commute=*/1, &made);
+    return made;
+  }();
+  return op;
+}
+
+template <class Beats>
+MPI_Op extreme_op(Element element, MPI_Op for_integers) {
+  if (element == Element::kFloat32) return extreme_op<float, Beats>();
+  return element == Element::kFloat64 ? extreme_op<double, Beats>() : for_integers;
+}
 
 class MpiTransport final : public Transport {
  public:
@@ -31,31 +66,63 @@ class MpiTransport final : public Transport {
   void* start(const Exchange& e) override {
     const MPI_Datatype types[] = {MPI_UINT8_T, MPI_INT16_T, MPI_INT32_T,
                                   MPI_INT64_T, MPI_FLOAT,   MPI_DOUBLE};
-    const MPI_Op ops[] = {MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_BAND, MPI_BOR, MPI_BXOR};
+    const MPI_Op ops[] = {MPI_SUM,
+                          MPI_PROD,
+                          extreme_op<std::less<>>(e.element, MPI_MIN),
+                          extreme_op<std::greater<>>(e.element, MPI_MAX),
+                          MPI_BAND,
+                          MPI_BOR,
+                          MPI_BXOR};
     MPI_Datatype type = types[static_cast<int>(e.element)];
     MPI_Op op = ops[static_cast<int>(e.reduction)];
     MPI_Comm channel = channels_[e.in_background];
-    auto* request = new MPI_Request;
-    switch (e.kind) {
-      case Exchange::kAllReduce:
-        MPI_Iallreduce(MPI_IN_PLACE, e.target, e.count, type, op, channel, request);
-        break;
-      case Exchange::kBroadcast:
-        MPI_Ibcast(e.target, e.count, type, e.root, channel, request);
-        break;
-      case Exchange::kAllGather:
-        MPI_Iallgather(e.source, e.count, type, e.target, e.count, type, channel, request);
-        break;
-      case Exchange::kReduceScatter:
-        MPI_Ireduce_scatter_block(e.source, e.target, e.count, type, op, channel, request);
+    int width = 0;
+    MPI_Type_size(type, &width);
+    auto* requests = new Requests;
+    const auto next = [&] { return &requests->emplace_back(); };
+    const bool is_one_message = e.count * size <= kMaxMessage;
+    for (int64_t done = 0; done < e.count; done += kMaxMessage) {
+      const int count = static_cast<int>(std::min(e.count - done, kMaxMessage));
+      // Where this message starts in a rank's part.
+      const auto offset = [&](int part) { return (part * e.count + done) * width; };
+      auto* const target = static_cast<char*>(e.target);
+      const auto* const source = static_cast<const char*>(e.source);
+      switch (e.kind) {
+        case Exchange::kAllReduce:
+          MPI_Iallreduce(MPI_IN_PLACE, target + offset(0), count, type, op, channel, next());
+          break;
+        case Exchange::kBroadcast:
+          MPI_Ibcast(target + offset(0), count, type, e.root, channel, next());
+          break;
+        case Exchange::kAllGather:
+          if (is_one_message) {
+            MPI_Iallgather(source, count, type, target, count, type, channel, next());
+            break;
+          }
+          std::copy_n(source + offset(0), count * width, target + offset(rank));
+          for (int root = 0; root < size; ++root)
+            MPI_Ibcast(target + offset(root), count, type, root, channel, next());
+          break;
+        case Exchange::kReduceScatter:
+          if (is_one_message) {
+            MPI_Ireduce_scatter_block(source, target, count, type, op, channel, next());
+            break;
+          }
+          for (int root = 0; root < size; ++root) {
+            MPI_Ireduce(source + offset(root), target + offset(0), count, type, op, root, channel,
+                        next());
+          }
+      }
     }
-    return request;
+    return requests;
   }
 
   bool is_done(void* handle) override {
+    auto* requests = static_cast<Requests*>(handle);
     int is_done = 0;
-    MPI_Test(static_cast<MPI_Request*>(handle), &is_done, MPI_STATUS_IGNORE);
-    if (is_done) delete static_cast<MPI_Request*>(handle);
+    MPI_Testall(static_cast<int>(requests->size()), requests->data(), &is_done,
+                MPI_STATUSES_IGNORE);
+    if (is_done) delete requests;
     return is_done;
   }
 
@@ -67,6 +134,13 @@ class MpiTransport final : public Transport {
     int is_finalized = 0;
     MPI_Finalized(&is_finalized);
     return !is_finalized;
+  }
+
+  std::string version() const override {
+    char details[MPI_MAX_LIBRARY_VERSION_STRING] = {};
+    int length = 0;
+    MPI_Get_library_version(details, &length);
+    return {details, std::strcspn(details, ",\n")};
   }
 
  private:

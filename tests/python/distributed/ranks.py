@@ -69,6 +69,12 @@ def check_collectives():
         value = taper.tensor(rank + 1.0, device="lazy")
         assert dist.all_reduce(value, how, async_op=True).wait()
         assert value.item() == expected
+    for how in (op.MIN, op.MAX):
+        for dtype in (taper.float32, taper.float64):
+            one_nan = taper.ones(size, dtype=dtype)
+            one_nan[rank] = taper.nan
+            dist.all_reduce(one_nan, how)
+            assert one_nan.isnan().all()
     dist.all_reduce((flags := taper.tensor([rank == 0, True, False])), op.MIN)
     assert flags.tolist() == [False, True, False]
     dist.all_reduce(taper.empty(0))
@@ -185,6 +191,33 @@ def check_a_parameter_that_is_unfrozen_later():
     assert layer.bias.grad.item() == layer.weight.grad.item() == (size - 1) / 2
 
 
+def check_parameters_that_change_after_wrapping():
+    def check(model, scale=1.0):
+        model.zero_grad()
+        x = taper.full((1,), scale * rank, dtype=model.module[0].weight.dtype)
+        model(x).backward()
+        for each in model.parameters():
+            for value in (each.detach(), each.grad):
+                dist.all_gather((parts := [value.clone() for _ in range(size)]), value)
+                assert all(taper.equal(part, value) for part in parts)
+        return model.module[0].weight.grad.item()
+
+    taper.manual_seed(rank)
+    model = DistributedDataParallel(nn.Sequential(nn.Linear(1, 1)))
+    check(model)
+    model.load_state_dict(copy.deepcopy(model.state_dict()), assign=True)
+    assert check(model) == (size - 1) / 2
+    # float32 would round this away.
+    assert check(model.double(), 1 + 2**-40) == (1 + 2**-40) * (size - 1) / 2
+    model.module.append(nn.Linear(1, 1).double())
+    check(model)
+
+    model.zero_grad()
+    doubled = {name: each * 2 for name, each in model.named_parameters()}
+    (taper.func.functional_call(model, doubled, taper.ones(1).double()) * rank).backward()
+    assert model.module[1].bias.grad.item() == size - 1
+
+
 def check_on_xpu():
     taper.manual_seed(0)
     whole, data = nn.Linear(3, 2), taper.randn(size, 5, 3)
@@ -210,9 +243,30 @@ def healthy():
     check_overlap_and_recovery()
     check_two_wrappers_in_one_backward()
     check_a_parameter_that_is_unfrozen_later()
+    check_parameters_that_change_after_wrapping()
     if size == 2:
         check_on_xpu()
         dist.destroy_process_group()
+
+
+def long_messages():
+    """Tensors of more elements than go in one of MPI's messages."""
+    count = int(os.environ.get("TAPER_TEST_MESSAGE", 2**24 + 251))
+    pattern = taper.arange(251, dtype=taper.uint8).repeat(count // 251 + 1)[:count]
+
+    module = nn.Linear(1, 1)
+    module.register_buffer("long", pattern + rank)
+    assert taper.equal(DistributedDataParallel(module).module.long, pattern)
+    del module
+    if count > 2**30:
+        return
+
+    dist.all_gather_into_tensor((everyone := pattern.new_empty(size, count)), pattern + rank)
+    assert all(taper.equal(everyone[r], pattern + r) for r in range(size))
+    dist.reduce_scatter_tensor((own := taper.empty_like(pattern)), everyone + rank)
+    assert taper.equal(own, (pattern + rank) * size + sum(range(size)))
+    dist.all_reduce(own := pattern + rank)
+    assert taper.equal(own, pattern * size + sum(range(size)))
 
 
 FAULTS = {
@@ -231,6 +285,8 @@ if __name__ == "__main__":
     rank, size = dist.get_rank(), dist.get_world_size()
     if scenario == "healthy":
         healthy()
+    elif scenario == "long_messages":
+        long_messages()
     elif scenario == "killed_in_backward":
         model = DistributedDataParallel(nn.Linear(2, 2))
         x = taper.ones(2, requires_grad=True)

@@ -59,6 +59,13 @@ def test_collectives_and_the_weights_of_one_process(ranks):
 
 
 @needs_mpi
+def test_tensors_that_take_several_messages():
+    done = run_scenario(2, "long_messages")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("finished") == 2
+
+
+@needs_mpi
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -99,6 +106,17 @@ def test_a_process_from_another_launcher_does_not_train_alone():
     done = run(sys.executable, "-c", program, RANK="0", WORLD_SIZE="2")
     assert done.returncode != 0
     assert "Start the program with mpirun" in done.stderr
+
+
+@needs_mpi
+@pytest.mark.parametrize("variable", ["PMI_SIZE", "SLURM_STEP_NUM_TASKS"])
+def test_a_process_from_the_launcher_of_another_mpi_does_not_train_alone(variable):
+    program = "import taper; taper.distributed.init_process_group()"
+    for command in [(sys.executable, "-c", program), (LIBRARY.parent / "examples/data_parallel",)]:
+        done = run(*command, **{variable: "4"})
+        assert done.returncode != 0
+        assert "the launcher started 4 processes" in done.stdout + done.stderr
+    assert run(sys.executable, "-c", program, **{variable: "1"}).returncode == 0
 
 
 def test_without_the_plugin_it_says_what_to_install(tmp_path):
