@@ -7,7 +7,7 @@ _asked = types.SimpleNamespace(deterministic=False, precision="highest", interop
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Asks for results that repeat. On the CPU they always do, at a given thread count."""
+    """Asks for results that repeat. They always do, on a given device and thread count."""
     _asked.deterministic = mode
 
 

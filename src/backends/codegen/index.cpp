@@ -81,6 +81,25 @@ void scatter_in_order(Queue& queue, const IndexedLoop& loop, const Nest& apart, 
   writer.launch(apart.count());
 }
 
+// Sorts the list that starts at `first`, whose order is that in which work items happened to run.
+// It is a merge sort of the descending runs, in which sorted[k] holds 2^k of them, or none.
+void sort_list(Writer& writer, const Operand& links) {
+  const auto link = [&](const char* i) { return links[i].code; };
+  writer.line(
+      "int sorted[32];\nint levels = 0;\nfor (int rest = first; rest >= 0;) {\nfirst = -1;");
+  writer.line("do {\nconst int next = ", link("rest"), ";\n", link("rest"),
+              " = first;\nfirst = rest;\nrest = next;\n} while (rest >= 0 && rest < first);");
+  // The last run takes in every level.
+  writer.line("int k = 0;\nfor (; k < levels && (rest < 0 || sorted[k] >= 0); ++k) {");
+  writer.line("int a = first, b = sorted[k], tail = -1;\nsorted[k] = -1;");
+  writer.line(
+      "while (a >= 0 && b >= 0) {\nconst int low = a < b ? a : b;\nb = a < b ? b : a;\na = ",
+      link("low"), ";");
+  writer.line("if (tail < 0) first = low; else ", link("tail"), " = low;\ntail = low;\n}");
+  writer.line("if (tail >= 0) ", link("tail"), " = b;\n}");
+  writer.line("sorted[k] = first;\nif (k == levels) ++levels;\n}");
+}
+
 // One work item for each point. Those with one target link themselves into a list, and its head
 // combines them. That needs only integer atomics, whatever the dtype, and touches no other target.
 void scatter_by_lists(Queue& queue, const IndexedLoop& loop, const Value& target, Combine how) {
@@ -102,9 +121,10 @@ void scatter_by_lists(Queue& queue, const IndexedLoop& loop, const Value& target
               writer.number(target.layout().offset.concrete()), " + ", at.back(), ";");
   writer.line("if (", pass, " == 0) *head = -1;\nif (", pass, " == 1) ", links["item"].code,
               " = EXCHANGE(head, (int)item);");
-  writer.line("if (", pass,
-              " < 2 || *head != item) return;\nfor (int i = item, last = -1; i >= 0; i = ",
-              links["i"].code, ") {");
+  writer.line("if (", pass, " < 2 || *head != item) return;\nint first = item;");
+  // Rounding depends on the order, and so does the sign of an extreme that is zero.
+  if (how != Combine::kAssign && is_inexact(target.dtype())) sort_list(writer, links);
+  writer.line("for (int i = first, last = -1; i >= 0; i = ", links["i"].code, ") {");
   if (how == Combine::kAssign) writer.line("if (i < last) continue;\nlast = i;");
   combine_into(writer, operands, at.back(), writer.offsets(nest, "i")[at.size() - 2], how);
   writer.line("}");

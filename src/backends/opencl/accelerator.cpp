@@ -62,6 +62,13 @@ Handle create_context(Handle id) {
   return context;
 }
 
+Handle create_queue(Handle context, Handle id) {
+  Status status = 0;
+  Handle queue = cl().CreateCommandQueue(context, id, 0, &status);
+  require(status, "create a queue");
+  return queue;
+}
+
 bool is_float64_allowed() {
   const char* setting = std::getenv("TAPER_XPU_FLOAT64");
   return !setting || std::string_view(setting) != "0";
@@ -113,21 +120,27 @@ Accelerator::Accelerator(Handle id, Device device)
       name_(device_text(id, kDeviceName)),
       has_float64_(device_number(id, kDeviceDoubleConfig) != 0 && is_float64_allowed()),
       context_(create_context(id)),
-      memory_(context_, id),
+      queue_(create_queue(context_, id)),
+      memory_(context_, id, queue_),
       programs_(context_, id) {
-  Status status = 0;
-  queue_ = cl().CreateCommandQueue(context_, id, 0, &status);
-  require(status, "create a queue");
   const codegen::FailureRecord none{};
   failure_record_ = buffer_from(&none, sizeof(none));
 }
 
-Handle Accelerator::buffer_from(const void* data, size_t bytes) const {
-  Status status = 0;
-  Handle buffer =
-      cl().CreateBuffer(context_, kMemReadWrite | kMemCopyHostPtr, bytes, data, &status);
-  require(status, "copy from the host");
+Handle Accelerator::buffer_from(const void* data, size_t bytes) {
+  Handle buffer = nullptr;
+  const auto create = [&] {
+    Status status = 0;
+    buffer = cl().CreateBuffer(context_, kMemReadWrite | kMemCopyHostPtr, bytes, data, &status);
+    return status;
+  };
+  require(memory_.with_room(create), "copy from the host");
   return buffer;
+}
+
+void Accelerator::require_progress(Status status, const char* action) {
+  if (is_out_of_memory(status)) memory_.release_unused();
+  require(status, action);
 }
 
 void Accelerator::require_dtype(DType dtype) const {
@@ -153,16 +166,19 @@ void Accelerator::launch(const codegen::Launch& launch) {
   numbers ? pass(&numbers, sizeof(Handle)) : pass(launch.numbers.data(), bytes);
   const size_t group = codegen::kGroupSize;
   const size_t items = launch.groups * group;
-  const Status status =
-      cl().EnqueueNDRangeKernel(queue_, kernel, 1, nullptr, &items, &group, 0, nullptr, nullptr);
+  const Status status = memory_.with_room([&] {
+    return cl().EnqueueNDRangeKernel(queue_, kernel, 1, nullptr, &items, &group, 0, nullptr,
+                                     nullptr);
+  });
   if (numbers) cl().ReleaseMemObject(numbers);
   require(status, "start a kernel");
   may_have_failed_ = may_have_failed_ || launch.may_fail;
   // A driver may finish compiling during a kernel's first run, and must not be doing so at exit.
   const bool is_new = programs_.compiled + programs_.loaded != known;
-  require(++statistics_.launches % kLaunchesBetweenWaits == 0 || is_new ? cl().Finish(queue_)
-                                                                        : cl().Flush(queue_),
-          "run a kernel");
+  require_progress(++statistics_.launches % kLaunchesBetweenWaits == 0 || is_new
+                       ? cl().Finish(queue_)
+                       : cl().Flush(queue_),
+                   "run a kernel");
 }
 
 int Accelerator::code_of(const codegen::Failure& failure) {
@@ -180,14 +196,18 @@ void Accelerator::upload(const Value& target, const Value& host) {
   const size_t bytes = byte_count(host);
   if (bytes == 0) return;
   if (bytes <= kInlineBytes && std::has_single_bit(bytes) && byte_offset(target) % bytes == 0) {
-    return require(cl().EnqueueFillBuffer(queue_, target.storage()->data, host.bytes(), bytes,
-                                          byte_offset(target), bytes, 0, nullptr, nullptr),
-                   "copy from the host");
+    const auto fill = [&] {
+      return cl().EnqueueFillBuffer(queue_, target.storage()->data, host.bytes(), bytes,
+                                    byte_offset(target), bytes, 0, nullptr, nullptr);
+    };
+    return require(memory_.with_room(fill), "copy from the host");
   }
   // A blocking write would wait for all earlier work.
   Handle staged = buffer_from(host.bytes(), bytes);
-  const Status status = cl().EnqueueCopyBuffer(queue_, staged, target.storage()->data, 0,
-                                               byte_offset(target), bytes, 0, nullptr, nullptr);
+  const Status status = memory_.with_room([&] {
+    return cl().EnqueueCopyBuffer(queue_, staged, target.storage()->data, 0, byte_offset(target),
+                                  bytes, 0, nullptr, nullptr);
+  });
   cl().ReleaseMemObject(staged);
   require(status, "copy from the host");
   const std::lock_guard lock(mutex_);
@@ -199,9 +219,11 @@ void Accelerator::download(const Value& host, const Value& source) {
   const size_t bytes = byte_count(host);
   if (bytes == 0) return;
   synchronize();
-  require(cl().EnqueueReadBuffer(queue_, source.storage()->data, 1, byte_offset(source), bytes,
-                                 host.bytes(), 0, nullptr, nullptr),
-          "copy to the host");
+  const auto read = [&] {
+    return cl().EnqueueReadBuffer(queue_, source.storage()->data, 1, byte_offset(source), bytes,
+                                  host.bytes(), 0, nullptr, nullptr);
+  };
+  require(memory_.with_room(read), "copy to the host");
   const std::lock_guard lock(mutex_);
   ++statistics_.downloads;
   statistics_.downloaded_bytes += static_cast<int64_t>(bytes);
@@ -209,7 +231,7 @@ void Accelerator::download(const Value& host, const Value& source) {
 
 void Accelerator::synchronize() {
   const LongWork long_work;
-  require(cl().Finish(queue_), "finish its work");
+  require_progress(cl().Finish(queue_), "finish its work");
   const std::lock_guard lock(mutex_);
   if (!std::exchange(may_have_failed_, false)) return;
   codegen::FailureRecord record{};

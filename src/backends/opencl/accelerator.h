@@ -35,12 +35,14 @@ class Accelerator final : public codegen::Queue {
 
  private:
   Accelerator(Handle id, Device device);
-  Handle buffer_from(const void* data, size_t bytes) const;
+  Handle buffer_from(const void* data, size_t bytes);
+  /// For a failure of queued work, which cannot be tried again.
+  void require_progress(Status status, const char* action);
 
   Device device_;
   std::string name_;
   bool has_float64_;
-  Handle context_, queue_ = nullptr, failure_record_ = nullptr;
+  Handle context_, queue_, failure_record_ = nullptr;
   MemoryPool memory_;
 
   std::mutex mutex_;

@@ -50,9 +50,13 @@ const Api* try_load_api() {
   return api ? &*api : nullptr;
 }
 
-void require(Status status, const char* action) {
+bool is_out_of_memory(Status status) {
   constexpr Status kAllocationFailure = -4, kOutOfHostMemory = -6;
-  if (status <= kAllocationFailure && status >= kOutOfHostMemory) {
+  return status <= kAllocationFailure && status >= kOutOfHostMemory;
+}
+
+void require(Status status, const char* action) {
+  if (is_out_of_memory(status)) {
     fail<OutOfMemoryError>("xpu", "the device has not enough memory to ", action, " (OpenCL error ",
                            status, ")");
   }

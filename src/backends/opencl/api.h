@@ -60,6 +60,7 @@ struct Api {
 const Api* try_load_api();
 /// For use once a device has been found.
 inline const Api& cl() { return *try_load_api(); }
+bool is_out_of_memory(Status status);
 /// Raises unless the status is success.
 void require(Status status, const char* action);
 

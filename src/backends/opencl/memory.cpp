@@ -32,8 +32,9 @@ class MemoryPool::Loan final : public Object {
   Handle buffer_;
 };
 
-MemoryPool::MemoryPool(Handle context, Handle device)
+MemoryPool::MemoryPool(Handle context, Handle device, Handle queue)
     : context_(context),
+      queue_(queue),
       largest_(static_cast<int64_t>(device_number(device, kDeviceMaxAllocation))) {
   usage_.total = static_cast<int64_t>(device_number(device, kDeviceMemory));
 }
@@ -43,33 +44,37 @@ Ref<Storage> MemoryPool::allocate(int64_t bytes) {
     fail<OutOfMemoryError>("xpu", "a tensor needs ", bytes,
                            " bytes, and the device allows at most ", largest_, " in one");
   const int64_t size = std::min(size_class(bytes), largest_);
+  Handle buffer = take(size);
+  if (!buffer) {
+    make_room();
+    buffer = take(size);
+  }
+  if (!buffer) {
+    const xpu::Memory now = usage();
+    fail<OutOfMemoryError>("xpu", "a tensor needs ", bytes, " bytes, and ", now.allocated,
+                           " of the device's ", now.total, " are in use");
+  }
+  return make_ref<Storage>(buffer, bytes, make_ref<Loan>(*this, size, buffer));
+}
+
+Handle MemoryPool::take(int64_t size) {
   const std::lock_guard lock(mutex_);
   Handle buffer = nullptr;
   if (const auto found = unused_.find(size); found != unused_.end()) {
     buffer = unused_.extract(found).mapped();
   } else {
     // Drivers commit memory lazily, so they may not say in time that there is none.
-    const auto create = [&] {
-      return usage_.reserved + size > usage_.total
-                 ? nullptr
-                 : cl().CreateBuffer(context_, kMemReadWrite, size, nullptr, nullptr);
-    };
-    buffer = create();
-    if (!buffer) {
-      release_unused_locked();
-      buffer = create();
-    }
-    if (!buffer) {
-      fail<OutOfMemoryError>("xpu", "a tensor needs ", bytes, " bytes, and ", usage_.allocated,
-                             " of the device's ", usage_.total, " are in use");
-    }
+    if (usage_.reserved + size > usage_.total) return nullptr;
+    buffer = cl().CreateBuffer(context_, kMemReadWrite, size, nullptr, nullptr);
+    if (!buffer) return nullptr;
     usage_.reserved += size;
   }
   usage_.peak = std::max(usage_.peak, usage_.allocated += size);
-  return make_ref<Storage>(buffer, bytes, make_ref<Loan>(*this, size, buffer));
+  return buffer;
 }
 
-void MemoryPool::release_unused_locked() {
+void MemoryPool::release_unused() {
+  const std::lock_guard lock(mutex_);
   for (const auto& [size, buffer] : unused_) {
     cl().ReleaseMemObject(buffer);
     usage_.reserved -= size;
@@ -77,9 +82,10 @@ void MemoryPool::release_unused_locked() {
   unused_.clear();
 }
 
-void MemoryPool::release_unused() {
-  const std::lock_guard lock(mutex_);
-  release_unused_locked();
+// A released buffer keeps its memory until the work that uses it is done.
+void MemoryPool::make_room() {
+  release_unused();
+  require(cl().Finish(queue_), "finish its work");
 }
 
 xpu::Memory MemoryPool::usage() {

@@ -13,19 +13,32 @@ namespace taper::detail::opencl {
 
 class MemoryPool {
  public:
-  MemoryPool(Handle context, Handle device);
+  MemoryPool(Handle context, Handle device, Handle queue);
 
   /// The storage's data is the buffer's handle.
   Ref<Storage> allocate(int64_t bytes);
   void release_unused();
   xpu::Memory usage();
 
+  /// Returns the status of `request()`. A driver may commit a buffer's memory only at its first
+  /// use, so any request can find none. It is then made once more, after the unused buffers have
+  /// gone.
+  template <class Request>
+  Status with_room(const Request& request) {
+    const Status status = request();
+    if (!is_out_of_memory(status)) return status;
+    make_room();
+    return request();
+  }
+
  private:
   class Loan;
 
-  void release_unused_locked();
+  void make_room();
+  /// Null if there is no room.
+  Handle take(int64_t size);
 
-  Handle context_;
+  Handle context_, queue_;
   int64_t largest_;
   std::mutex mutex_;
   std::multimap<int64_t, Handle> unused_;
