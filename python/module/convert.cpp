@@ -93,6 +93,10 @@ template <class List>
 PyObject* tuple_of(PyTypeObject* type, const List& list) {
   Owned tuple(type == &PyTuple_Type ? PyTuple_New(std::ssize(list))
                                     : type->tp_alloc(type, std::ssize(list)));
+#if PY_VERSION_HEX >= 0x030E0000
+  // A tuple caches its hash, and tp_alloc leaves 0 where -1 means that there is none yet.
+  reinterpret_cast<PyTupleObject*>(tuple.get())->ob_hash = -1;
+#endif
   for (std::size_t i = 0; i < list.size(); ++i)
     PyTuple_SET_ITEM(tuple.get(), i, to_python(list[i]));
   return tuple.release();

@@ -4,10 +4,13 @@ import functools
 import json
 from pathlib import Path
 
+from . import _C
+
 
 @functools.cache
 def _summaries() -> dict[str, str]:
-    path = Path(__file__).with_name("_C") / "summaries.json"
+    # An editable install keeps what is built apart from the sources.
+    path = Path(_C.__file__).with_name("_C") / "summaries.json"
     return dict(json.loads(path.read_text())) if path.exists() else {}
 
 

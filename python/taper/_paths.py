@@ -1,7 +1,6 @@
 """Reaching names by PyTorch's module paths."""
 
 import importlib
-import os
 import sys
 from collections.abc import Callable, Mapping
 from types import ModuleType
@@ -24,10 +23,11 @@ def submodule_importer(package: str) -> Callable[[str], Any]:
     """A package's `__getattr__`. Importing submodules at first use keeps `import taper` quick."""
 
     def submodule(name: str) -> Any:
-        path = os.path.join(sys.modules[package].__path__[0], name)
-        is_file = os.path.isfile(os.path.join(path, "__init__.py")) or os.path.isfile(path + ".py")
-        if name.startswith("__") or not is_file:
+        from importlib.util import find_spec
+
+        path = f"{package}.{name}"
+        if name.startswith("__") or not name.isidentifier() or not find_spec(path):
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return importlib.import_module(f".{name}", package)
+        return importlib.import_module(path)
 
     return submodule
