@@ -3,6 +3,7 @@ project(taper VERSION 0.1.0 LANGUAGES CXX)
 
 option(TAPER_PYTHON "Build the Python module" OFF)
 option(TAPER_MPI "Build the MPI plug-in, if MPI is installed" ON)
+option(TAPER_BUNDLE_LAPACK "Link a plug-in to OpenBLAS, for auditwheel to put in the wheel" OFF)
 option(TAPER_DEVELOPER "Build the tests, examples and benchmarks" OFF)
 set(TAPER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -52,6 +53,9 @@ endif()
 
 if(TAPER_MPI)
   include(cmake/mpi.cmake)
+endif()
+if(TAPER_BUNDLE_LAPACK)
+  include(cmake/bundle_lapack.cmake)
 endif()
 if(NOT SKBUILD)
   include(cmake/install.cmake)

@@ -5,8 +5,10 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 export TORCH_PYTHON ?= $(PYTHON)
 export JAX_PYTHON ?= $(PYTHON)
 CASES ?= build/conformance-cases.pickle.xz
-TESTS ?= tests/python/operators tests/python/test_fusion.py
+TESTS ?=
 FUZZ_SECONDS ?= 600
+# The oldest and the newest supported Python.
+PYTHONS ?= 3.10 3.15
 
 BIN := .venv/bin
 CXX_FILES = $(shell find include src python/module tests examples benchmarks \
@@ -34,7 +36,8 @@ THREADED := threads autograd compile
 VECTORISED := kernels operators products
 
 .PHONY: all demo test test-xpu lint format docs conformance bench sanitize fuzz wheel
-.PHONY: check-install help packages
+.PHONY: test-pythons check-install help packages
+.PRECIOUS: build-python%/installed build-python%/build.ninja
 .NOTPARALLEL:
 
 all: build/build.ninja  ## Build the library, and the package that .venv/bin/python imports
@@ -49,6 +52,13 @@ test: all  ## Run the C++ and Python tests
 	$(BUILD) cpp_tests
 	$(CTEST) build
 	$(BIN)/pytest -q -n $(JOBS) tests/python
+
+test-pythons: all $(PYTHONS:%=test-python%)  ## Run TESTS, or all Python tests, on each of PYTHONS
+
+# Each extension module has its Python's version in its name, so they lie side by side.
+test-python3.%: build-python3.%/build.ninja
+	cmake --build $(<D) -j $(JOBS) --target _C
+	$(<D)/env/bin/python -m pytest -q -n $(JOBS) $(or $(TESTS),tests/python)
 
 test-xpu: all  ## Run every check of every operator on the xpu device
 	POCL_WORK_GROUP_SPECIALIZATION=0 TAPER_TEST_DEVICES=xpu \
@@ -103,7 +113,8 @@ sanitize-python: build-address/build.ninja  ## Run TESTS, in Python, under the s
 	LD_PRELOAD="$$(clang++ -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6" \
 	  ASAN_OPTIONS=$(ASAN_OPTIONS):detect_leaks=0:malloc_context_size=4 \
 	  PYTHONPATH=$(CURDIR)/build-address/python \
-	  $(BIN)/pytest -q -n $(JOBS) --capture=sys $(TESTS)
+	  $(BIN)/pytest -q -n $(JOBS) --capture=sys \
+	  $(or $(TESTS),tests/python/operators tests/python/test_fusion.py)
 
 fuzz: $(addprefix fuzz-,einsum npy safetensors checkpoint pytorch)  ## Fuzz each reader in turn
 
@@ -127,10 +138,11 @@ test-avx512: build/build.ninja  ## Run the kernels' tests on AVX-512, emulated b
 	tests/emulated/avx512.sh build-avx512 $(VECTORISED:%=build/tests/cpp/test_%)
 
 wheel: packages  ## Build a self-contained wheel in dist/
-	tools/build_wheel.sh dist
+	CXX=$${CXX:-c++} CMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache) \
+	  SKBUILD_BUILD_DIR=build-wheel tools/build_wheel.sh dist
 
 check-install: packages  ## Install the last commit with CMake and with pip, and use it
-	tests/install/check.sh
+	tests/install/check.sh $(WAYS)
 
 help:  ## List the targets
 	@sed -nE 's/^([a-z0-9-]+):.*## (.*)/\1\t\2/p' Makefile | expand -t 16
@@ -138,12 +150,26 @@ help:  ## List the targets
 packages:
 	@tools/install_packages.sh
 
+# Gives the Python in folder $(1) the development tools, and this checkout's package.
+define install_tools
+$(1)/python -m pip install --quiet --disable-pip-version-check -r requirements-dev.txt
+echo "$(CURDIR)/python" > "$$($(1)/python -c \
+  'import sysconfig; print(sysconfig.get_path("purelib"))')/taper.pth"
+touch $@
+endef
+
 .venv/installed: requirements-dev.txt | packages
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements-dev.txt
-	echo "$(CURDIR)/python" > "$$($(BIN)/python -c \
-	  'import sysconfig; print(sysconfig.get_path("purelib"))')/taper.pth"
-	touch $@
+	$(call install_tools,$(BIN))
+
+build-python%/installed: requirements-dev.txt | packages
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(@D)/env" -c conda-forge python=$* pip
+	$(call install_tools,$(@D)/env/bin)
+
+# libtaper is compiled as in build/, so ccache has all of it.
+build-python%/build.ninja: | build-python%/installed
+	$(CONFIGURE) -B $(@D) -DCMAKE_BUILD_TYPE=Release \
+	  -DTAPER_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(@D)/env/bin/python"
 
 build/build.ninja: | .venv/installed
 	$(CONFIGURE) -B build -DCMAKE_BUILD_TYPE=Release -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \

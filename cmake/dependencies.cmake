@@ -2,12 +2,12 @@ find_package(Threads REQUIRED)
 find_package(hwy REQUIRED)
 find_library(SLEEF_LIBRARY sleef REQUIRED)
 find_path(SLEEF_INCLUDE_DIR sleef.h REQUIRED)
-find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 # LAPACK is not linked: it is loaded on first use.
 
 add_library(taper_dependencies INTERFACE)
 target_link_libraries(taper_dependencies INTERFACE
-  Threads::Threads hwy::hwy hwy::hwy_contrib ${SLEEF_LIBRARY} fmt::fmt ${CMAKE_DL_LIBS})
+  Threads::Threads hwy::hwy hwy::hwy_contrib ${SLEEF_LIBRARY} ${CMAKE_DL_LIBS})
 target_include_directories(taper_dependencies SYSTEM INTERFACE ${SLEEF_INCLUDE_DIR})
 target_link_libraries(taper_dependencies INTERFACE nlohmann_json::nlohmann_json)
+target_compile_definitions(taper_dependencies INTERFACE FMT_SHARED)

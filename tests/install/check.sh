@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the last commit in each way that a user might, outside the checkout, and runs a program.
-#   check.sh [find_package] [fetch_content] [wheel] [source] [git_url]
+#   check.sh [find_package] [fetch_content] [wheel] [source] [editable] [git_url]
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/../.." && pwd)
 work=$(mktemp -d)
@@ -21,13 +21,15 @@ build() {
   cmake --build "taper/$2" -- --quiet
 }
 
-# run_installed ENVIRONMENT REQUIREMENT
-run_installed() {
+# pip_install ENVIRONMENT [OPTION] REQUIREMENT
+pip_install() {
   "${PYTHON:-python3}" -m venv "$1"
-  "$1/bin/pip" install --quiet "$2"
+  "$1/bin/pip" install --quiet "${@:2}"
   rm -rf taper/build-wheel
-  "$1/bin/python" taper/tests/install/user.py
 }
+
+# use ENVIRONMENT
+use() { "$1/bin/python" taper/tests/install/user.py; }
 
 check_find_package() {
   build taper build
@@ -45,14 +47,33 @@ check_fetch_content() {
 
 check_wheel() {
   taper/tools/build_wheel.sh "$work/dist"
-  run_installed from-wheel dist/*.whl
+  pip_install from-wheel dist/*.whl
+  # The loader gives up on a name when it finds an empty file, so these hide the system's libraries.
+  mkdir hidden
+  touch hidden/lib{openblas.so.0,lapack.so.3,blas.so.3,gfortran.so.5,sleef.so.3,hwy.so.1}
+  LD_LIBRARY_PATH=$work/hidden use from-wheel
+  du -h dist/*.whl
 }
 
-check_source() { run_installed from-source ./taper; }
+check_source() {
+  pip_install from-source ./taper
+  use from-source
+}
 
-check_git_url() { run_installed from-git "git+file://$work/taper"; }
+check_editable() {
+  pip_install editable --editable ./taper
+  use editable
+  echo "edited = True" >> taper/python/taper/linalg.py
+  editable/bin/python -c "import taper; assert taper.linalg.edited"
+  git -C taper checkout --quiet python
+}
 
-(($#)) || set -- find_package fetch_content wheel source git_url
+check_git_url() {
+  pip_install from-git "git+file://$work/taper"
+  use from-git
+}
+
+(($#)) || set -- find_package fetch_content wheel source editable git_url
 for way; do
   echo "== $way"
   "check_$way"
