@@ -107,7 +107,16 @@ class Application final : public Callable {
   Ref<const Callable> renewed() const override {
     auto other = make_ref<Application>(function_, autocast_, defined_);
     other->written_ = written_;
+    other->needs_ = needs_;
+    other->needs_are_final_ = needs_are_final_.load();
     return other;
+  }
+
+  // A graph may be replayed with more derivatives than it was traced with.
+  void before_call(Inputs inputs) const override {
+    needs_.resize(inputs.size());
+    for (std::size_t i = 0; i < inputs.size() && !needs_are_final_; ++i)
+      needs_[i] |= carries_derivative(inputs[i]);
   }
 
   Values body(Inputs values) const override {
@@ -121,7 +130,7 @@ class Application final : public Callable {
                            : wrap(written_[i] ? prim::copy(values[i]) : values[i]));
       stamps.push_back(write_count(inputs[i]));
     }
-    begin(inputs);
+    begin();
     const NoGrad silent;
     const AutocastAsApplied casting(autocast_);
     const Tensors outputs = function_->forward(context_, with_undefined(inputs));
@@ -155,7 +164,7 @@ class Application final : public Callable {
                                                         : wrap(scope.input(value_of(result))));
     }
     written_.resize(values.size());
-    begin(inputs);
+    begin();
     function_->setup_context(context_, with_undefined(inputs), outputs);
     Values settled = settle(inputs, outputs);
     for (Value& value : settled) value = scope.output(value);
@@ -239,14 +248,11 @@ class Application final : public Callable {
     return all;
   }
 
-  void begin(const Tensors& inputs) const {
+  void begin() const {
     context_ = {};
     context_._record.is_eager = is_eager_;
-    // Under a transform, or in a graph, any gradient may yet be asked for.
-    for (const Tensor& input : with_undefined(inputs)) {
-      context_._record.needs.push_back(
-          input.defined() && (is_eager_ ? input.requires_grad() : is_inexact(input.dtype())));
-    }
+    const bool* next = needs_.begin();
+    for (const bool defined : defined_) context_._record.needs.push_back(defined && *next++);
   }
 
   Values settle(const Tensors& inputs, const Tensors& outputs) const {
@@ -319,7 +325,12 @@ class Application final : public Callable {
     context._record.for_backward = fetch(saved, site);
     context._record.attributes = fetch(attributes_, site);
     std::size_t i = 0;
-    for (const bool defined : defined_) context._record.needs.push_back(defined && site.needs(i++));
+    for (const bool defined : defined_) {
+      context._record.needs.push_back(defined && (needs_[i] || site.needs(i)));
+      i += defined;
+    }
+    // A graph that holds this rule reads the extra outputs, so a replay must save the same ones.
+    if (is_watched()) needs_are_final_ = true;
     return context;
   }
 
@@ -342,6 +353,9 @@ class Application final : public Callable {
   /// For each output, the input that it must be written to, or -1.
   mutable Ints targets_;
   mutable Mask differentiable_, written_;
+  /// For each input, whether a derivative in it may be asked for.
+  mutable Mask needs_;
+  mutable std::atomic<bool> needs_are_final_ = false;
 };
 
 }  // namespace

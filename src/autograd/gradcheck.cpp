@@ -30,9 +30,9 @@ Vector as_vector(const Tensor& tensor) {
 
 std::size_t length_of(const Tensor& tensor) { return as_vector(tensor).size(); }
 
-Tensor as_tensor_like(Vector numbers, const Tensor& like) {
+Tensor as_tensor_like(const Vector& numbers, const Tensor& like) {
   const bool has_parts = is_complex(like.dtype());
-  Tensor flat = from_blob(numbers.data(), {numbers.size()}).clone();
+  Tensor flat = tensor(numbers, {.dtype = float64});
   if (has_parts) flat = view_as_complex(flat.reshape({numbers.size() / 2, 2}));
   // A size that depends on data is as good as any other here.
   return flat.reshape(to_shape(concrete(like.shape()))).to(like.dtype()).to(like.device());

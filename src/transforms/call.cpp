@@ -51,6 +51,7 @@ class BatchedCallable final : public Callable {
     return make_ref<BatchedCallable>(example_->renewed(), batch_, randomness_);
   }
 
+  void before_call(Inputs inputs) const override { example_->before_call(inputs); }
   std::string describe() const override { return example_->describe(); }
   bool has_jvp() const override { return example_->has_derivative(); }
   bool has_vjp() const override { return example_->has_derivative(); }
@@ -250,7 +251,14 @@ Values Callable::batch(Inputs inputs, const Batch& batch) const {
 }
 
 Values call(Ref<const Callable> callable, Inputs inputs) {
+  callable->before_call(inputs);
   return bind(kCall, inputs, {.payload = std::move(callable)});
+}
+
+bool carries_derivative(const Value& value) {
+  const Wrapper* wrapper = without_closed_wrappers(value).wrapper();
+  return wrapper && (wrapper->interpreter->kind() != Interpreter::Kind::kBatch ||
+                     carries_derivative(wrapper->inner));
 }
 
 Values call(CallRules rules, Inputs inputs) {

@@ -22,6 +22,8 @@ struct FusedKernel {
 class Callable : public Payload {
  public:
   virtual Values body(Inputs inputs) const = 0;
+  /// Shows it the operands with their wrappers, which the body does not get.
+  virtual void before_call(Inputs /*inputs*/) const {}
 
   /// With one of the two rules, the other direction is its transpose. With neither, the body is
   /// differentiated.
@@ -53,6 +55,9 @@ inline const Callable* callable_of(const Primitive& primitive, const Attrs& attr
 }
 
 Values call(Ref<const Callable> callable, Inputs inputs);
+
+/// Whether a running tape or forward-mode transform has wrapped it, at any depth.
+bool carries_derivative(const Value& value);
 
 /// A call made of plain functions, for composites.
 struct CallRules {

@@ -30,12 +30,6 @@ Values aligned_indices(const Attrs& attrs, int64_t rank) {
   return indices;
 }
 
-bool carries_derivative(const Value& value) {
-  const Wrapper* wrapper = without_closed_wrappers(value).wrapper();
-  return wrapper && (wrapper->interpreter->kind() != Interpreter::Kind::kBatch ||
-                     carries_derivative(wrapper->inner));
-}
-
 Value apply_step(const ViewStep& step, const Value& whole) {
   if (&step.primitive == &prim::kStopGradient && step.attrs.payload) {
     const Value& history = step.attrs.payload_as<OwnHistory>().value;
