@@ -5,6 +5,7 @@
 #include <map>
 
 #include "compiler/call_tracer.h"
+#include "compiler/program_segments.h"
 #include "primitives/layout.h"
 #include "taper/tensor/modes.h"
 
@@ -92,7 +93,8 @@ std::vector<CapturedGraph::Node> nodes_of(const Graph& graph, const GraphNames& 
 
 struct CapturedGraph::State {
   Ref<CompiledCall> call;
-  Graph graph;
+  /// As it is shown, and as it runs.
+  Graph graph, program;
   GraphNames names;
   std::vector<std::string> port_names;
   std::map<std::string, Bounded> symbols;
@@ -261,13 +263,15 @@ CapturedGraph::CapturedGraph(const std::function<Results(const Tensors&)>& funct
   }
   state->graph = std::move(trace.graph);
   remove_dead_nodes(state->graph);
+  state->program = state->graph;
+  rules::read_results_from_their_copies(state->program);
   state_ = std::move(state);
 }
 
 CapturedGraph::Results CapturedGraph::run(const Tensors& arguments) const {
   SizeBindings sizes;
   const PortTensors tensors = state_->find_ports(arguments, sizes);
-  const Values outputs = state_->replay_on(state_->graph, tensors, sizes);
+  const Values outputs = state_->replay_on(state_->program, tensors, sizes);
   // An output that shares an input's memory is laid out for the example's strides.
   for (const CompiledCall::Recipe& recipe : state_->call->recipes) {
     if (recipe.shares_port < 0) continue;

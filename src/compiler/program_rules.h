@@ -6,7 +6,9 @@
 #include <functional>
 
 #include "compiler/graph_program.h"
+#include "compiler/program_segments.h"
 #include "graph/tracer.h"
+#include "tensor/impl.h"
 
 namespace taper::detail {
 
@@ -16,7 +18,7 @@ namespace rules {
 
 using Program = Ref<const GraphProgram>;
 
-enum Rule : int64_t { kBatchRule, kForwardRule, kReverseRule, kPullbackRule, kRecomputeRule };
+enum Rule : int64_t { kBatchRule, kForwardRule, kReverseRule, kPullbackRule };
 
 struct Derived final : Object {
   /// Null if the rule cannot be traced.
@@ -25,12 +27,19 @@ struct Derived final : Object {
   Mask marked;
   /// The symbols that the program needs or finds, by the original's names for them.
   SizeBindings sizes;
-  /// In reverse mode: the joint graph's values that backward needs, and where the tape has each.
-  /// The positions count the program's inputs and then its outputs.
-  std::vector<int> residuals, positions;
+
+  // The rest is for reverse mode. A position counts a forward program's inputs and then its
+  // outputs.
+  /// In place of a forward program, if there are several differentiable results.
+  Ref<const Segments> segments;
+  /// A forward program's outputs are the results, then residuals, of which the last are copies.
+  std::size_t result_count = 0, copy_count = 0;
+  std::vector<bool> is_residual;
+  /// Where a backward program's first operands are. The cotangents follow them.
+  std::vector<std::size_t> positions;
 };
 
-/// Traces a rule as if no transform were running.
+/// Traces a rule as if no transform or mode were running.
 class RuleTracer final : public Tracer {
  public:
   Values inputs(Inputs examples);
@@ -45,6 +54,9 @@ class RuleTracer final : public Tracer {
   ScopedValue<Interpreter*> dual_level_{state_.dual_level, nullptr};
   ScopedValue<SavedValueHooks*> hooks_{state_.saved_value_hooks, nullptr};
   ScopedValue<int64_t> floor_{state_.recording_floor, 0};
+  ScopedValue<TensorObserver*> tensors_{tensor_observer, nullptr};
+  ScopedValue<GradObserver*> grads_{grad_observer, nullptr};
+  ScopedValue<Mode*> mode_{state_.mode, nullptr};
   TraceScope scope_{*this};
 };
 
