@@ -4,6 +4,7 @@
 
 #include "bind.h"
 #include "core/thread_state.h"
+#include "graph/checkpoint.h"
 #include "nanobind.h"
 #include "taper/autograd/saved_tensors.h"
 #include "taper/graph/dispatch_modes.h"
@@ -57,6 +58,17 @@ void open_hooks(nb::handle owner, nb::handle pack, nb::handle unpack) {
       });
 }
 
+// Backward calls `around(context, work)`.
+nb::object run_checkpointed(const nb::callable& region, nb::handle around, nb::handle context) {
+  nb::object result;
+  detail::checkpoint(
+      [&] { result = region(); },
+      [around = Kept(around), context = Kept(context)](const std::function<void()>& work) {
+        around.get()(context.get(), nb::cpp_function([&work] { work(); }));
+      });
+  return result;
+}
+
 const Extension extension([](nb::module_& module) {
   nb::class_<AnyMode>(module, "_Mode")
       .def("__enter__",
@@ -85,11 +97,7 @@ const Extension extension([](nb::module_& module) {
 
   module.def("_open_saved_tensor_hooks", open_hooks);
   module.def("_close_saved_tensor_hooks", OpenScopes<SavedTensorHooks>::close);
-  module.def("_checkpoint", [](const nb::callable& region) {
-    nb::object result;
-    checkpoint([&] { result = region(); });
-    return result;
-  });
+  module.def("_checkpoint", run_checkpointed);
 });
 
 const Bindings bindings([] { def("is_fake", "tensor", is_fake); });

@@ -6,6 +6,7 @@
 
 #include "compiler/call_tracer.h"
 #include "compiler/program_segments.h"
+#include "graph/checkpoint.h"
 #include "primitives/layout.h"
 #include "taper/tensor/modes.h"
 
@@ -213,7 +214,7 @@ struct CapturedGraph::State {
           values.back() = prim::stop_gradient(values.back());
       }
     }
-    return replay(program, values, sizes);
+    return replay_with_checkpoints(program, values, sizes);
   }
 };
 

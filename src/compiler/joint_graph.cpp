@@ -84,7 +84,7 @@ TapedRun::TapedRun(const GraphProgram& program, Values inputs, const Mask& needs
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (needs[i]) inputs[i] = scope.input(inputs[i]);
   }
-  for (const Value& output : program.replay(inputs, sizes)) {
+  for (const Value& output : unfused(program, inputs, sizes)) {
     outputs.push_back(scope.output(output));
     differentiable.push_back(outputs.back().level() < without_closed_wrappers(output).level());
   }
@@ -128,12 +128,12 @@ std::vector<bool> JointGraph::read_by_backward() const {
   for (const GraphNode& node : backward()) {
     for (const int id : node.inputs) read[id] = true;
   }
-  // The shape of such a value is where backward finds a size that depends on data.
+  // The shape [n, 0] that bind_size gives is where backward finds a size that depends on data.
   for (const GraphNode& node : forward()) {
     if (!is_bind_size(node) && !(node.body && any_node(*node.body, is_bind_size))) continue;
     for (const int id : node.outputs) {
       const Shape& shape = graph_.values[id].shape;
-      read[id] = read[id] || (shape.size() == 1 && symbol_id(shape[0]) >= 0);
+      read[id] = read[id] || (shape.size() == 2 && shape[0].is_symbolic() && shape[1].is(0));
     }
   }
   return read;

@@ -83,7 +83,7 @@ bool is_on_a_tape(const Value& value) {
 Ref<const Segments> segments_of(const GraphProgram& program, Inputs inputs, const Mask& taped,
                                 SizeBindings& sizes) {
   RuleTracer tracer;
-  tracer.outputs(program.replay(tracer.inputs(inputs), sizes));
+  tracer.outputs(unfused(program, tracer.inputs(inputs), sizes));
   Trace trace = tracer.finish(program);
   if (!is_static(trace.graph)) return nullptr;
   return make_ref<Segments>(std::move(trace.graph), taped, program.mark(),
@@ -109,7 +109,7 @@ Values apply_reverse(Tape& tape, const GraphProgram& program, Inputs inputs, Siz
     JointGraph joint(program, inner, needs, {}, needs, result.sizes);
     joint.make_forward(joint.choose_residuals(), result);
   });
-  if (!derived->program && !derived->segments) return program.replay(inputs, sizes);
+  if (!derived->program && !derived->segments) return unfused(program, inputs, sizes);
   const ScopedValue whole(is_indivisible, true);
   if (derived->segments) {
     sizes.bind_through(derived->sizes, {});

@@ -1,5 +1,6 @@
 #include "compiler/program_rules.h"
 
+#include "graph/checkpoint.h"
 #include "primitives/random.h"
 
 namespace taper::detail::rules {
@@ -36,6 +37,12 @@ Trace RuleTracer::finish(const GraphProgram& original) {
   }
   trace.drop_escaped();
   return trace;
+}
+
+Values unfused(const GraphProgram& program, Inputs inputs, SizeBindings& sizes) {
+  const bool has_bound_inputs = inputs.size() < program.graph().inputs.size();
+  return has_bound_inputs ? program.replay(inputs, sizes)
+                          : replay_with_checkpoints(program.graph(), inputs, sizes);
 }
 
 Program program_of(Trace trace, std::size_t given, const GraphProgram& original) {

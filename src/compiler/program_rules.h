@@ -60,6 +60,8 @@ class RuleTracer final : public Tracer {
   TraceScope scope_{*this};
 };
 
+/// Runs a program one primitive at a time, with its checkpoints.
+Values unfused(const GraphProgram& program, Inputs inputs, SizeBindings& sizes);
 /// The trace as a program of its first `given` inputs. What the rule captured is bound to the rest.
 Program program_of(Trace trace, std::size_t given, const GraphProgram& original);
 /// The cached rule for operands laid out like these. `trace_rule` makes it the first time.

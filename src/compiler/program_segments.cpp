@@ -6,6 +6,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "graph/checkpoint.h"
 #include "primitives/layout.h"
 #include "primitives/window.h"
 #include "transforms/call.h"
@@ -278,8 +279,9 @@ Values Segments::apply(Inputs inputs) const {
     Values operands;
     for (const int id : segment.inputs) operands.push_back(values[id]);
     for (const int id : segment.last_uses) values[id] = Value();
-    Values results = segment.is_replayed ? segment.program->replay(operands, sizes)
-                                         : segment.program->apply(operands, sizes);
+    Values results = segment.is_replayed
+                         ? replay_with_checkpoints(segment.program->graph(), operands, sizes)
+                         : segment.program->apply(operands, sizes);
     for (std::size_t i = 0; i < results.size(); ++i)
       values[segment.outputs[i]] = std::move(results[i]);
   }

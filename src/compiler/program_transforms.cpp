@@ -21,7 +21,7 @@ Values apply_batched(const Interpreter& batcher, const GraphProgram& program, In
       for (std::size_t i = 0; i < values.size(); ++i) {
         if (mapped[i]) values[i] = scope.input(values[i]);
       }
-      values = program.replay(values, result.sizes);
+      values = unfused(program, values, result.sizes);
       for (Value& value : values) {
         result.marked.push_back(scope.is_mapped(value));
         value = result.marked.back() ? scope.output(value) : scope.unmapped(value);
@@ -30,7 +30,7 @@ Values apply_batched(const Interpreter& batcher, const GraphProgram& program, In
     tracer.outputs(std::exchange(values, {}));
     result.program = program_of(tracer.finish(program), inner.size(), program);
   });
-  if (!derived->program) return program.replay(inputs, sizes);
+  if (!derived->program) return unfused(program, inputs, sizes);
   Values outputs = run_derived(*derived, inner, sizes);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (derived->marked[i]) outputs[i] = inputs[first].wrapper()->rewrap(outputs[i]);
@@ -46,7 +46,7 @@ Values apply_forward(Forward& forward, const GraphProgram& program, Inputs input
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     tangents.push_back(forward.tangent(inputs[i]));
     // A forward_ad level notes its tangents at each node of the tape beneath it.
-    if (is_dual_level(forward) && as_recorded(primals[i])) return program.replay(inputs, sizes);
+    if (is_dual_level(forward) && as_recorded(primals[i])) return unfused(program, inputs, sizes);
   }
   const auto derived = derive(program, kForwardRule, {}, {primals, tangents}, [&](Derived& result) {
     RuleTracer tracer;
@@ -57,7 +57,7 @@ Values apply_forward(Forward& forward, const GraphProgram& program, Inputs input
       for (std::size_t i = 0; i < values.size(); ++i) {
         if (owned[i]) values[i] = scope.input(values[i], pushed[i]);
       }
-      values = program.replay(values, result.sizes);
+      values = unfused(program, values, result.sizes);
       pushed.clear();
       for (Value& value : values) {
         pushed.push_back(scope.tangent(value));
@@ -69,7 +69,7 @@ Values apply_forward(Forward& forward, const GraphProgram& program, Inputs input
     const std::size_t given = primals.size() + defined_only(tangents).size();
     result.program = program_of(tracer.finish(program), given, program);
   });
-  if (!derived->program) return program.replay(inputs, sizes);
+  if (!derived->program) return unfused(program, inputs, sizes);
   primals.append(defined_only(tangents));
   const Values results = run_derived(*derived, primals, sizes);
   Values outputs = results.sub(0, derived->marked.size());

@@ -120,6 +120,10 @@ def test_results_of_a_size_that_depends_on_data():
     as_eager(warm, select, lambda f, x: grad(*f(x)[::-1]), 1)
 
 
+def test_backward_needs_a_size_that_depends_on_data():
+    as_eager(warm, lambda x: (x * 2)[x > 0].mean(), lambda f, x: grad(f(x), x), 1)
+
+
 READS = {
     "chain": lambda x, w: (x + w).sin().exp().sum(),
     "bias": lambda x, w: (taper.outer(w, w) + x).tanh().square().sum(),

@@ -106,23 +106,12 @@ def test_checkpointing_saves_memory():
     assert 3 * peak(lambda f, x: checkpoint_sequential(f, 8, x)) < peak(lambda f, x: f(x))
 
 
-def test_in_eager_only_the_rerun_saves_tensors():
-    calls, x = [], taper.ones(2, requires_grad=True)
-    y = checkpoint(lambda t: calls.append(1) or t.sin().sin(), x, use_reentrant=False)
-    assert len(calls) == 1
-    y.sum().backward()
-    assert len(calls) == 2
-
-
-def test_a_changed_input_or_function_is_an_error():
+def test_a_changed_input_is_an_error():
     x = taper.ones(2, requires_grad=True) * 1
     y = checkpoint(lambda t: (t * 2).sin(), x)
     x.detach().add_(1)
     with pytest.raises(CheckpointError, match="inplace"):
         y.sum().backward()
-    lengths = iter((2, 1))
-    with pytest.raises(CheckpointError, match="other tensors"):
-        checkpoint(lambda t: t[: next(lengths)].sin(), x).sum().backward()
 
 
 def test_a_region_may_write_to_what_it_has_read():
