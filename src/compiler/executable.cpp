@@ -4,12 +4,14 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <mutex>
 
 #include "compiler/passes/plan.h"
 #include "core/sanitizer.h"
 #include "core/thread_state.h"
 #include "primitives/contract.h"
 #include "primitives/layout.h"
+#include "primitives/random.h"
 #include "transforms/call.h"
 
 namespace taper::detail {
@@ -18,7 +20,7 @@ namespace {
 using namespace passes;
 
 // A larger arena goes back to the caching allocator between runs, for other programs to use.
-constexpr int64_t kLargestKeptArena = 16 << 20;
+constexpr int64_t kLargestKeptArena = 64 << 10;
 
 // A backend's own kernel is better than the fused body, except on small or short-rowed arrays.
 bool keeps_kernel(const GraphNode& node) {
@@ -35,6 +37,11 @@ bool keeps_kernel(const GraphNode& node) {
   const bool multiplies =
       any_node(body, [](const GraphNode& inner) { return inner.primitive == &prim::kContract; });
   return multiplies || (numel(first.shape) >= 4096 && first.shape.back() >= 32);
+}
+
+int64_t bytes_of(const Graph& graph) {
+  return static_cast<int64_t>(graph.nodes.size() * sizeof(GraphNode) +
+                              graph.values.size() * sizeof(Layout));
 }
 
 class Fused final : public Executable {
@@ -59,6 +66,12 @@ class Fused final : public Executable {
       result += text("  ", i, ": ", time, plan_.steps[i].description, "\n");
     }
     return result;
+  }
+
+  int64_t held_bytes() const override {
+    int64_t bytes = plan_.held_bytes;
+    for (const Source& source : plan_.sources) bytes += is_kept(source) ? source.bytes : 0;
+    return bytes;
   }
 
  private:
@@ -136,10 +149,85 @@ class Unfused final : public Executable {
     return outputs;
   }
   std::string explain(const Inputs*) const override { return to_string(graph_); }
+  int64_t held_bytes() const override { return bytes_of(graph_); }
 
  private:
   Graph graph_;
 };
+
+Ref<Executable> build_fused(Graph graph, Factoring factoring);
+
+// A plan whose last output says whether its factored sums stayed in range (see range_guard.h). If
+// they did not, a safer plan runs, which is built when it is first needed.
+class RangeChecked final : public Executable {
+ public:
+  RangeChecked(Ref<Executable> fast, Graph graph, Factoring fallback)
+      : fast_(std::move(fast)), graph_(std::move(graph)), fallback_(fallback) {}
+
+  Values run(Inputs inputs) const override {
+    if (const Ref<Executable> next = successor()) return next->run(inputs);
+    Values outputs = fast_->run(inputs);
+    if (*outputs.back().data<bool>()) {
+      outputs.pop_back();
+      return outputs;
+    }
+    outputs.clear();
+    return safer()->run(inputs);
+  }
+  std::string explain(const Inputs* inputs) const override {
+    if (const Ref<Executable> next = successor()) return next->explain(inputs);
+    const std::string report = fast_->explain(inputs);
+    const Ref<Executable> safer = safer_if_built();
+    if (!safer) return report;
+    return text(report, "a factored sum has left the range of its dtype, and then this runs again ",
+                fallback_ == Factoring::kWidened ? "with wider factors" : "without factoring", ": ",
+                safer->explain(inputs));
+  }
+  int64_t held_bytes() const override { return fast_->held_bytes() + bytes_of(graph_); }
+
+ private:
+  // A plan that differs only in its test gives the same numbers, and so takes over for good.
+  Ref<Executable> successor() const {
+    return fallback_ == Factoring::kInOwnDtype ? safer_if_built() : nullptr;
+  }
+
+  Ref<Executable> safer_if_built() const {
+    const std::lock_guard lock(mutex_);
+    return safer_;
+  }
+
+  // Folding constants may wait for the embedding language, so building holds no lock.
+  Ref<Executable> safer() const {
+    if (Ref<Executable> known = safer_if_built()) return known;
+    const ScopedValue no_mode(thread_state().mode, nullptr);
+    const Ref<Executable> built = build_fused(graph_, fallback_);
+    const std::lock_guard lock(mutex_);
+    if (!safer_) safer_ = built;
+    return safer_;
+  }
+
+  const Ref<Executable> fast_;
+  const Graph graph_;
+  const Factoring fallback_;
+  mutable std::mutex mutex_;
+  mutable Ref<Executable> safer_;
+};
+
+Ref<Executable> build_fused(Graph graph, Factoring factoring) {
+  Program program = lower(graph, factoring);
+  reduce_unused_work_to_checks(program);
+  remove_dead_arrays(program);
+  stack_summed_products(program);
+  join_updates(program);
+  order_updates_after_reads(program);
+  choose_layouts(program);
+  transpose_reused_operands(program);
+  std::vector<Unit> units = schedule(program);
+  if (recompute_cheap_arrays(program, units)) units = schedule(program);
+  Ref<Executable> fused = make_ref<Fused>(make_plan(program, units));
+  if (!program.fallback) return fused;
+  return make_ref<RangeChecked>(std::move(fused), std::move(graph), *program.fallback);
+}
 
 }  // namespace
 
@@ -151,15 +239,10 @@ Ref<Executable> build_executable(const Graph& graph) {
   Graph flat = inline_calls(graph, fuses ? keeps_kernel : nullptr);
   remove_dead_nodes(flat);
   if (!fuses) return make_ref<Unfused>(std::move(flat));
-  Program program = lower(flat);
-  remove_dead_arrays(program);
-  stack_summed_products(program);
-  join_updates(program);
-  choose_layouts(program);
-  transpose_reused_operands(program);
-  std::vector<Unit> units = schedule(program);
-  if (recompute_cheap_arrays(program, units)) units = schedule(program);
-  return make_ref<Fused>(make_plan(program, units));
+  // A plan that advances a generator could not run a second time.
+  const bool draws =
+      any_node(flat, [](const GraphNode& node) { return node.primitive == &prim::kNextKeys; });
+  return build_fused(std::move(flat), draws ? Factoring::kNever : Factoring::kWithoutZeros);
 }
 
 }  // namespace taper::detail

@@ -14,6 +14,8 @@ class Executable : public Object {
   virtual Values run(Inputs inputs) const = 0;
   /// The program and its memory. Given inputs, it also runs on them and gives each kernel's time.
   virtual std::string explain(const Inputs* inputs = nullptr) const = 0;
+  /// About how much memory it holds between runs.
+  virtual int64_t held_bytes() const = 0;
 };
 
 /// The graph must be static (see is_static). It may have calls and dead nodes.

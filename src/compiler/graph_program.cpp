@@ -11,6 +11,21 @@ namespace {
 
 constexpr int64_t kWorthPlanning = 1 << 16;
 
+// A cache keeps this many objects whatever they take, and more within its budget.
+constexpr std::size_t kMinCached = 32;
+constexpr int64_t kCacheBytes = 128 << 20;
+constexpr int64_t kEntryBytes = 16 << 10;
+// An object is out of use after this many lookups for each object in the cache.
+constexpr int64_t kIdleRounds = 16;
+// What a derived program and its plan take for each node of the original.
+constexpr int64_t kDerivedBytesPerNode = 2 << 10;
+
+int64_t node_count(const Graph& graph) {
+  int64_t count = std::ssize(graph.nodes);
+  for (const GraphNode& node : graph.nodes) count += node.body ? node_count(*node.body) : 0;
+  return count;
+}
+
 bool ends_a_stage(const GraphNode& node) { return is_bind_size(node) || is_branch_check(node); }
 
 bool has_layout(const Value& value, const Layout& layout) {
@@ -39,27 +54,44 @@ void append_layout(const Layout& layout, CacheKey& key) {
   for (const Size& stride : layout.strides) key.push_back(stride.concrete());
 }
 
-Ref<Object> ObjectCache::find(const CacheKey& key) {
-  const std::lock_guard lock(mutex_);
-  for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
-    if (entry->first != key) continue;
-    std::rotate(entry.base() - 1, entry.base(), entries_.end());
-    return entries_.back().second;
-  }
-  return nullptr;
+std::size_t ObjectCache::Hash::operator()(const CacheKey& key) const {
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(key.data()), key.size() * sizeof(int64_t)});
 }
 
-void ObjectCache::insert(const CacheKey& key, Ref<Object> object) {
-  Ref<Object> dropped;  // Its destructor may call into Python, and so must not hold the lock.
+Ref<Object> ObjectCache::find(const CacheKey& key) {
   const std::lock_guard lock(mutex_);
-  auto old = std::find_if(entries_.begin(), entries_.end(),
-                          [&](const auto& entry) { return entry.first == key; });
-  if (old == entries_.end() && entries_.size() == kCapacity) old = entries_.begin();
-  if (old != entries_.end()) {
-    dropped = std::move(old->second);
-    entries_.erase(old);
+  ++lookups_;
+  if (entries_.empty() || entries_.front().key != key) {
+    const auto place = places_.find(key);
+    if (place == places_.end()) return nullptr;
+    entries_.splice(entries_.begin(), entries_, place->second);
   }
-  entries_.emplace_back(key, std::move(object));
+  entries_.front().last_use = lookups_;
+  return entries_.front().object;
+}
+
+bool ObjectCache::is_full() const { return entries_.size() >= kMinCached && bytes_ >= kCacheBytes; }
+
+bool ObjectCache::has_room() {
+  const std::lock_guard lock(mutex_);
+  return !is_full() || lookups_ - entries_.back().last_use > kIdleRounds * std::ssize(entries_);
+}
+
+void ObjectCache::insert(const CacheKey& key, Ref<Object> object, std::optional<int64_t> bytes) {
+  std::list<Entry> dropped;  // A destructor may call into Python, and so must not hold the lock.
+  const std::lock_guard lock(mutex_);
+  const auto drop = [&](std::list<Entry>::iterator entry) {
+    bytes_ -= entry->bytes;
+    places_.erase(entry->key);
+    dropped.splice(dropped.end(), entries_, entry);
+  };
+  if (const auto old = places_.find(key); old != places_.end()) drop(old->second);
+  while (is_full()) drop(std::prev(entries_.end()));
+  const int64_t overhead = kEntryBytes + 2 * key.ssize() * static_cast<int64_t>(sizeof(int64_t));
+  entries_.push_front({key, std::move(object), bytes.value_or(usual_bytes_) + overhead, lookups_});
+  places_.emplace(key, entries_.begin());
+  bytes_ += entries_.front().bytes;
 }
 
 struct GraphProgram::Stage {
@@ -112,6 +144,7 @@ struct GraphProgram::Stage {
     if (const auto* plan = dynamic_cast<const Executable*>(found.get())) {
       return Ref<const Executable>::share(plan);
     }
+    if (!found && !plans.has_room()) return nullptr;
     const auto is_large = [](const Value& operand) { return operand.numel() >= kWorthPlanning; };
     if (depends_on_data && !found && std::none_of(operands.begin(), operands.end(), is_large)) {
       plans.insert(key, make_ref<Object>());
@@ -120,22 +153,27 @@ struct GraphProgram::Stage {
     std::vector<Layout> layouts;
     for (const Value& operand : operands) layouts.push_back(operand.layout());
     Ref<Executable> plan = build_executable(specialize(graph, layouts, sizes));
-    plans.insert(key, plan);
+    plans.insert(key, plan, plan->held_bytes());
     return plan;
   }
 
   Values run(Inputs operands, SizeBindings& sizes, std::string* report) {
-    const Ref<const Executable> plan = plan_for(operands, sizes);
-    if (report) *report += plan ? plan->explain(&operands) : "unfused " + to_string(graph);
-    if (!plan) return run_unfused(operands, sizes);
+    Ref<const Executable> plan;
     try {
-      return plan->run(operands);
-    } catch (const Error& error) {
-      // Only the graph knows which operator a kernel stands for, so it raises the error again.
-      if (error.op() != kBranchCheck && error.kind() != ErrorKind::kOutOfMemory)
-        run_unfused(operands, sizes);
+      plan = plan_for(operands, sizes);
+    } catch (const Error&) {
+      // Only the graph knows which error comes first, and which operator a kernel stands for.
+      run_unfused(operands, sizes);
       throw;
     }
+    if (report) *report += plan ? plan->explain(&operands) : "unfused " + to_string(graph);
+    try {
+      if (plan) return plan->run(operands);
+    } catch (const Error& error) {
+      // Likewise, and a check that failed only through the plan's rounding then passes.
+      if (error.op() == kBranchCheck || error.kind() == ErrorKind::kOutOfMemory) throw;
+    }
+    return run_unfused(operands, sizes);
   }
 
   Values run_unfused(Inputs operands, SizeBindings& sizes) const {
@@ -153,7 +191,10 @@ struct GraphProgram::Stage {
 };
 
 GraphProgram::GraphProgram(Graph graph, Ref<Object> mark, Values bound)
-    : graph_(std::move(graph)), mark_(std::move(mark)), bound_(std::move(bound)) {
+    : graph_(std::move(graph)),
+      mark_(std::move(mark)),
+      bound_(std::move(bound)),
+      derived_(node_count(graph_) * kDerivedBytesPerNode) {
   remove_dead_nodes(graph_);
   for (const Layout& layout : graph_.values) {
     const DeviceType device = layout.device.type;

@@ -4,7 +4,12 @@
 #include <unordered_map>
 
 #include "primitives/check.h"
+#include "primitives/elementwise.h"
 #include "primitives/index.h"
+#include "primitives/linalg/factorise.h"
+#include "primitives/linalg/solve.h"
+#include "primitives/scan.h"
+#include "transforms/call.h"
 
 namespace taper::detail {
 namespace {
@@ -87,6 +92,26 @@ bool has_effect(const GraphNode& node) {
   return std::any_of(node.body->nodes.begin(), node.body->nodes.end(), has_effect);
 }
 
+bool can_fail(const Graph& graph, const GraphNode& node) {
+  const auto is_integer = [&](int id) { return !is_inexact(graph.values[id].dtype); };
+  const Primitive* primitive = node.primitive;
+  if (node.body) {
+    // Indices that a fused operator works out for itself, as a resampling does, are in range.
+    const bool has_own_indices = node.attrs.payload_as<Callable>().kernel() &&
+                                 std::none_of(node.inputs.begin(), node.inputs.end(), is_integer);
+    const auto counts = [&](const GraphNode& inner) {
+      return can_fail(*node.body, inner) && (!has_own_indices || has_effect(inner));
+    };
+    return std::any_of(node.body->nodes.begin(), node.body->nodes.end(), counts);
+  }
+  if (const std::optional<Op> op = prim::op_of(*primitive))
+    return (op == Op::kDiv || op == Op::kFmod) && is_integer(node.outputs[0]);
+  return primitive == &prim::kCheck || primitive == &prim::kBindSize ||
+         primitive == &prim::kGather || primitive == &prim::kScatter ||
+         primitive == &prim::kScatterReduce || primitive == &prim::kRowOrder ||
+         primitive == &prim::kLdlSolve;
+}
+
 bool is_static(const Graph& graph) {
   for (const int id : graph.inputs) {
     if (is_symbolic(graph.values[id])) return false;
@@ -163,7 +188,8 @@ void remove_dead_nodes(Graph& graph) {
   for (const int id : graph.outputs) needed[id] = true;
   const auto is_needed = [&](int id) { return static_cast<bool>(needed[id]); };
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::any_of(node->outputs.begin(), node->outputs.end(), is_needed) || has_effect(*node)) {
+    if (std::any_of(node->outputs.begin(), node->outputs.end(), is_needed) || has_effect(*node) ||
+        can_fail(graph, *node)) {
       for (const int id : node->inputs) needed[id] = true;
     } else {
       node->primitive = nullptr;

@@ -65,6 +65,9 @@ bool is_bind_size(const GraphNode& node);
 bool any_node(const Graph& graph, bool (*test)(const GraphNode&));
 /// Whether it, or anything in its body, must run even if nothing uses its outputs.
 bool has_effect(const GraphNode& node);
+/// Whether it, or anything in its body, raises for some elements of its operands: a `check`, an
+/// index out of range, an integer divisor of zero, or bad pivots. It is one of the graph's nodes.
+bool can_fail(const Graph& graph, const GraphNode& node);
 /// Whether no size is symbolic and there is no `bind_size`, as build_executable needs.
 bool is_static(const Graph& graph);
 
@@ -95,7 +98,8 @@ std::vector<std::size_t> last_uses(const Graph& graph);
 /// The outputs of these nodes whose last use is at `position` or later.
 std::vector<int> used_from(std::size_t position, std::span<const GraphNode> nodes,
                            const std::vector<std::size_t>& last_uses);
-/// Drops the nodes and constants that neither an output nor an effect needs. Ids do not change.
+/// Drops the nodes and constants that no output, no effect and nothing that can fail needs. Ids do
+/// not change.
 void remove_dead_nodes(Graph& graph);
 /// The same program for inputs with these layouts, with every layout inferred again. It raises if a
 /// deferred check on sizes fails. The graph must have no `bind_size`.

@@ -13,6 +13,8 @@ using Kind = Array::Kind;
 
 // Larger constants are cheaper to compute in cache on each run than to keep and read.
 constexpr int64_t kLargestFolded = 1 << 16;
+// A program keeps all of its constants at once, so beyond this many bytes only tiny ones fold.
+constexpr int64_t kMaxFoldedBytes = 8 << 20, kAlwaysFolded = 64;
 // An array with a shorter inner axis is better computed in another order and then copied.
 constexpr int64_t kShortestPinnedAxis = 16;
 constexpr int kFurthestForwarding = 32;
@@ -53,6 +55,20 @@ std::optional<View> inverse_of(const View& box, const Ints& buffer_shape) {
     inverse.walks.push_back({walk.whole, walk.part, 1});
   }
   return inverse;
+}
+
+// The axis along which an array's many pieces follow each other, or -1.
+int64_t joined_axis(const Array& array) {
+  const std::vector<Statement>& statements = array.statements;
+  for (int64_t axis = 0; statements.size() > 2 && axis < array.shape.ssize(); ++axis) {
+    const auto is_out_of_order = [&](const Statement& a, const Statement& b) {
+      return Box(a.out).high[axis] >= Box(b.out).low[axis];
+    };
+    if (std::adjacent_find(statements.begin(), statements.end(), is_out_of_order) ==
+        statements.end())
+      return axis;
+  }
+  return -1;
 }
 
 }  // namespace
@@ -151,6 +167,7 @@ std::optional<View> Builder::simplified(Op op, const std::vector<View>& argument
     if (is_number(a, 1) || arguments[1] == b) return arguments[1];
     return is_number(a, 0) ? std::optional(b) : std::nullopt;
   }
+  if (op == Op::kAnd && result == bool_ && is_number(a, 1)) return b;
   if (is_complex(result) || result == bool_) return std::nullopt;
   const auto negated = [&](const View& view) { return arguments_of(view, Op::kNeg); };
   switch (op) {
@@ -211,7 +228,21 @@ View Builder::reduce(Combine combine, const View& view, const Ints& axes) {
           : compute({.kind = Statement::Kind::kReduce, .combine = combine, .arguments = {view}},
                     varying, dtype);
   result = rearranged(result, range(0, shape.ssize()), shape);
-  return combine == Combine::kSum ? map(Op::kMul, result, number(repeats, dtype, shape)) : result;
+  return combine == Combine::kSum ? repeated(result, repeats) : result;
+}
+
+View Builder::repeated(const View& view, int64_t repeats) {
+  if (repeats == 1) return view;
+  if (!is_complex(dtype_of(view)))
+    return map(Op::kMul, view, number(repeats, dtype_of(view), view.shape));
+  // A complex product would make NaN of an infinite part, so this doubles and adds.
+  const View half = repeated(view, repeats / 2);
+  const View twice = map(Op::kAdd, half, half);
+  return repeats % 2 == 0 ? twice : map(Op::kAdd, twice, view);
+}
+
+View Builder::extreme(Combine combine, const View& view) {
+  return restricted(reduce(combine, view, range(0, view.shape.ssize())), {});
 }
 
 View Builder::compute(Statement statement, const Ints& reduced, DType dtype) {
@@ -234,29 +265,36 @@ View Builder::compute(Statement statement, const Ints& reduced, DType dtype) {
   View result;
   if (const auto known = known_.find(key); known != known_.end()) {
     result = whole_view(known->second, shape);
-  } else if (is_constant && product(statement.out.shape) <= kLargestFolded) {
+  } else if (is_constant && product(statement.out.shape) <= kLargestFolded &&
+             (folded_bytes_ < kMaxFoldedBytes || product(shape) <= kAlwaysFolded)) {
     result = constant(evaluate(statement, dtype));
+    folded_bytes_ += array_of(result).bytes();
   } else {
+    const bool can_fail =
+        (statement.op == Op::kDiv || statement.op == Op::kFmod) && !is_inexact(dtype);
     statement.out.buffer = static_cast<int>(program_.arrays.size());
     result = whole_view(add({.kind = Kind::kComputed,
                              .dtype = dtype,
                              .device = device,
                              .shape = shape,
-                             .statements = {std::move(statement)}}),
+                             .statements = {std::move(statement)},
+                             .must_run = can_fail}),
                         shape);
   }
   known_.try_emplace(key, result.buffer);
   return spread(result, kept, collapsed(full, reduced));
 }
 
+Value Builder::elements_of(const View& view) {
+  const Value& whole = array_of(view).constant;
+  Layout layout = layout_of(view);
+  layout.offset += whole.layout().offset;
+  return {std::move(layout), whole.storage()};
+}
+
 Value Builder::evaluate(const Statement& statement, DType dtype) {
   Values values;
-  for (const View& view : statement.arguments) {
-    const Value& whole = array_of(view).constant;
-    Layout layout = layout_of(view);
-    layout.offset += whole.layout().offset;
-    values.push_back(Value(std::move(layout), whole.storage()));
-  }
+  for (const View& view : statement.arguments) values.push_back(elements_of(view));
   if (statement.kind == Statement::Kind::kMap)
     return bind(prim::primitive_of(statement.op), values, {.dtype = dtype})[0];
   const Primitive& reduction = statement.combine == Combine::kSum
@@ -292,20 +330,32 @@ View Builder::assemble(const Ints& shape, DType dtype, const std::vector<Piece>&
   }
   // A lone piece is the whole array, and needs no copy.
   if (array.statements.size() == 1) return compose(array.statements[0].arguments[0], result);
+  if (const int64_t axis = joined_axis(array); axis >= 0) joined_axes_[id] = axis;
   add(std::move(array));
   return result;
+}
+
+const Statement* Builder::last_write(int id, const Box& box) const {
+  std::span<const Statement> statements = program_.arrays[id].statements;
+  if (const auto joined = joined_axes_.find(id); joined != joined_axes_.end()) {
+    const int64_t axis = joined->second;
+    const auto end = std::partition_point(
+        statements.begin(), statements.end(),
+        [&](const Statement& statement) { return Box(statement.out).low[axis] <= box.high[axis]; });
+    statements = statements.first(end - statements.begin());
+  }
+  const auto last =
+      std::find_if(statements.rbegin(), statements.rend(),
+                   [&](const Statement& statement) { return !Box(statement.out).misses(box); });
+  return last == statements.rend() ? nullptr : &*last;
 }
 
 View Builder::forwarded(View view) {
   for (int hops = 0; hops < kFurthestForwarding && array_of(view).statements.size() > 1; ++hops) {
     const Array& array = array_of(view);
     const Box wanted(view);
-    const auto last = std::find_if(
-        array.statements.rbegin(), array.statements.rend(),
-        [&](const Statement& statement) { return !Box(statement.out).misses(wanted); });
-    if (last == array.statements.rend() || last->op != Op::kConvert ||
-        !Box(last->out).holds(wanted))
-      break;
+    const Statement* last = last_write(view.buffer, wanted);
+    if (!last || last->op != Op::kConvert || !Box(last->out).holds(wanted)) break;
     const std::optional<View> inverse = inverse_of(last->out, array.shape);
     if (!inverse) break;
     view = compose(compose(last->arguments[0], *inverse), view);
@@ -327,8 +377,9 @@ View Builder::materialized(const View& view, const Ints& strides) {
       wanted[walk.whole] = strides[walk.part];
       if (strides[walk.part] == 1) inner = view.shape[walk.part];
     }
-    if (!array.has_layout &&
-        (inner >= kShortestPinnedAxis || array.count() < 16 * kShortestPinnedAxis)) {
+    // A copy would break a chain of updates.
+    if (!array.has_layout && (updated_view(program_, view.buffer) || inner >= kShortestPinnedAxis ||
+                              array.count() < 16 * kShortestPinnedAxis)) {
       array.strides = wanted;
       array.has_layout = true;
     }

@@ -13,6 +13,7 @@ class Builder {
  public:
   explicit Builder(Program& program) : program_(program) {}
 
+  Program& program() { return program_; }
   Array& array_of(const View& view) { return program_.arrays[view.buffer]; }
   DType dtype_of(const View& view) { return array_of(view).dtype; }
   /// Adds an array whose layout is given, and returns the view of all of it.
@@ -31,6 +32,11 @@ class Builder {
   /// As the two above, but factored where that saves work.
   View sum(const View& view, const Ints& axes);
   View sum_of_products(const View& a, const View& b, const Ints& axes);
+  /// The sum of that many copies.
+  View repeated(const View& view, int64_t repeats);
+  /// The greatest or least of all the elements, without axes.
+  View extreme(Combine combine, const View& view);
+  bool is_number(const View& view, double number);
   /// If the view's array is one operation `op`, that operation's arguments through the view.
   std::vector<View> arguments_of(const View& view, Op op);
   /// If the view's array is a reshaped one that needed its own memory, the view that it was made
@@ -55,6 +61,8 @@ class Builder {
   View bitcast(const View& view, DType dtype, const Ints& shape);
   /// The view as a layout over its array's memory, which must have a layout.
   Layout layout_of(const View& view);
+  /// What a view of a constant shows.
+  Value elements_of(const View& view);
 
   /// The device that new arrays are on.
   Device device;
@@ -65,11 +73,15 @@ class Builder {
   Value evaluate(const Statement& statement, DType dtype);
   std::optional<View> simplified(Op op, const std::vector<View>& arguments, DType result);
   std::optional<View> without_negation(Op op, const View& a, const View& b);
-  bool is_number(const View& view, double number);
+  /// The last of an assembled array's statements that may write in the box, or null.
+  const Statement* last_write(int id, const Box& box) const;
 
   Program& program_;
   std::unordered_map<std::string, int> known_;
   std::unordered_map<int, View> before_reshape_;
+  /// For an array whose pieces follow each other along one axis, that axis.
+  std::unordered_map<int, int64_t> joined_axes_;
+  int64_t folded_bytes_ = 0;
 };
 
 /// The shape with size 1 along `axes`.

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "compiler/passes/range_guard.h"
+
 namespace taper::detail::passes {
 namespace {
 
@@ -25,6 +27,7 @@ struct Factor {
   bool divides = false;
 };
 using Factors = std::vector<Factor>;
+using Term = RangeGuard::Term;
 
 AxisSet axes_of(const View& view) {
   AxisSet axes = 0;
@@ -54,14 +57,14 @@ double points_in(AxisSet axes, const Ints& shape) {
 // has it. A subset of the factors is a bit for each.
 class Order {
  public:
-  Order(Builder& build, std::vector<View> factors, AxisSet summed)
-      : build_(build), factors_(std::move(factors)), shape_(factors_[0].shape) {
+  Order(RangeGuard& guard, std::vector<Term> factors, AxisSet summed)
+      : guard_(guard), factors_(std::move(factors)), shape_(factors_[0].view.shape) {
     plans_.resize(std::size_t{1} << factors_.size());
     for (std::size_t subset = 1; subset < plans_.size(); ++subset) {
       AxisSet inside = 0;
       AxisSet outside = ~summed;
       for (std::size_t i = 0; i < factors_.size(); ++i) {
-        (subset >> i & 1 ? inside : outside) |= axes_of(factors_[i]);
+        (subset >> i & 1 ? inside : outside) |= axes_of(factors_[i].view);
       }
       Plan& plan = plans_[subset] = {.kept = inside & outside};
       for (std::size_t part = (subset - 1) & subset; part > subset / 2;
@@ -79,7 +82,7 @@ class Order {
     return plans_.back().cost - kElementCost * points_in(plans_.back().kept, shape_);
   }
   /// It has the factors' shape, and repeats along the summed axes.
-  View result() { return multiplied(plans_.size() - 1); }
+  Term result() { return multiplied(plans_.size() - 1); }
 
  private:
   struct Plan {
@@ -88,23 +91,24 @@ class Order {
     std::size_t part = 0;
   };
 
-  View multiplied(std::size_t subset) {
+  Term multiplied(std::size_t subset) {
     const Plan& plan = plans_[subset];
     const auto summed_in = [&](AxisSet axes) { return list_of(axes & ~plan.kept); };
-    View result;
+    Term result;
     if (plan.part == 0) {
-      const View& factor = factors_[std::countr_zero(subset)];
-      result = build_.reduce(Combine::kSum, factor, summed_in(axes_of(factor)));
+      const Term& factor = factors_[std::countr_zero(subset)];
+      result = guard_.sum(factor, summed_in(axes_of(factor.view)));
     } else {
-      const View a = multiplied(plan.part);
-      const View b = multiplied(subset ^ plan.part);
-      result = build_.contract(a, b, summed_in(plans_[plan.part].kept));
+      const Term a = multiplied(plan.part);
+      const Term b = multiplied(subset ^ plan.part);
+      result = guard_.contract(a, b, summed_in(plans_[plan.part].kept));
     }
-    return rearranged(result, range(0, shape_.ssize()), shape_);
+    result.view = rearranged(result.view, range(0, shape_.ssize()), shape_);
+    return result;
   }
 
-  Builder& build_;
-  std::vector<View> factors_;
+  RangeGuard& guard_;
+  std::vector<Term> factors_;
   Ints shape_;
   std::vector<Plan> plans_;
 };
@@ -131,9 +135,9 @@ std::optional<View> window_before_reshape(const View& view, const Ints& reshaped
   return Box(whole_view(-1, shape)).holds(Box(window)) ? std::optional(window) : std::nullopt;
 }
 
-class Factoring {
+class Factorer {
  public:
-  explicit Factoring(Builder& build) : build_(build) {}
+  explicit Factorer(Builder& build) : build_(build) {}
 
   std::optional<View> sum(const Factors& operands, const Ints& axes, int depth) {
     const Ints& shape = operands[0].view.shape;
@@ -205,28 +209,31 @@ class Factoring {
     std::stable_sort(factors.begin(), factors.end(), [](const Factor& a, const Factor& b) {
       return a.divides != b.divides ? b.divides : varying_count(a.view) > varying_count(b.view);
     });
-    std::vector<View> merged;
+    RangeGuard guard(build_, build_.dtype_of(factors[0].view));
+    std::vector<Term> merged;
     AxisSet varying = 0;
     for (const Factor& factor : factors) {
       const AxisSet own = axes_of(factor.view);
       varying |= own;
-      const auto host = std::find_if(merged.rbegin(), merged.rend(),
-                                     [&](const View& wide) { return (own & ~axes_of(wide)) == 0; });
+      const auto host = std::find_if(merged.rbegin(), merged.rend(), [&](const Term& wide) {
+        return (own & ~axes_of(wide.view)) == 0;
+      });
       if (host != merged.rend()) {
-        *host = build_.map(factor.divides ? Op::kDiv : Op::kMul, *host, factor.view);
+        *host = guard.scale(factor.divides ? Op::kDiv : Op::kMul, *host, guard.factor(factor.view));
       } else if (factor.divides || merged.size() == kMostOrdered) {
         return std::nullopt;
       } else {
-        merged.push_back(factor.view);
+        merged.push_back(guard.factor(factor.view));
       }
     }
     if (merged.size() < 2) return std::nullopt;
-    const Ints shape = collapsed(merged[0].shape, axes);
-    const auto repeats = static_cast<int64_t>(points_in(set_of(axes) & ~varying, merged[0].shape));
-    Order order(build_, std::move(merged), set_of(axes));
+    const Ints& full = factors[0].view.shape;
+    const auto repeats = static_cast<int64_t>(points_in(set_of(axes) & ~varying, full));
+    Order order(guard, std::move(merged), set_of(axes));
     if (order.cost() > budget) return std::nullopt;
-    const View result = rearranged(order.result(), range(0, shape.ssize()), shape);
-    return build_.map(Op::kMul, result, build_.number(repeats, build_.dtype_of(result), shape));
+    const View result = guard.finish(order.result());
+    return build_.repeated(rearranged(result, range(0, full.ssize()), collapsed(full, axes)),
+                           repeats);
   }
 
   // Gives the sum back the axes that a reshape merged.
@@ -323,11 +330,12 @@ std::optional<View> factored_sum(Builder& build, const std::vector<View>& operan
                                  const Ints& axes) {
   const DType dtype = build.dtype_of(operands[0]);
   const Ints& shape = operands[0].shape;
-  if (!is_inexact(dtype) || is_half(dtype) || shape.size() > 8 * sizeof(AxisSet))
+  if (build.program().factoring == Factoring::kNever || !is_inexact(dtype) || is_half(dtype) ||
+      shape.size() > 8 * sizeof(AxisSet))
     return std::nullopt;
   Factors factors;
   for (const View& operand : operands) factors.push_back({operand});
-  return Factoring(build).sum(factors, axes, 0);
+  return Factorer(build).sum(factors, axes, 0);
 }
 
 }  // namespace taper::detail::passes

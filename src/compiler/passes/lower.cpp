@@ -1,5 +1,6 @@
 // From a graph of primitives to arrays and views.
 #include <algorithm>
+#include <bit>
 
 #include "compiler/passes/builder.h"
 #include "primitives/contract.h"
@@ -26,8 +27,9 @@ View view_of(const prim::Window& window) {
 
 class Lowering {
  public:
-  explicit Lowering(const Graph& graph)
+  Lowering(const Graph& graph, Factoring factoring)
       : graph_(graph), views_(graph.values.size()), roots_(graph.values.size()) {
+    program_.factoring = factoring;
     for (std::size_t id = 0; id < roots_.size(); ++id) roots_[id] = static_cast<int>(id);
     for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
       views_[graph.inputs[i]] =
@@ -38,6 +40,7 @@ class Lowering {
     for (const GraphNode& node : graph.nodes) lower(node);
     std::unordered_map<int, int> returned;
     for (const int id : graph.outputs) add_output(id, returned);
+    if (!program_.verdicts.empty()) add_verdict();
   }
 
   Program take() { return std::move(program_); }
@@ -75,7 +78,13 @@ class Lowering {
         return;
       }
     }
-    Array kernel{.kind = Kind::kKernel, .node = &node};
+    // An empty operand or result leaves a kernel no element to fail on.
+    const auto has_elements = [&](int id) { return !is_empty(id); };
+    const bool may_raise =
+        can_fail(graph_, node) &&
+        std::any_of(node.outputs.begin(), node.outputs.end(), has_elements) &&
+        (node.body || std::all_of(node.inputs.begin() + 1, node.inputs.end(), has_elements));
+    Array kernel{.kind = Kind::kKernel, .node = &node, .must_run = may_raise || has_effect(node)};
     for (const int id : node.inputs) kernel.arguments.push_back(views_[id]);
     const int source = build_.add(std::move(kernel));
     for (const int id : node.outputs)
@@ -130,8 +139,7 @@ class Lowering {
       return build_.number(attrs.scalar, dtype, shape);
     if (primitive == &prim::kSizeValue)
       return build_.number(attrs.sizes[0].concrete(), dtype, shape);
-    if (primitive == &prim::kIota && shape[0] <= kLongestFoldedIota)
-      return build_.constant(prim::iota(shape[0], Device()));
+    if (primitive == &prim::kIota && shape[0] <= kLongestFoldedIota) return iota(shape[0]);
     if (primitive == &prim::kConcat) return concat(node, shape, dtype);
     if (primitive == &prim::kUpdateSlice) {
       const prim::Window window = prim::Window::from_attrs(attrs);
@@ -143,6 +151,14 @@ class Lowering {
     if (primitive != &prim::kContract || is_empty(node.inputs[0]) || is_empty(node.inputs[1]))
       return std::nullopt;
     return contract(node);
+  }
+
+  // All are the start of a few, whose lengths are powers of two.
+  View iota(int64_t length) {
+    const auto rounded = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(length)));
+    const auto [entry, is_new] = iotas_.try_emplace(rounded);
+    if (is_new) entry->second = build_.constant(prim::iota(rounded, Device()));
+    return compose(entry->second, whole_view(-1, {length}));
   }
 
   View concat(const GraphNode& node, const Ints& shape, DType dtype) {
@@ -195,6 +211,23 @@ class Lowering {
     program_.outputs.push_back({entry->second, std::move(layout)});
   }
 
+  // One more output, which says whether the factored sums that are needed all stayed in range.
+  void add_verdict() {
+    const std::vector<int> uses = use_counts(program_);
+    const auto is_used = [&](int id) { return uses[id] > 0; };
+    build_.device = Device();
+    View holds;
+    for (const Program::Verdict& verdict : std::exchange(program_.verdicts, {})) {
+      if (std::none_of(verdict.arrays.begin(), verdict.arrays.end(), is_used)) continue;
+      holds = program_.fallback ? build_.map(Op::kAnd, holds, verdict.holds) : verdict.holds;
+      program_.fallback = std::min(program_.fallback.value_or(verdict.fallback), verdict.fallback);
+    }
+    if (!program_.fallback) return;
+    const int id = build_.materialized(holds, {}).buffer;
+    program_.arrays[id].is_returned = true;
+    program_.outputs.push_back({id, contiguous_layout({{}, bool_, Device()})});
+  }
+
   int returned_array(int root) {
     const Layout& whole = graph_.values[root];
     if (is_empty(root)) return build_.add_fixed(Kind::kComputed, whole).buffer;
@@ -217,10 +250,11 @@ class Lowering {
   std::vector<View> views_;
   /// The value whose storage each value is a view of.
   std::vector<int> roots_;
+  std::unordered_map<int64_t, View> iotas_;
 };
 
 }  // namespace
 
-Program lower(const Graph& graph) { return Lowering(graph).take(); }
+Program lower(const Graph& graph, Factoring factoring) { return Lowering(graph, factoring).take(); }
 
 }  // namespace taper::detail::passes

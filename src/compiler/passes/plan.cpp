@@ -12,6 +12,9 @@ namespace {
 
 using Kind = Array::Kind;
 
+// About what a plan holds for each step, and for each statement of a region.
+constexpr int64_t kKernelBytes = 2 << 10, kStatementBytes = 256;
+
 // Positions along one of an array's axes.
 struct Band {
   int64_t first, end;
@@ -69,12 +72,15 @@ class Planner {
         plan_.elements += array.count();
         if (array.is_returned || (!is_kernel && !homes_[id].is_shared)) continue;
         homes_[id].source = arena_source(array.device);
-        homes_[id].offset = arenas_[homes_[id].source].allocate(array.bytes());
+        if (unit.arrays.size() > 1 || !take_over_base(unit.arrays[0], id, step))
+          homes_[id].offset = arenas_[homes_[id].source].allocate(array.bytes());
         released[std::max(homes_[id].last_step, step)].push_back(id);
       }
       is_kernel ? add_kernel(unit.arrays[0]) : add_regions(unit);
-      for (const int id : released[step])
-        arenas_[homes_[id].source].release(homes_[id].offset, program_.arrays[id].bytes());
+      for (const int id : released[step]) {
+        if (!homes_[id].is_taken_over)
+          arenas_[homes_[id].source].release(homes_[id].offset, program_.arrays[id].bytes());
+      }
     }
     for (const auto& [source, arena] : arenas_) {
       plan_.sources[source].bytes = arena.size();
@@ -93,7 +99,32 @@ class Planner {
     std::size_t step = 0, last_step = 0;
     /// Whether anything outside its own region reads it.
     bool is_shared = false;
+    /// Whether it has the memory of the array that it updates, and whether an update has its own.
+    bool is_in_place = false, is_taken_over = false;
   };
+
+  // An update that is the last reader of its base needs neither new memory nor the copy.
+  bool take_over_base(int update, int id, std::size_t step) {
+    const View* base = updated_view(program_, update);
+    if (!base) return false;
+    const int owner = owner_of(program_, base->buffer);
+    const Array& array = program_.arrays[id];
+    Home& old = homes_[owner];
+    if (!array.device.is_cpu() || old.source != homes_[id].source || old.last_step != step ||
+        program_.arrays[owner].bytes() != array.bytes())
+      return false;
+    int reads = 0;
+    for_each_read(program_, update, [&](int read) { reads += owner_of(program_, read) == owner; });
+    const Layout place = locate(*base).layout;
+    if (reads != 1 || place.offset != old.offset ||
+        concrete(place.strides) != whole_view(id, array.shape).strides(array.strides))
+      return false;
+    homes_[id].offset = old.offset;
+    homes_[id].is_in_place = old.is_taken_over = true;
+    std::vector<Statement>& statements = program_.arrays[id].statements;
+    if (!statements.empty()) statements.erase(statements.begin());
+    return true;
+  }
 
   std::vector<int> results_of(int kernel) const {
     std::vector<int> results;
@@ -107,8 +138,7 @@ class Planner {
       for (const int id : units_[step].arrays) {
         homes_[id].step = step;
         for_each_read(program_, id, [&](int read) {
-          int owner = read;
-          while (program_.arrays[owner].kind == Kind::kAlias) owner = program_.arrays[owner].source;
+          const int owner = owner_of(program_, read);
           homes_[owner].last_step = step;
           homes_[owner].is_shared |= owner != read || homes_[owner].step != step;
         });
@@ -139,6 +169,7 @@ class Planner {
       home.source = add_source({.input = array.source});
     } else if (array.kind == Kind::kConstant) {
       home.source = add_source({.constant = array.constant});
+      plan_.held_bytes += array.bytes();
     } else if (array.is_returned) {
       home.source = add_source({.bytes = array.bytes(), .device = array.device});
     }
@@ -165,6 +196,7 @@ class Planner {
       step.outputs.push_back(locate(whole_view(result, array.shape)));
       step.outputs.back().layout.strides = to_shape(array.strides);
       has_work = has_work || array.count() > 0;
+      if (homes_[result].is_in_place) step.inputs[0] = step.outputs.back();
     }
     for (const auto* values : {&step.inputs, &step.outputs}) {
       for (const Located& located : *values)
@@ -175,6 +207,7 @@ class Planner {
       step.attrs = callable->kernel()->attrs;
       step.fused = backend_for(step.device).fused_kernel(callable->kernel()->tag);
     }
+    plan_.held_bytes += kKernelBytes;
     for (const Located& output : step.outputs)
       step.description += text(" ", static_cast<const Type&>(output.layout));
     if (has_work) plan_.steps.push_back(std::move(step));
@@ -250,6 +283,7 @@ class Planner {
       for (View& argument : statement.arguments) renumber(argument);
       renumber(statement.out);
     }
+    plan_.held_bytes += kKernelBytes + kStatementBytes * std::ssize(region.statements);
     Step step{.region = region_compiler(device.type).compile(region, device)};
     step.description = step.region->describe();
     plan_.steps.push_back(std::move(step));

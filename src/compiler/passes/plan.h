@@ -58,6 +58,8 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Located> outputs;
   int64_t elements = 0;
+  /// An estimate for its steps and constants.
+  int64_t held_bytes = 0;
 };
 
 /// Takes the statements out of the program.

@@ -4,8 +4,11 @@
 //   builder.cpp    simplifies, folds constants and shares common subexpressions as arrays are made.
 //   products.cpp   chooses how to do a sum of products.
 //   factoring.cpp  does sums over outer products without forming them.
+//   range_guard.h  finds out whether those sums stayed within the range of their dtype.
+//   checks.cpp     keeps the errors of work whose result is unused.
 //   stacking.cpp   makes one deep product of a sum of shallow ones.
-//   tidy.cpp       drops dead arrays, joins chains of updates and chooses layouts.
+//   updates.cpp    lets a chain of updates share one buffer.
+//   tidy.cpp       drops dead arrays and chooses layouts.
 //   schedule.cpp   groups arrays into fused regions, and orders everything.
 //   recompute.cpp  repeats cheap work in each region that needs it, instead of storing it.
 //   plan.cpp       gives each array its memory, and has the backend compile each region.
@@ -13,6 +16,8 @@
 // Views are never computed: each use of an array is a View, an affine window onto it. An array's
 // strides are chosen late, so the windows are in terms of its axes.
 #pragma once
+
+#include <list>
 
 #include "graph/graph.h"
 #include "program/fused.h"
@@ -53,9 +58,25 @@ struct Array {
   bool is_returned = false;
   /// Whether it must be made whole before its readers start.
   bool stands_alone = false;
+  /// Whether it is needed even if nothing reads it, because it has an effect or can fail.
+  bool must_run = false;
+  /// Whether an update is to take over its memory, so that nothing later may read it.
+  bool is_overwritten = false;
+  /// For such an update, the readers of what it overwrites.
+  std::vector<int> waits_for;
 
   int64_t count() const;
   int64_t bytes() const { return count() * itemsize(dtype); }
+};
+
+/// How sums over outer products are done. A run in which one leaves the range of its dtype is
+/// repeated in the next way.
+enum class Factoring : uint8_t {
+  /// As the next, with a cheaper test that takes any partial sum of zero for an underflow.
+  kWithoutZeros,
+  kInOwnDtype,
+  kWidened,
+  kNever,
 };
 
 /// Arrays come after those that they read.
@@ -66,9 +87,30 @@ struct Program {
     Layout layout;
   };
 
+  /// Whether a factored sum stayed in range.
+  struct Verdict {
+    /// A 0-d bool.
+    View holds;
+    /// What it vouches for.
+    std::vector<int> arrays = {};
+    Factoring fallback = Factoring::kNever;
+  };
+
   std::vector<Array> arrays;
   std::vector<Output> outputs;
+  Factoring factoring = Factoring::kNever;
+  /// Only while lowering, which ends by making one more output of those that matter.
+  std::vector<Verdict> verdicts;
+  /// If there is such an output, the way to take when it is false.
+  std::optional<Factoring> fallback;
+  /// The nodes of kernels that are not in the graph.
+  std::list<GraphNode> own_nodes;
 };
+
+/// The array whose memory this one is, through any aliases.
+int owner_of(const Program& program, int id);
+/// If the array or kernel copies a view and changes part of the copy, that view. Otherwise null.
+const View* updated_view(const Program& program, int id);
 
 /// Calls `visit(id)` for each array that this one reads. An update does not count as reading
 /// itself.
@@ -85,15 +127,17 @@ void for_each_read(const Program& program, int id, const Visit& visit) {
 }
 
 /// The graph must outlive the program.
-Program lower(const Graph& graph);
+Program lower(const Graph& graph, Factoring factoring);
 /// How often each array is returned, or read by one that is needed.
 std::vector<int> use_counts(const Program& program);
+void reduce_unused_work_to_checks(Program& program);
 void remove_dead_arrays(Program& program);
 void stack_summed_products(Program& program);
 void join_updates(Program& program);
+void order_updates_after_reads(Program& program);
 void choose_layouts(Program& program);
 void transpose_reused_operands(Program& program);
-/// Moves each array from `first_new` on to just before the first that reads it.
+/// Moves each array from `first_new` on to just before the first that reads it or waits for it.
 void sort_new_arrays(Program& program, int first_new);
 
 /// One step of a run: a kernel, or a region of computed arrays.

@@ -69,6 +69,7 @@ class Recomputer {
     int large_source = -1;
     int previous = -1;
     for (const View& argument : statement.arguments) {
+      if (program_.arrays[owner_of(program_, argument.buffer)].is_overwritten) return;
       const Info& source = info_[argument.buffer];
       const bool is_repeated = std::exchange(previous, argument.buffer) == argument.buffer;
       if (is_repeated || program_.arrays[argument.buffer].bytes() * kSmallShare <= array.bytes()) {

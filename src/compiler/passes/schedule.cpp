@@ -25,6 +25,9 @@ constexpr int64_t kShortestRun = 32;
 constexpr int64_t kLargestSharedOperand = 16 << 10;
 constexpr int64_t kLargestAccumulator = 64 << 10;
 constexpr int64_t kGreatReduction = 16;
+// What a group may keep in memory that eager would have freed: this many of its largest array, or
+// this many bytes if that is more.
+constexpr int64_t kMaxHeldArrays = 4, kMaxHeldBytes = 16 << 20;
 
 class DisjointSets {
  public:
@@ -55,7 +58,9 @@ class Scheduler {
         next_effect = id;
       }
       place(id);
+      note_held(id);
       note_reads(id);
+      for (const int earlier : array.waits_for) info_[earlier].readers.push_back({id});
     }
     return ordered_units();
   }
@@ -77,7 +82,29 @@ class Scheduler {
     /// The size of its largest array, and the group's axis that is innermost there, if any.
     int64_t largest_bytes = 0;
     int64_t vector_axis = -1;
+    /// It runs at the place of its last array. So it holds all at once what is made for it after
+    /// its first one, and what it makes for readers before that place.
+    int last = 0;
+    int64_t held_bytes = 0;
   };
+
+  void note_held(int id) {
+    const Array& owner = program_.arrays[owner_of(program_, id)];
+    const std::vector<Reader>& readers = info_[id].readers;
+    if ((owner.kind != Kind::kComputed && owner.kind != Kind::kResult) || owner.is_returned ||
+        readers.empty())
+      return;
+    const auto group_or_none = [&](int array) {
+      return info_[array].group < 0 ? -1 : group_of(array);
+    };
+    const int own = group_or_none(id);
+    const auto is_outside = [&](const Reader& reader) { return group_or_none(reader.id) != own; };
+    if (std::none_of(readers.begin(), readers.end(), is_outside)) return;
+    const int last_reader = readers[0].id;
+    const bool delays_readers = own >= 0 && last_reader <= groups_[own].last;
+    const int holder = delays_readers ? own : group_or_none(last_reader);
+    if (holder >= 0) groups_[holder].held_bytes += program_.arrays[id].bytes();
+  }
 
   void note_reads(int id) {
     const Array& array = program_.arrays[id];
@@ -181,7 +208,7 @@ class Scheduler {
 
   bool start_group(int id) {
     Array& array = program_.arrays[id];
-    Group group{{}, working_bytes(array)};
+    Group group{.largest_bytes = working_bytes(array), .last = id};
     Ints axes;
     for (int64_t axis = 0; axis < array.shape.ssize(); ++axis) {
       axes.push_back(can_tile_own_axis(array, axis) ? new_axis(array.shape[axis]) : -1);
@@ -253,6 +280,12 @@ class Scheduler {
     // A small result is cheap to store, and on its own a reduction keeps more axes to fuse along.
     if (working_bytes(array) >= kGreatReduction * std::max(largest_reader, array.bytes()) &&
         array.count() <= kLargestAccumulator)
+      return false;
+    for (const auto& [group, theirs] : found) {
+      merged.last = std::max(merged.last, groups_[group].last);
+      merged.held_bytes += groups_[group].held_bytes;
+    }
+    if (merged.held_bytes > std::max(kMaxHeldArrays * merged.largest_bytes, kMaxHeldBytes))
       return false;
     Ints axes = found[first];
     for (std::size_t axis = 0; axis < axes.size(); ++axis) {

@@ -61,12 +61,16 @@ Array transposed_copy(const Array& source, const View& view, const Ints& out_str
 
 }  // namespace
 
+int owner_of(const Program& program, int id) {
+  while (program.arrays[id].kind == Kind::kAlias) id = program.arrays[id].source;
+  return id;
+}
+
 std::vector<int> use_counts(const Program& program) {
   std::vector<int> uses(program.arrays.size());
   for (const Program::Output& output : program.outputs) ++uses[output.array];
   for (int id = static_cast<int>(uses.size()) - 1; id >= 0; --id) {
-    const Array& array = program.arrays[id];
-    if (array.kind == Kind::kKernel && has_effect(*array.node)) ++uses[id];
+    if (program.arrays[id].must_run) ++uses[id];
     if (uses[id] > 0) for_each_read(program, id, [&](int read) { ++uses[read]; });
   }
   return uses;
@@ -78,33 +82,6 @@ void remove_dead_arrays(Program& program) {
     Array& array = program.arrays[id];
     // A kernel fills all of its results, wanted or not.
     if (uses[array.kind == Kind::kResult ? array.source : id] == 0) array = Array();
-  }
-}
-
-// An update of an array that nothing else reads continues in that array's memory.
-void join_updates(Program& program) {
-  const std::vector<int> uses = use_counts(program);
-  std::vector<int> joined;
-  for (int id = 0; id < static_cast<int>(uses.size()); ++id) {
-    Array& array = program.arrays[id];
-    if (array.statements.size() < 2 || array.statements[0].out != whole_view(id, array.shape))
-      continue;
-    const int base_id = array.statements[0].arguments[0].buffer;
-    Array& base = program.arrays[base_id];
-    if (uses[base_id] != 1 || base.statements.size() < 2 ||
-        array.statements[0].arguments[0] != whole_view(base_id, base.shape))
-      continue;
-    std::move(array.statements.begin() + 1, array.statements.end(),
-              std::back_inserter(base.statements));
-    array.statements = std::move(base.statements);
-    base = Array();
-    joined.push_back(id);
-  }
-  for (const int id : joined) {
-    for (Statement& statement : program.arrays[id].statements) {
-      statement.out.buffer = id;
-      if (statement.op != Op::kConvert) statement.arguments[0].buffer = id;
-    }
   }
 }
 
@@ -122,7 +99,9 @@ void choose_layouts(Program& program) {
     int64_t inner = order.back();
     if (array.statements[0].kind == Statement::Kind::kContract && guide.contains(1))
       inner = guide.index_of(1);
-    if (array.shape[inner] < kShortRow) {
+    const View* base = updated_view(program, id);
+    const bool overwrites = base && program.arrays[owner_of(program, base->buffer)].is_overwritten;
+    if (array.shape[inner] < kShortRow && !overwrites) {
       int64_t longest = inner;
       for (const int64_t axis : order)
         longest = array.shape[axis] >= array.shape[longest] ? axis : longest;
@@ -178,9 +157,9 @@ void sort_new_arrays(Program& program, int first_new) {
   std::vector<int> places(program.arrays.size(), -1);
   int count = 0;
   const auto place = [&](int id, const auto& self) -> void {
-    for_each_read(program, id, [&](int read) {
-      if (places[read] < 0) self(read, self);
-    });
+    if (places[id] >= 0) return;
+    for_each_read(program, id, [&](int read) { self(read, self); });
+    for (const int earlier : program.arrays[id].waits_for) self(earlier, self);
     places[id] = count++;
   };
   for (int id = 0; id < first_new; ++id) place(id, place);
@@ -190,6 +169,7 @@ void sort_new_arrays(Program& program, int first_new) {
     Array& array = sorted[places[id]] = std::move(program.arrays[id]);
     if (array.kind == Kind::kAlias || array.kind == Kind::kResult)
       array.source = places[array.source];
+    for (int& earlier : array.waits_for) earlier = places[earlier];
     for (View& view : array.arguments) view.buffer = places[view.buffer];
     for (Statement& statement : array.statements) {
       statement.out.buffer = places[id];
