@@ -1,8 +1,11 @@
+#include <algorithm>
 #include <cstring>
 
 #include "graph/mode_frame.h"
+#include "graph/tracer.h"
 #include "primitives/index.h"
 #include "primitives/layout.h"
+#include "program/deferral.h"
 #include "tensor/access.h"
 #include "transforms/call.h"
 
@@ -41,11 +44,82 @@ Value conform(Value output, const Value& expected, Inputs inputs) {
                    : output;
 }
 
+Values body_under(Mode& mode, const Callable& callable, Inputs inputs) {
+  const ScopedValue depth(handler_depth, handler_depth + 1);
+  const ScopedValue here(thread_state().mode, &mode);
+  return callable.body(inputs);
+}
+
+bool passes_primitives_to_a_tracer(const Mode& mode) {
+  for (const Mode* each = &mode; each; each = each->parent) {
+    const auto* frame = dynamic_cast<const ModeFrame*>(each);
+    if (frame && frame->is_last()) return false;
+    if (each != &mode && dynamic_cast<const Tracer*>(each)) return true;
+  }
+  return false;
+}
+
+// A call as the tracer beneath a mode gets it: with its own rules, and with a body that the mode
+// sees. A replay has no mode, and runs the original again for what the rules need.
+class WatchedCall final : public Callable {
+ public:
+  explicit WatchedCall(const Callable& original)
+      : original_(Ref<const Callable>::share(&original)) {}
+
+  // The mode may have changed the results. Copies that leak from the body are computed as they were
+  // traced, so the elements come from those and only the derivative comes from the call.
+  static Values trace(Mode& mode, const Callable& original, Inputs inputs) {
+    const auto watched = make_ref<WatchedCall>(original);
+    const ScopedValue watching(watched->mode_, &mode);
+    Values outputs = call(watched, inputs);
+    const Values copies = std::exchange(watched->copies_, {});
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (!copies[i]) continue;
+      const bool has_derivative = is_inexact(outputs[i].dtype()) && original.is_differentiable(i);
+      outputs[i] = has_derivative ? detached_write(outputs[i], copies[i]) : copies[i];
+    }
+    return outputs;
+  }
+
+  Values body(Inputs inputs) const override {
+    if (!mode_) return original_->body(inputs);
+    Values outputs = body_under(*mode_, *original_, inputs);
+    for (const Value& output : outputs) {
+      const auto aliases = [&](const Value& input) {
+        return input.storage() == output.innermost().storage();
+      };
+      const bool is_new = output.is_plain() && std::none_of(inputs.begin(), inputs.end(), aliases);
+      copies_.push_back(is_new ? prim::copy(output) : Value());
+    }
+    return outputs;
+  }
+
+  Ref<const Callable> renewed() const override { return original_->renewed(); }
+  std::string describe() const override { return original_->describe(); }
+  bool has_jvp() const override { return original_->has_jvp(); }
+  bool has_vjp() const override { return original_->has_vjp(); }
+  bool is_differentiable(std::size_t i) const override { return original_->is_differentiable(i); }
+  Values jvp(const Site& site, Inputs tangents) const override {
+    return original_->jvp(site, tangents);
+  }
+  Values vjp(const Site& site, Inputs cotangents) const override {
+    return original_->vjp(site, cotangents);
+  }
+
+ private:
+  Ref<const Callable> original_;
+  Mode* mode_ = nullptr;
+  mutable Values copies_;
+};
+
 class DispatchFrame final : public ModeFrame {
  public:
   explicit DispatchFrame(DispatchMode& mode) : mode_(mode) {}
 
+  bool keeps_calls() const override { return true; }
+
   Values process(const Primitive& primitive, Inputs inputs, const Attrs& attrs) override {
+    if (&primitive == &kCall) return run_body_under(*this, inputs, attrs);
     const Values expected = execute_without_data(primitive, inputs, attrs);
     const Tensors given = ask(primitive, inputs, attrs);
     const char* op = primitive.name();
@@ -86,9 +160,11 @@ class DispatchFrame final : public ModeFrame {
 }  // namespace
 
 Values run_body_under(Mode& mode, Inputs inputs, const Attrs& attrs) {
-  const ScopedValue depth(handler_depth, handler_depth + 1);
-  const ScopedValue here(thread_state().mode, &mode);
-  return attrs.payload_as<Callable>().body(inputs);
+  const auto& callable = attrs.payload_as<Callable>();
+  // A graph may be differentiated later, and must then have the call's own rule.
+  if (callable.has_derivative() && passes_primitives_to_a_tracer(mode))
+    return WatchedCall::trace(mode, callable, inputs);
+  return body_under(mode, callable, inputs);
 }
 
 bool is_fused_call(const Primitive& primitive, const Attrs& attrs) {
@@ -102,6 +178,8 @@ using namespace detail;
 
 WithMode::WithMode(AnyMode& mode) : frame_(mode._make_frame()) {
   Mode** link = &thread_state().mode;
+  // The mode may outlast a deferred call, the rest of which therefore runs in eager.
+  if (*link == deferring_mode) *link = nullptr;
   while (frame_->is_last()) {
     auto* passing = dynamic_cast<ModeFrame*>(*link);
     if (!passing || passing->is_last()) break;
