@@ -88,7 +88,7 @@ class DistributedDataParallel(Module):
         if init_sync:
             _distributed.broadcast_all([*module.parameters(), *module.buffers()], 0)
 
-    def _attach(self, parameters: list[Tensor]) -> None:
+    def _attach(self, parameters: Sequence[Tensor]) -> None:
         self._averager = _distributed.Averager(parameters, self.bucket_bytes_cap)
         # Each parameter, by its id, and whether its gradient is averaged.
         self._known = {id(each): (each, each.requires_grad) for each in parameters}
