@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "capture_review.h"
 #include "nanobind.h"
 
 namespace taper::python {
@@ -25,21 +26,29 @@ nb::list to_list(const std::vector<CapturedGraph::Node>& nodes) {
   return list;
 }
 
-// The callable returns a list of tensors and a list of sizes.
-CapturedGraph capture_flat(const nb::callable& function, const Tensors& examples,
-                           const nb::list& dims, std::string name,
-                           std::vector<std::string> argument_names) {
+// The callable returns a list of tensors and a list of sizes. This returns the graph, and the two
+// findings of its review.
+nb::tuple capture_flat(const nb::callable& function, const Tensors& examples, const nb::list& dims,
+                       std::string name, std::vector<std::string> argument_names) {
   CaptureOptions options{{}, std::move(name), std::move(argument_names)};
   for (const nb::handle dim : dims) {
     options.symbolic.push_back({nb::cast<std::size_t>(dim[0]), nb::cast<int64_t>(dim[1]),
                                 nb::cast<std::string>(dim[2]), nb::cast<int64_t>(dim[3]),
                                 nb::cast<int64_t>(dim[4])});
   }
+  bool may_differ = false;
+  bool has_effects = false;
   const auto flat = [&](const Tensors& arguments) {
-    const nb::object results = function(arguments);
-    return CapturedGraph::Results{nb::cast<Tensors>(results[0]), nb::cast<Shape>(results[1])};
+    CaptureReview review(arguments);
+    const nb::object given = function(arguments);
+    CapturedGraph::Results results{nb::cast<Tensors>(given[0]), nb::cast<Shape>(given[1])};
+    review.finish(results.tensors);
+    may_differ = review.may_differ;
+    has_effects = review.has_effects;
+    return results;
   };
-  return {flat, examples, options};
+  CapturedGraph graph(flat, examples, options);
+  return nb::make_tuple(std::move(graph), may_differ, has_effects);
 }
 
 const Extension extension([](nb::module_& module) {

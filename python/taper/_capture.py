@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -70,6 +71,15 @@ def _leaves_of(kind: type, tree: Any) -> list[Any]:
     return [leaf for leaf in _tree.flatten(tree)[0] if isinstance(leaf, kind)]
 
 
+def _is_same(leaf: Any, example: Any) -> bool:
+    if type(leaf) is not type(example):
+        return False
+    # The two zeros are equal, and NaN is not equal to itself.
+    if isinstance(leaf, (float, complex)):
+        return repr(leaf) == repr(example)
+    return leaf is example or bool(leaf == example)
+
+
 def _positional_names(function: Callable[..., Any], count: int) -> list[str]:
     try:
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
@@ -131,7 +141,10 @@ class Graph:
 
         def flat(tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[Any]]:
             given = self._arguments.fill(tensors)
+            before = _tree.flatten(given)[0]
             result = function(*given[: len(args)], **dict(zip(kwargs, given[len(args) :])))
+            after = _tree.flatten(given)[0]
+            self._changes_containers = list(map(id, before)) != list(map(id, after))
             result = _tree.tree_map(lambda x: tuple(x) if type(x) is _types.Size else x, result)
             self._result = _Template(result)
             for leaf in self._result.leaves:
@@ -144,7 +157,9 @@ class Graph:
 
         dims = _symbolic_dims(dynamic_shapes, self._names, counts)
         examples = _leaves_of(Tensor, values)
-        self._graph = _C._capture(flat, examples, dims, self.__name__, tensor_names)
+        captured = _C._capture(flat, examples, dims, self.__name__, tensor_names)
+        self._graph, self._may_differ, self._has_effects = captured
+        self._lock = threading.RLock()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Does what the function does. Raises if the arguments are not like the examples."""
@@ -158,13 +173,17 @@ class Graph:
                 f"{self.__name__}: needs the arguments {self._names}, in the form {form}"
             )
         for leaf, example in zip(leaves, self._arguments.leaves):
-            same = leaf is example or (type(leaf) is type(example) and leaf == example)
-            if not (isinstance(leaf, Tensor) if example is Tensor else same):
+            if not (isinstance(leaf, Tensor) if example is Tensor else _is_same(leaf, example)):
                 raise RuntimeError(
                     f"{self.__name__}: was captured with the argument "
                     f"{'a tensor' if example is Tensor else repr(example)}, and got {leaf!r}"
                 )
-        return self._result.fill(*self._graph.run(_leaves_of(Tensor, leaves)))
+        tensors = _leaves_of(Tensor, leaves)
+        if not self._has_effects:
+            return self._result.fill(*self._graph.run(tensors))
+        # A call reads at its start and writes at its end, so another in between would be lost.
+        with self._lock:
+            return self._result.fill(*self._graph.run(tensors))
 
     @property
     def inputs(self) -> tuple[Variable, ...]:
