@@ -79,13 +79,11 @@ bool is_on_a_tape(const Value& value) {
   return !value.is_plain() && (as_recorded(value) || is_on_a_tape(value.wrapper()->inner));
 }
 
-// Null if a size depends on data, which could not pass from one segment to the next.
 Ref<const Segments> segments_of(const GraphProgram& program, Inputs inputs, const Mask& taped,
                                 SizeBindings& sizes) {
   RuleTracer tracer;
   tracer.outputs(unfused(program, tracer.inputs(inputs), sizes));
   Trace trace = tracer.finish(program);
-  if (!is_static(trace.graph)) return nullptr;
   return make_ref<Segments>(std::move(trace.graph), taped, program.mark(),
                             Inputs(trace.inputs).subspan(inputs.size()));
 }
@@ -112,8 +110,10 @@ Values apply_reverse(Tape& tape, const GraphProgram& program, Inputs inputs, Siz
   if (!derived->program && !derived->segments) return unfused(program, inputs, sizes);
   const ScopedValue whole(is_indivisible, true);
   if (derived->segments) {
-    sizes.bind_through(derived->sizes, {});
-    return derived->segments->apply(inputs);
+    SizeBindings found;
+    Values outputs = derived->segments->apply(inputs, found);
+    sizes.bind_through(derived->sizes, found);
+    return outputs;
   }
   Values outputs = run_derived(*derived, inner, sizes);
   const Attrs attrs{.payload = make_ref<ProgramPullback>(derived, needs, tape)};

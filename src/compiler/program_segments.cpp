@@ -233,6 +233,24 @@ Segments::Segments(Graph graph, const Mask& differentiable_inputs, const Ref<Obj
                    Inputs bound) {
   remove_dead_nodes(graph);
   read_results_from_their_copies(graph);
+  known_ = constants_by_id(graph);
+  inputs_.assign(graph.inputs.begin(), graph.inputs.end() - std::ssize(bound));
+  outputs_ = graph.outputs;
+  const std::vector<int> all_inputs = graph.inputs;
+  if (is_static(graph)) {
+    cut(std::move(graph), differentiable_inputs, mark);
+  } else {
+    // A size that depends on data could not pass from one segment to the next.
+    segments_.push_back({make_ref<GraphProgram>(std::move(graph), mark),
+                         all_inputs,
+                         outputs_,
+                         {},
+                         /*is_replayed=*/true});
+  }
+  for (std::size_t i = 0; i < bound.size(); ++i) known_[all_inputs[inputs_.size() + i]] = bound[i];
+}
+
+void Segments::cut(Graph graph, const Mask& differentiable_inputs, const Ref<Object>& mark) {
   std::vector<Layout> layouts;
   for (const int id : graph.inputs) layouts.push_back(graph.values[id]);
   graph = specialize(graph, layouts);
@@ -248,7 +266,6 @@ Segments::Segments(Graph graph, const Mask& differentiable_inputs, const Ref<Obj
   for (const std::size_t i : order) sorted.push_back(std::move(graph.nodes[i]));
   graph.nodes = std::move(sorted);
 
-  known_ = constants_by_id(graph);
   const std::vector<std::size_t> last = last_uses(graph);
   bool is_replayed = false;
   for (std::size_t begin = 0, end = 1; end <= order.size(); ++end) {
@@ -265,16 +282,11 @@ Segments::Segments(Graph graph, const Mask& differentiable_inputs, const Ref<Obj
     segments_.push_back(std::move(segment));
     begin = end;
   }
-  inputs_.assign(graph.inputs.begin(), graph.inputs.end() - std::ssize(bound));
-  for (std::size_t i = 0; i < bound.size(); ++i)
-    known_[graph.inputs[inputs_.size() + i]] = bound[i];
-  outputs_ = graph.outputs;
 }
 
-Values Segments::apply(Inputs inputs) const {
+Values Segments::apply(Inputs inputs, SizeBindings& sizes) const {
   std::vector<Value> values = known_;
   for (std::size_t i = 0; i < inputs.size(); ++i) values[inputs_[i]] = inputs[i];
-  SizeBindings sizes;
   for (const Segment& segment : segments_) {
     Values operands;
     for (const int id : segment.inputs) operands.push_back(values[id]);

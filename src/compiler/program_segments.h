@@ -21,19 +21,21 @@ void read_results_from_their_copies(Graph& graph);
 
 class Segments final : public Object {
  public:
-  /// The graph is static. `bound` are the values of its last inputs.
+  /// The inputs' sizes are static. `bound` are the values of its last inputs.
   Segments(Graph graph, const Mask& differentiable_inputs, const Ref<Object>& mark, Inputs bound);
 
-  /// Applies each segment in turn.
-  Values apply(Inputs inputs) const;
+  /// Applies each segment in turn. Afterwards `sizes` has those that depend on data.
+  Values apply(Inputs inputs, SizeBindings& sizes) const;
 
  private:
   struct Segment {
     Ref<const GraphProgram> program;
     std::vector<int> inputs, outputs, last_uses;
-    /// Whether it is a checkpoint that would have to be cut, and so runs one primitive at a time.
+    /// Whether it runs one primitive at a time, as what should be cut and cannot be does.
     bool is_replayed = false;
   };
+
+  void cut(Graph graph, const Mask& differentiable_inputs, const Ref<Object>& mark);
 
   std::vector<Segment> segments_;
   /// By id: the constants and the bound inputs.

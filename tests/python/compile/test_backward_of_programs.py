@@ -114,7 +114,7 @@ def test_a_written_argument_keeps_its_place_in_the_graph(wrap):
 
 def test_results_of_a_size_that_depends_on_data():
     def select(x):
-        kept = x[x > 0].exp()
+        kept = x[x > 0].exp_()
         return kept, kept.mean()
 
     as_eager(warm, select, lambda f, x: grad(*f(x)[::-1]), 1)
