@@ -53,11 +53,9 @@ bool has_own_derivative(const GraphNode& node) {
   return !node.body || node.attrs.payload_as<Callable>().has_derivative();
 }
 
-// Segments run in the order of their turns. In each round, every set of owners has one, by rank.
-struct Turn {
-  int round = 0, rank = 0;
-  auto operator<=>(const Turn&) const = default;
-};
+// A round and a rank. Segments run in the order of their turns, and in each round every set of
+// owners has one.
+using Turn = std::pair<int, int>;
 
 class Cutter {
  public:
@@ -79,7 +77,7 @@ class Cutter {
       const GraphNode& node = graph_.nodes[i];
       Turn turn = has_effect(node) ? last_effect : last_branch;
       for (const int id : node.inputs) turn = std::max(turn, made[id]);
-      if (ranks_[i] != kAnyRank) turn = {turn.round + (turn.rank > ranks_[i] ? 1 : 0), ranks_[i]};
+      if (ranks_[i] != kAnyRank) turn = {turn.first + (turn.second > ranks_[i] ? 1 : 0), ranks_[i]};
       for (const int id : node.outputs) made[id] = turn;
       if (has_effect(node)) last_effect = turn;
       if (is_branch_check(node) || (node.body && any_node(*node.body, is_branch_check)))
@@ -139,6 +137,36 @@ bool is_tracers_copy(const Graph& graph, const GraphNode& node) {
          node.attrs.ints.size() == graph.values[node.outputs[0]].shape.size();
 }
 
+// Whether a call without rules, such as a checkpoint, computes something from one of its outputs.
+bool reads_own_output(const GraphNode& call, int id) {
+  const int64_t position = call.outputs.index_of(id);
+  if (position < 0 || has_own_derivative(call)) return false;
+  const int inner = call.body->outputs[position];
+  return std::ranges::any_of(call.body->nodes, [&](const GraphNode& node) {
+    return (node.primitive != &prim::kStopGradient && node.inputs.contains(inner)) ||
+           reads_own_output(node, inner);
+  });
+}
+
+bool hides_a_reader_of_a_copied_result(const Graph& graph) {
+  std::vector<const GraphNode*> makers(graph.values.size());
+  for (const GraphNode& node : graph.nodes) {
+    for (const int id : node.outputs) makers[id] = &node;
+    if (!is_tracers_copy(graph, node)) continue;
+    const GraphNode* maker = makers[node.inputs[0]];
+    if (maker && reads_own_output(*maker, node.inputs[0])) return true;
+  }
+  return false;
+}
+
+// A program and a node of its own cost more than so little work does in eager.
+bool is_tiny(const Graph& graph) {
+  const auto is_small = [](const Layout& layout) { return numel(layout.shape) < 4096; };
+  const auto is_call = [](const GraphNode& node) { return node.body != nullptr; };
+  return graph.nodes.size() <= 2 && !any_node(graph, is_call) &&
+         std::ranges::all_of(graph.values, is_small);
+}
+
 bool is_plain_view(const GraphNode& node) {
   return node.primitive == &prim::kReshape || node.primitive == &prim::kPermute ||
          node.primitive == &prim::kSlice || node.primitive == &prim::kBroadcast;
@@ -176,6 +204,8 @@ bool has_several_differentiable_results(const Graph& graph, const Mask& inputs) 
 }
 
 void read_results_from_their_copies(Graph& graph) {
+  if (graph.outputs.size() < 2) return;
+  if (hides_a_reader_of_a_copied_result(graph)) graph = inline_calls(graph, has_own_derivative);
   // The copies, and the views that the tracer took again of them, lead to nothing but outputs.
   std::vector<bool> is_read(graph.values.size());
   std::vector<bool> is_made(graph.values.size());
@@ -276,6 +306,7 @@ void Segments::cut(Graph graph, const Mask& differentiable_inputs, const Ref<Obj
                     .is_replayed = std::exchange(is_replayed, false)};
     segment.program = make_ref<GraphProgram>(
         subgraph(graph.values, known_, nodes, segment.inputs, segment.outputs), mark);
+    segment.is_replayed = segment.is_replayed || is_tiny(segment.program->graph());
     for (const int id : segment.inputs) {
       if (last[id] < end) segment.last_uses.push_back(id);
     }

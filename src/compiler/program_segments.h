@@ -31,7 +31,7 @@ class Segments final : public Object {
   struct Segment {
     Ref<const GraphProgram> program;
     std::vector<int> inputs, outputs, last_uses;
-    /// Whether it runs one primitive at a time, as what should be cut and cannot be does.
+    /// Whether it runs one primitive at a time: it is tiny, or should be cut and cannot be.
     bool is_replayed = false;
   };
 

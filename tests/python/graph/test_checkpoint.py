@@ -198,9 +198,10 @@ def test_backward_repeats_only_what_it_needs_inside_the_second_context():
     assert len(seen) == 1 and "exp" in seen[0]
 
 
-def test_results_of_one_compiled_region_keep_their_places():
+@pytest.mark.parametrize("make", [taper.sin, lambda x: (x * 2).sin_()])
+def test_results_of_one_compiled_region_keep_their_places(make):
     def region(x):
-        features = x.sin()
+        features = make(x)
         return features, features.exp().sum()
 
     x = normal(3).requires_grad_()
