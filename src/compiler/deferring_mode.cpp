@@ -16,13 +16,15 @@ namespace taper::detail {
 namespace {
 
 // A graph starts at a result of this size. Eager must raise if there is no room for a huge one.
-constexpr int64_t kMinResultBytes = 64 << 10;
+constexpr int64_t kMinResultBytes = 128 << 10;
 constexpr int64_t kMaxResultBytes = int64_t{4} << 30;
 constexpr std::size_t kMaxPendingNodes = 4096;
-// What the mode costs, as the bytes that eager could write and read again in that time.
-constexpr int64_t kCostOfDeferredPrimitive = 32 << 10;
-constexpr int64_t kCostOfEagerPrimitive = 2 << 10;
-constexpr int64_t kCostOfGraph = 64 << 10;
+// A graph that saves less than this for each node is not worth building a program for.
+constexpr int64_t kMinSavedBytesPerNode = 32 << 10;
+// What the mode costs, as the bytes that eager could write to the cache and read again meanwhile.
+constexpr int64_t kCostOfDeferredPrimitive = 96 << 10;
+constexpr int64_t kCostOfEagerPrimitive = 8 << 10;
+constexpr int64_t kCostOfGraph = 512 << 10;
 
 int64_t bytes_of(const Type& type) { return numel(type.shape).concrete() * itemsize(type.dtype); }
 
@@ -42,7 +44,7 @@ bool is_map(const Primitive* primitive) {
 bool can_fuse(const Primitive* primitive) {
   return is_map(primitive) || is_view(primitive) || primitive == &prim::kSum ||
          primitive == &prim::kMax || primitive == &prim::kMin || primitive == &prim::kContract ||
-         primitive == &prim::kUpdateSlice || primitive == &prim::kWrite;
+         primitive == &prim::kWrite;
 }
 
 bool can_wait(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
@@ -153,14 +155,16 @@ class DeferredGraph final : public Object, public PendingGraph {
       if (!input.impl()->annotation) return false;
       waits = true;
     }
-    const bool is_write = &primitive == &prim::kWrite;
-    if (is_write || primitive.updates_first_input()) {
-      if (!is_pending(inputs[0])) {
-        // Eager computes straight into the tensor.
-        if (is_write && waits) work_.bytes_wasted += bytes_of(inputs[0].type());
-        return false;
+    if (&primitive == &prim::kWrite) {
+      // In a graph, a write to a part may cost as much as the whole.
+      const Value& target = inputs[0];
+      if (is_pending(target) && is_dense(target.shape(), target.strides()) &&
+          target.storage()->nbytes == bytes_of(target.type())) {
+        return true;
       }
-      if (is_write) return !may_overlap_itself(inputs[0].shape(), inputs[0].strides());
+      // Eager computes straight into the tensor.
+      if (is_pending(inputs[1])) work_.bytes_wasted += bytes_of(target.type());
+      return false;
     }
     OutputSpecs specs;
     primitive.infer(inputs, attrs, specs);
@@ -186,7 +190,7 @@ class DeferredGraph final : public Object, public PendingGraph {
 
   Values run_graph(const Graph& graph, Inputs inputs, SizeBindings& sizes) override {
     const int64_t saved = bytes_saved_by_fusing(graph);
-    if (saved < std::ssize(graph.nodes) * kCostOfDeferredPrimitive) {
+    if (saved < std::ssize(graph.nodes) * kMinSavedBytesPerNode) {
       ++work_.unfused_graphs;
       return replay(graph, inputs);
     }
@@ -284,14 +288,8 @@ class DeferringMode final : public Mode {
     // Other threads run during a flush, and may give the tensors that lent the inputs new values.
     const Values held(inputs.begin(), inputs.end());
     if (can_wait(primitive, held, attrs)) {
-      if (std::optional<Values> outputs = graph_->try_add(primitive, held, attrs)) {
-        // Eager updates a donated buffer in place, and counts that as a write.
-        if (primitive.updates_first_input() && held[0].storage()->donated &&
-            !may_overlap_itself(held[0].shape(), held[0].strides())) {
-          ++held[0].storage()->version;
-        }
+      if (std::optional<Values> outputs = graph_->try_add(primitive, held, attrs))
         return std::move(*outputs);
-      }
     }
     ++eager_primitives_;
     Values outputs = execute(primitive, held, attrs);

@@ -1,8 +1,8 @@
 // The mode under which a deferred call runs its body. It sits beneath every tape and transform.
 //
 // It defers only what can neither fail nor be seen: elementwise work, reductions, products and
-// views on large CPU values, and writes to their results. Everything else goes to `execute`, and so
-// runs as in eager. A real tensor is therefore never written late.
+// views on large CPU values, and writes to the whole of their results. Everything else goes to
+// `execute`, and so runs as in eager. A real tensor is therefore never written late.
 //
 // Whoever needs the elements of a pending storage, or is about to change a storage that the graph
 // reads, flushes the graph first (program/deferral.h). That may be any thread, so the storages of

@@ -94,12 +94,11 @@ void PendingGraph::add_write(const Value& target, const Value& source) {
   // Undoing an overlapping view would put old elements over the new. A value without an annotation
   // is found by its place in memory instead.
   const bool overlaps = recorded_.overlapping.contains(target.storage().get());
-  // The new elements need a graph value of their own, which salvage can replace.
-  const Value operands[] = {overlaps ? Value(target.layout(), target.storage()) : target,
-                            process(prim::kStopGradient, {&source, 1}, kNoAttrs)[0]};
-  execute_without_data(prim::kWrite, operands, kNoAttrs);
-  const int root = root_of(operands[0]);
+  const Value place = overlaps ? Value(target.layout(), target.storage()) : target;
+  const int root = root_of(place);
   const int before = root < 0 ? -1 : roots_[root].id;
+  // The new elements need a graph value of their own, which salvage can replace with `before`.
+  const Value operands[] = {place, process(prim::kStopGradient, {&source, 1}, kNoAttrs)[0]};
   process(prim::kWrite, operands, kNoAttrs);
   if (roots_[root].id != before) recorded_.overwritten.emplace(roots_[root].id, before);
 }

@@ -268,7 +268,10 @@ void Donation::collect(const Value& value, bool force) {
   if (const Wrapper* wrapper = value.wrapper()) {
     collect(wrapper->inner, force);
     if (wrapper->companion() && !shared) collect(*wrapper->companion(), false);
-  } else if ((force || is_exclusive(value)) && !value.storage()->donated) {
+    return;
+  }
+  prepare_for_write(value);  // A deferred call that still holds the buffer would force a copy.
+  if ((force || is_exclusive(value)) && !value.storage()->donated) {
     value.storage()->donated = true;
     storages_.push_back(value.storage());
   }

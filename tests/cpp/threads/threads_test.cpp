@@ -134,7 +134,7 @@ TEST_F(Threads, RunBackwardThroughOneGraph) {
   EXPECT_EQ(w.grad().to_vector<float>(), std::vector<float>(6, 3 * 25 * kThreads));
 }
 
-// The device has one pending graph, so threads must take turns: see docs/limits.md.
+// As in eager, threads that write to one tensor take turns.
 TEST_F(Threads, HandOverPendingLazyTensors) {
   std::mutex turn;
   const Tensor x = zeros({5}, {.device = "lazy"});

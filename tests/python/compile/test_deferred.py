@@ -39,7 +39,7 @@ def agree(body, fused=True):
 
 
 def test_a_changing_number_builds_no_new_program():
-    calls, x = _DeferredCalls(), large()
+    calls, x = _DeferredCalls(), normal(4 * N, N)
     for step in range(1, 20):
 
         def body(scale=0.1 * step):
@@ -51,7 +51,7 @@ def test_a_changing_number_builds_no_new_program():
 
 
 def test_small_work_stays_in_eager_until_it_grows():
-    calls, small, x = _DeferredCalls(), normal(4), large()
+    calls, small, x = _DeferredCalls(), normal(4), normal(4 * N, N)
     for _ in range(50):
         same(calls.run(lambda: chain(small)), chain(small), 0)
     assert calls.program_count() == 0 and "runs in eager" in calls.explain()
@@ -61,9 +61,9 @@ def test_small_work_stays_in_eager_until_it_grows():
 
 
 def test_a_structure_that_never_repeats_stops_building():
-    calls, x = _DeferredCalls(), normal(N + 400, N)
-    for extra in range(400):
-        calls.run(lambda rows=N + extra: chain(x[:rows]))
+    calls, x = _DeferredCalls(), normal(3 * N + 300, N)
+    for extra in range(300):
+        calls.run(lambda rows=3 * N + extra: chain(x[:rows]))
     assert calls.program_count() < 20
     assert "keep changing" in calls.explain()
 
@@ -256,8 +256,35 @@ def test_another_thread_uses_a_result_or_changes_an_operand(use):
     agree(body)
 
 
+def test_a_data_loader_with_workers():
+    def body():
+        rows = taper.utils.data.TensorDataset(chain(large()))
+        loader = taper.utils.data.DataLoader(rows, N // 2, num_workers=2, collate_fn=collate)
+        return list(loader), rows.tensors
+
+    def collate(rows):
+        return chain(taper.stack([row for (row,) in rows]).repeat(4, 1))
+
+    agree(body)
+
+
+@pytest.mark.parametrize("transform", [lambda f: lambda x: f(x[0]), taper.func.vmap])
+def test_a_loop_of_small_writes_never_copies_the_whole(transform):
+    def fill(x):
+        out = chain(x)
+        for i in range(len(x)):
+            out[i] = out[i] + 1
+        return out
+
+    x, calls = normal(1, 1024, 16), _DeferredCalls()
+    before = taper._C._internal._large_allocations()
+    calls.run(lambda: transform(fill)(x))
+    assert taper._C._internal._large_allocations() - before < 32
+    assert calls.program_count() > 0
+
+
 def test_threads_share_a_function_and_each_others_results():
-    calls, x, mailbox, wrong = _DeferredCalls(), large(), queue.Queue(), []
+    calls, x, mailbox, wrong = _DeferredCalls(), normal(4 * N, N), queue.Queue(), []
     want = chain(chain(x))
 
     def body():

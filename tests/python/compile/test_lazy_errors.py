@@ -1,11 +1,12 @@
 """The lazy device under errors, aliasing and threads."""
 
+import contextlib
 import sys
 import threading
 
 import numpy as np
 import pytest
-from compile_helpers import same
+from compile_helpers import normal, same
 
 import taper
 from taper import lazy
@@ -140,3 +141,37 @@ def test_threads_lose_no_update():
     finally:
         sys.setswitchinterval(interval)
     assert total.tolist() == [800] * 4
+
+
+def writes_with_faults(seed, device):
+    """A program that catches each error, wherever it comes, and goes on."""
+    rng = np.random.default_rng(seed)
+    pool = [normal(4, 4, seed=i).to(device) for i in range(3)]
+    bad = taper.tensor([0, 1, 9, 2]).to(device)
+    steps = [
+        lambda a, b: (a + b).sin(),
+        lambda a, b: a.t(),
+        lambda a, b: a.detach(),
+        lambda a, b: a.add_(b.cos()),
+        lambda a, b: a.copy_(b * 1),
+        lambda a, b: a.__setitem__(1, b[2] * 2),
+        lambda a, b: a.add_(b[bad]),
+        lambda a, b: a.copy_(b[bad]),
+        lambda a, b: a.__setitem__(bad, 1),
+        lambda a, b: a.__setitem__(2, b[bad][0]),
+        lambda a, b: lazy.mark_step(),
+    ]
+    for _ in range(20):
+        a, b = (pool[i] for i in rng.integers(len(pool), size=2))
+        step = steps[rng.integers(len(steps))]
+        with contextlib.suppress(IndexError):
+            if (result := step(a, b)) is not None and result is not a:
+                pool.append(result)
+    with contextlib.suppress(IndexError):
+        lazy.mark_step()
+    return pool
+
+
+def test_random_writes_with_faults_leave_what_eager_leaves():
+    for seed in range(250):
+        same(writes_with_faults(seed, "lazy"), writes_with_faults(seed, "cpu"))
