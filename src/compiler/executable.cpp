@@ -5,6 +5,7 @@
 #include <atomic>
 #include <chrono>
 #include <mutex>
+#include <unordered_set>
 
 #include "compiler/passes/plan.h"
 #include "core/sanitizer.h"
@@ -136,15 +137,16 @@ class Fused final : public Executable {
 // For a device whose backend compiles no regions.
 class Unfused final : public Executable {
  public:
-  explicit Unfused(Graph graph) : graph_(std::move(graph)) {}
+  explicit Unfused(Graph graph) : graph_(std::move(graph)) {
+    for (const Graph::Constant& constant : graph_.constants)
+      constant_storages_.insert(constant.value.storage().get());
+  }
 
   Values run(Inputs inputs) const override {
     const ScopedValue no_mode(thread_state().mode, nullptr);
     Values outputs = replay(graph_, inputs);
     for (Value& output : outputs) {
-      for (const Graph::Constant& constant : graph_.constants) {
-        if (output.storage() == constant.value.storage()) output = prim::copy(output);
-      }
+      if (constant_storages_.contains(output.storage().get())) output = prim::copy(output);
     }
     return outputs;
   }
@@ -153,6 +155,7 @@ class Unfused final : public Executable {
 
  private:
   Graph graph_;
+  std::unordered_set<const Storage*> constant_storages_;
 };
 
 Ref<Executable> build_fused(Graph graph, Factoring factoring);

@@ -1,6 +1,7 @@
 #include "compiler/partial_writes.h"
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "core/operator_name.h"
@@ -16,16 +17,35 @@ namespace {
 // Cutting the program at an update takes about as long as copying this many elements twice.
 constexpr int64_t kElementsForEachUpdate = 1 << 14;
 
-bool is_candidate(const Graph& graph, const PartialWrites::Write& write) {
+// For each value, the node that makes it, or null.
+std::vector<const GraphNode*> makers_of(const Graph& graph) {
+  std::vector<const GraphNode*> makers(graph.values.size());
+  for (const GraphNode& node : graph.nodes) {
+    for (const int id : node.outputs) makers[id] = &node;
+  }
+  return makers;
+}
+
+// For each value, the positions of the nodes that read it. Output i comes at i after the last node.
+using Readers = std::vector<SmallVector<std::size_t, 2>>;
+
+Readers readers_of(const Graph& graph) {
+  Readers readers(graph.values.size());
+  for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
+    for (const int id : graph.nodes[i].inputs) readers[id].push_back(i);
+  }
+  for (std::size_t i = 0; i < graph.outputs.size(); ++i)
+    readers[graph.outputs[i]].push_back(graph.nodes.size() + i);
+  return readers;
+}
+
+bool is_candidate(const Graph& graph, const PartialWrites::Write& write, const GraphNode* maker) {
   const Layout& layout = graph.values[graph.inputs[write.input]];
   if (!layout.device.is_cpu() || numel(layout.shape).estimate() < kElementsForEachUpdate ||
       !is_dense(layout.shape, layout.strides)) {
     return false;
   }
-  const int id = graph.outputs[write.output];
-  const auto maker = std::find_if(graph.nodes.rbegin(), graph.nodes.rend(),
-                                  [&](const GraphNode& node) { return node.outputs.contains(id); });
-  return maker != graph.nodes.rend() && !maker->body && !prim::op_of(*maker->primitive);
+  return maker && !maker->body && !prim::op_of(*maker->primitive);
 }
 
 bool is_assignment_to_window(const GraphNode& node) {
@@ -38,18 +58,23 @@ bool is_assignment_to_window(const GraphNode& node) {
 // is right as long as nothing reads elements that an update has overwritten.
 class PartialWrites::Finder {
  public:
-  Finder(const Graph& graph, const Write& write) : graph_(graph), write_(write) {}
+  Finder(const Graph& graph, const Readers& readers, const Write& write)
+      : graph_(graph), readers_(readers), write_(write) {}
 
   bool succeeds() {
     const int input = graph_.inputs[write_.input];
     Layout layout = graph_.values[input];
     layout.offset = 0;
     const Value whole = dataless_value(std::move(layout));
-    views[input] = {whole, 0, false};
-    for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
-      if (!follow(i)) return false;
-    }
-    for (std::size_t i = 0; i < graph_.outputs.size(); ++i) {
+    add_view(input, {whole, 0, false});
+    pending_.insert(graph_.nodes.size() + write_.output);
+    // Following a node adds only later positions.
+    for (const std::size_t position : pending_) {
+      if (position < graph_.nodes.size()) {
+        if (!follow(position)) return false;
+        continue;
+      }
+      const std::size_t i = position - graph_.nodes.size();
       const View* view = find(graph_.outputs[i]);
       const bool is_new_whole = view && is_current(*view) && view->value.is_same_view(whole);
       if (i == write_.output ? !is_new_whole : view != nullptr) return false;
@@ -75,13 +100,18 @@ class PartialWrites::Finder {
     return found == views.end() ? nullptr : &found->second;
   }
 
+  void add_view(int id, View view) {
+    views[id] = std::move(view);
+    pending_.insert(readers_[id].begin(), readers_[id].end());
+  }
+
   bool is_current(const View& view) const { return view.version == updates.size(); }
 
   bool follow(std::size_t position) {
     const GraphNode& node = graph_.nodes[position];
     const View* first = node.inputs.empty() ? nullptr : find(node.inputs[0]);
     if (const std::optional<View> same = first ? relabelled(node, *first) : std::nullopt) {
-      views[node.outputs[0]] = *same;
+      add_view(node.outputs[0], *same);
       relabellings.push_back(position);
       return same->value.dtype() == first->value.dtype();
     }
@@ -95,7 +125,7 @@ class PartialWrites::Finder {
       return true;
     updates.push_back(position);
     updated_elements_ += numel(graph_.values[node.inputs[1]].shape).estimate();
-    views[node.outputs[0]] = {first->value, updates.size(), true};
+    add_view(node.outputs[0], {first->value, updates.size(), true});
     return !may_overlap_itself(first->value.shape(), first->value.strides());
   }
 
@@ -117,7 +147,10 @@ class PartialWrites::Finder {
   }
 
   const Graph& graph_;
+  const Readers& readers_;
   const Write& write_;
+  /// The readers of the views.
+  std::set<std::size_t> pending_;
   int64_t updated_elements_ = 0;
 };
 
@@ -204,9 +237,13 @@ class PartialWrites::Run {
 };
 
 Ref<const PartialWrites> PartialWrites::of(const Graph& graph, std::span<const Write> writes) {
+  if (writes.empty()) return nullptr;
+  const std::vector<const GraphNode*> makers = makers_of(graph);
   std::vector<Write> candidates;
   std::copy_if(writes.begin(), writes.end(), std::back_inserter(candidates),
-               [&](const Write& write) { return is_candidate(graph, write); });
+               [&](const Write& write) {
+                 return is_candidate(graph, write, makers[graph.outputs[write.output]]);
+               });
   // A view's layout must be known before the part that reads it runs.
   if (candidates.empty() || any_node(graph, is_bind_size)) return nullptr;
 
@@ -219,9 +256,10 @@ Ref<const PartialWrites> PartialWrites::of(const Graph& graph, std::span<const W
   plan->residents_.resize(flat.values.size());
   std::vector<bool> is_relabelling(flat.nodes.size());
   std::vector<bool> is_update(flat.nodes.size());
+  const Readers readers = readers_of(flat);
   bool pays = false;
   for (const Write& write : candidates) {
-    Finder finder(flat, write);
+    Finder finder(flat, readers, write);
     if (!finder.succeeds()) continue;
     pays = true;
     for (const auto& [id, view] : finder.views)

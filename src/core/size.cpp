@@ -118,7 +118,9 @@ bool require(SizeCondition::Kind kind, const Size& a, const Size& b, Piece op) {
   if (SizeObserver* observer = symbols_of(gap).back()->observer()) {
     observer->defer(condition, op.text());
   }
-  learn(kind, gap);
+  const Symbols symbols = symbols_of(gap);
+  const auto trusts = [](const Symbol* symbol) { return symbol->trusts_deferred_checks; };
+  if (value || std::all_of(symbols.begin(), symbols.end(), trusts)) learn(kind, gap);
   return true;
 }
 
@@ -196,6 +198,10 @@ Size data_dependent_size(const Size& upper) {
 
 void set_symbol_value(const Size& symbol, int64_t value) { as_symbol(symbol)->value = value; }
 
+void assume_nothing_about(const Size& symbol) {
+  if (Symbol* found = as_symbol(symbol)) found->trusts_deferred_checks = false;
+}
+
 std::optional<int64_t> present_value(const Size& size) {
   if (!size.is_symbolic()) return size.concrete();
   for (const Symbol* symbol : SizeExpression::of(size).symbols) {
@@ -212,25 +218,33 @@ int64_t symbol_id(const Size& size) {
 void collect_symbols(const Size& size, std::vector<Size>& symbols) {
   for (Symbol* symbol : symbols_of(size)) {
     const auto is_it = [&](const Size& known) { return as_symbol(known) == symbol; };
-    if (std::none_of(symbols.begin(), symbols.end(), is_it)) symbols.push_back(size_of(*symbol));
+    if (std::none_of(symbols.rbegin(), symbols.rend(), is_it)) symbols.push_back(size_of(*symbol));
   }
 }
 
+// The entries are in the order of their ids.
 void SizeBindings::bind(const Size& symbol, Size value) {
-  entries_.push_back({symbol_id(symbol), std::move(value)});
+  const int64_t id = symbol_id(symbol);
+  const auto is_no_later = [&](const auto& entry) { return entry.first <= id; };
+  const auto place = std::partition_point(entries_.begin(), entries_.end(), is_no_later);
+  entries_.insert_at(place - entries_.begin(), {id, std::move(value)});
 }
 
 void SizeBindings::bind_through(const SizeBindings& outer, const SizeBindings& inner) {
+  const std::size_t known = entries_.size();
+  decltype(entries_) added;
   for (const auto& [id, value] : outer.entries_) {
-    if (!find(id)) entries_.push_back({id, inner.substitute(value)});
+    if (!find(id)) added.push_back({id, inner.substitute(value)});
   }
+  entries_.append(added);
+  std::inplace_merge(entries_.begin(), entries_.begin() + known, entries_.end(),
+                     [](const auto& a, const auto& b) { return a.first < b.first; });
 }
 
 const Size* SizeBindings::find(int64_t id) const {
-  for (const auto& entry : entries_) {
-    if (entry.first == id) return &entry.second;
-  }
-  return nullptr;
+  const auto is_earlier = [&](const auto& entry) { return entry.first < id; };
+  const auto place = std::partition_point(entries_.begin(), entries_.end(), is_earlier);
+  return place != entries_.end() && place->first == id ? &place->second : nullptr;
 }
 
 bool SizeBindings::covers(const Size& size) const {
@@ -272,7 +286,8 @@ void encode_size(const Size& size, std::vector<Size>& symbols, std::vector<int64
         encode_size(factor->right, symbols, code);
       } else {
         const auto is_it = [&](const Size& known) { return as_atom(known) == factor.get(); };
-        code.push_back(std::find_if(symbols.begin(), symbols.end(), is_it) - symbols.begin());
+        // The latest are the likeliest.
+        code.push_back(symbols.rend() - std::find_if(symbols.rbegin(), symbols.rend(), is_it) - 1);
       }
     }
   }

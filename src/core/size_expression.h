@@ -35,6 +35,8 @@ struct Symbol final : Atom {
   std::optional<Size> bound;
   std::optional<int64_t> value;
   std::optional<Size> replacement;
+  /// Whether a condition on it counts as true while its check is still to come.
+  bool trusts_deferred_checks = true;
   Ref<SizeObserver::Link> link;
 
   SizeObserver* observer() const { return link ? link->observer : nullptr; }
@@ -59,6 +61,9 @@ class SizeExpression final : public Object {
   /// The symbols in it, oldest first.
   SmallVector<Symbol*, 2> symbols;
 };
+
+/// For a data-dependent symbol that the program may go on using after a deferred check has failed.
+void assume_nothing_about(const Size& symbol);
 
 Polynomial polynomial_of(const Size& size);
 Size size_of(Polynomial terms);

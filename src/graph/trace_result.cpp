@@ -135,8 +135,9 @@ Trace Tracer::finish() {
   roots_.clear();
   detached_histories_.clear();
   input_roots_.clear();
-  roots_by_storage_.clear();
-  written_roots_.clear();
+  hidden_roots_.clear();
+  input_index_ = {};
+  indexed_inputs_ = 0;
   literals_.clear();
   call_starts_.clear();
   symbolic_.clear();

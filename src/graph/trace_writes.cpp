@@ -1,6 +1,7 @@
 #include "graph/tracer.h"
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
+#include "primitives/index.h"
 #include "primitives/layout.h"
 #include "primitives/window.h"
 #include "transforms/call.h"
@@ -35,11 +36,6 @@ Value unrecorded_write(const Value& history, const Value& elements) {
                   {history, elements});
 }
 
-int64_t present(const Size& size) {
-  const std::optional<int64_t> value = present_value(size);
-  return value ? *value : size.estimate();
-}
-
 // Where a layout's elements are in a flat array that has its first element at `start`.
 prim::Window window_at(const Size& start, const Layout& layout) {
   prim::Window window{{start}, {}, {}};
@@ -60,27 +56,58 @@ std::pair<Size, Size> reach(const Layout& layout) {
   return {before, after};
 }
 
-}  // namespace
-
-MemoryRange::MemoryRange(const Value& value) {
-  const Storage& storage = *value.storage();
-  const bool is_addressable = storage.data && value.device().is_cpu();
-  const int64_t width = itemsize(value.dtype());
-  space = is_addressable ? nullptr : &storage;
-  first = (is_addressable ? reinterpret_cast<intptr_t>(storage.data) : 0) +
-          present(value.layout().offset) * width;
-  begin = first;
-  end = first + width;
-  for (int64_t axis = 0; axis < value.rank(); ++axis) {
-    const int64_t length = present(value.size(axis));
-    if (length == 0) {
-      end = begin;
-      return;
-    }
-    const int64_t bytes = (length - 1) * present(value.strides()[axis]) * width;
-    (bytes < 0 ? begin : end) += bytes;
+// As may_overlap_itself, with a guard where that would have to assume the worst.
+bool overlaps_itself(const Layout& layout) {
+  if (!may_overlap_itself(layout.shape, layout.strides)) return false;
+  if (!is_symbolic(layout) || is_expanded(layout.shape, layout.strides)) return true;
+  const Ints order = stride_order(layout.shape, layout.strides);
+  Size covered = 0;
+  for (std::size_t i = order.size(); i-- > 0;) {
+    if (layout.shape[order[i]].is(1)) continue;
+    const Size step = Size::max(layout.strides[order[i]], -layout.strides[order[i]]);
+    if (covered >= step) return true;
+    covered += (layout.shape[order[i]] - 1) * step;
   }
+  return false;
 }
+
+bool passes_through_repeats(const ViewStep* step) {
+  for (; step; step = step->parent.get()) {
+    if (&step->primitive == &prim::kBroadcast ||
+        (&step->primitive == &prim::kSlice && prim::Window::from_attrs(step->attrs).may_repeat()))
+      return true;
+  }
+  return false;
+}
+
+// Where the window repeats an element, the last assignment to it stands.
+Value assigned(const Value& flat, const prim::Window& window, const Value& part) {
+  if (!window.may_repeat()) return prim::update_slice(flat, window, part);
+  const Shape count{numel(window.shape)};
+  const Value places =
+      prim::reshape(prim::slice(prim::iota(flat.size(0), flat.device()), window), count);
+  return prim::scatter(flat, prim::reshape(prim::broadcast(part, window.shape), count),
+                       {&places, 1}, {0}, Combine::kAssign);
+}
+
+// The elements of `target` after those of `source`, which starts `apart` elements earlier in the
+// same memory, are stored.
+Value overlaid(const Layout& target, const Value& old, const Layout& source, const Value& stored,
+               const Size& apart) {
+  const auto [source_before, source_after] = reach(source);
+  const auto [target_before, target_after] = reach(target);
+  const Size start = Size::max(source_before, target_before - apart);
+  const Size length = start + Size::max(source_after, apart + target_after);
+  const auto as_target_sees = [&](const Value& part) {
+    const Value flat = prim::zeros({{length}, part.dtype(), source.device});
+    return prim::slice(assigned(flat, window_at(start, source), part),
+                       window_at(start + apart, target));
+  };
+  const Value is_shared = as_target_sees(prim::full({{}, bool_, source.device}, true));
+  return prim::where(is_shared, as_target_sees(stored), old);
+}
+
+}  // namespace
 
 void Tracer::set_root(int index, const Value& elements) {
   const int id = id_of(elements);
@@ -104,7 +131,7 @@ void Tracer::record_write(const Value& target, const Value& source) {
     restore_history(origin.root);
   }
   const int before = roots_[origin.root].id;
-  set_root(origin.root, replace_view(view, pure(before), elements));
+  set_root(origin.root, updated_root(origin.root, view, target, elements));
   const bool needs_history =
       keeps_history && !is_device_ && is_inexact(roots_[origin.root].whole.dtype());
   if (needs_history && !is_no_grad()) {
@@ -123,10 +150,33 @@ void Tracer::record_write(const Value& target, const Value& source) {
     root.history_has_tangent = is_detached;
   }
   if (root.input < 0) return;
-  if (!std::exchange(root.is_written, true)) written_roots_.push_back(origin.root);
-  for (const int other : input_roots_) {
-    if (other != origin.root) copy_overlap(origin.root, other);
+  root.is_written = true;
+  for (const int other : overlapping_inputs(origin.root)) copy_overlap(origin.root, other);
+}
+
+// A view's steps can be undone one by one only if none of them shows an element twice. Otherwise
+// this goes by where the elements are in memory.
+Value Tracer::updated_root(int root, const ViewStep* view, const Value& target,
+                           const Value& elements) {
+  const Value old = pure(roots_[root].id);
+  const Layout whole = roots_[root].whole.layout();
+  const Layout& part = target.layout();
+  if (part.dtype != whole.dtype || !(passes_through_repeats(view) || overlaps_itself(whole)))
+    return replace_view(view, old, elements);
+  if (target.numel().is(0)) return old;
+  if (is_dense(whole.shape, whole.strides) && !may_overlap_itself(part.shape, part.strides))
+    return replace_view(steps_between(whole, part).get(), old, elements);
+  return overlaid(whole, old, part, elements, whole.offset - part.offset);
+}
+
+std::vector<int> Tracer::overlapping_inputs(int root) {
+  for (; indexed_inputs_ < input_roots_.size(); ++indexed_inputs_) {
+    const int input = input_roots_[indexed_inputs_];
+    input_index_.add(roots_[input].whole, input);
   }
+  std::vector<int> others = input_index_.overlapping(roots_[root].whole);
+  std::erase(others, root);
+  return others;
 }
 
 void Tracer::restore_history(int root) {
@@ -155,7 +205,6 @@ void Tracer::copy_overlap(int from, int to) {
   if (!shares_storage && !(source.storage()->exported && target.storage()->exported)) return;
   const MemoryRange source_range(source);
   const MemoryRange target_range(target);
-  if (!source_range.overlaps(target_range)) return;
   const int64_t bytes_apart = target_range.first - source_range.first;
   if (source.dtype() != target.dtype() || bytes_apart % itemsize(source.dtype()) != 0) {
     fail<NotImplementedError>("capture", "cannot follow a write to memory that is seen both as ",
@@ -171,17 +220,7 @@ void Tracer::copy_overlap(int from, int to) {
   if (source.is_same_view(target)) return set_root(to, elements);
   const Size apart = shares_storage ? target.layout().offset - source.layout().offset
                                     : Size(bytes_apart / itemsize(source.dtype()));
-  const auto [source_before, source_after] = reach(source.layout());
-  const auto [target_before, target_after] = reach(target.layout());
-  const Size start = Size::max(source_before, target_before - apart);
-  const Size length = start + Size::max(source_after, apart + target_after);
-  const auto as_target_sees = [&](const Value& part) {
-    const Value flat = prim::zeros({{length}, part.dtype(), source.device()});
-    return prim::slice(prim::update_slice(flat, window_at(start, source.layout()), part),
-                       window_at(start + apart, target.layout()));
-  };
-  const Value is_shared = as_target_sees(prim::full({{}, bool_, source.device()}, true));
-  set_root(to, prim::where(is_shared, as_target_sees(elements), pure(roots_[to].id)));
+  set_root(to, overlaid(target.layout(), pure(roots_[to].id), source.layout(), elements, apart));
 }
 
 void Tracer::give_own_memory(int index) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/size_expression.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
 #include "primitives/layout.h"
@@ -25,7 +26,18 @@ bool is_laid_out_as(const Layout& a, const Layout& b) {
   return known_equal(a.strides, b.strides) && known_equal(a.offset, b.offset);
 }
 
-// The steps from a dense whole to any other view of its storage.
+std::size_t hash_of_view(const Value& value) {
+  auto hash = reinterpret_cast<std::size_t>(value.storage().get());
+  const auto add = [&](const Size& size) {
+    hash = hash * 1'000'003 + (size.is_symbolic() ? 0 : size.concrete());
+  };
+  add(value.layout().offset);
+  for (const Size& size : value.shape()) add(size);
+  return hash;
+}
+
+}  // namespace
+
 Ref<const ViewStep> steps_between(const Layout& whole, const Layout& view) {
   Ref<const ViewStep> last;
   const auto add = [&](const Primitive& primitive, Attrs attrs) {
@@ -41,15 +53,13 @@ Ref<const ViewStep> steps_between(const Layout& whole, const Layout& view) {
     }
     add(prim::kBitcast, {.dtype = view.dtype});
   }
-  prim::Window window{{view.offset}, {}, {}};
+  prim::Window window{{view.offset - whole.offset}, {}, {}};
   for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
     window.add_axis(view.shape[axis], 0, view.strides[axis].concrete());
   }
   add(prim::kSlice, window.to_attrs());
   return last;
 }
-
-}  // namespace
 
 Tracer::Tracer() : mark_(make_ref<Object>()), no_storage_(make_ref<Storage>(0)) {}
 
@@ -82,8 +92,11 @@ int Tracer::add_root(const Value& value, bool is_hidden) {
                     .is_hidden = is_hidden});
   graph_.inputs.push_back(id);
   input_roots_.push_back(root);
-  if (is_hidden) roots_by_storage_.emplace(value.storage().get(), root);
-  for (const int written : written_roots_) copy_overlap(written, root);
+  if (is_hidden) hidden_roots_.emplace(hash_of_view(value), root);
+  if (indexed_inputs_ == 0) return root;
+  for (const int other : overlapping_inputs(root)) {
+    if (roots_[other].is_written) copy_overlap(other, root);
+  }
   return root;
 }
 
@@ -116,7 +129,7 @@ Tracer::Origin Tracer::locate(const Value& value) {
     if (whole.is_same_view(value)) return {.root = root, .version = -1};
     return {.root = root, .view = steps_between(whole.layout(), value.layout()), .version = -1};
   }
-  const auto [first, last] = roots_by_storage_.equal_range(value.storage().get());
+  const auto [first, last] = hidden_roots_.equal_range(hash_of_view(value));
   for (auto entry = first; entry != last; ++entry) {
     const Value& whole = roots_[entry->second].whole;
     if (whole.is_same_view(value) && whole.device() == value.device()) {
@@ -173,7 +186,9 @@ Values Tracer::process(const Primitive& primitive, Inputs inputs, const Attrs& a
   if (&primitive == &prim::kBindSize) {
     // Its shape rule would read an outside count, whose memory lacks the writes made here.
     const Value count = pure(id_of(inputs[0]));
-    return record(primitive, {&count, 1}, attrs);
+    Values outputs = record(primitive, {&count, 1}, attrs);
+    if (is_device_) assume_nothing_about(outputs[0].size(0));
+    return outputs;
   }
   const auto is_expression = [](const Size& size) { return size.is_symbolic(); };
   if (std::none_of(attrs.sizes.begin(), attrs.sizes.end(), is_expression)) {

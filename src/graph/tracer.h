@@ -25,6 +25,7 @@
 #include "core/interpreter.h"
 #include "core/thread_state.h"
 #include "graph/graph.h"
+#include "graph/overlap_index.h"
 #include "transforms/view_chain.h"
 
 namespace taper::detail {
@@ -62,18 +63,6 @@ struct Trace {
   void fill_escaped(Inputs outputs, const SizeBindings& sizes = {}) const;
   /// Forgets the escaped storages, for runs after the first.
   void drop_escaped();
-};
-
-/// Where a plain value's elements are. Values on one `space` overlap if their byte ranges do.
-struct MemoryRange {
-  explicit MemoryRange(const Value& value);
-  bool overlaps(const MemoryRange& other) const {
-    return space == other.space && begin < other.end && other.begin < end && begin < end &&
-           other.begin < other.end;
-  }
-
-  const void* space = nullptr;
-  int64_t first = 0, begin = 0, end = 0;
 };
 
 class Tracer : public Mode, public SizeObserver {
@@ -165,6 +154,10 @@ class Tracer : public Mode, public SizeObserver {
   Value derive(const ViewStep* last, const Value& root);
   void set_root(int root, const Value& elements);
   void restore_history(int root);
+  /// The root's elements after a write to `target`, which is this view of it.
+  Value updated_root(int root, const ViewStep* view, const Value& target, const Value& elements);
+  /// The input roots that may share elements with this one.
+  std::vector<int> overlapping_inputs(int root);
   void copy_overlap(int from, int to);
   void give_own_memory(int root);
 
@@ -174,8 +167,11 @@ class Tracer : public Mode, public SizeObserver {
 
   Ref<Object> mark_;
   Ref<Storage> no_storage_;
-  std::unordered_multimap<const Storage*, int> roots_by_storage_;
-  std::vector<int> written_roots_;
+  /// By a hash of the storage and the layout.
+  std::unordered_multimap<std::size_t, int> hidden_roots_;
+  /// The first of `input_roots_`. It is filled only once an input has been written to.
+  OverlapIndex input_index_;
+  std::size_t indexed_inputs_ = 0;
   std::map<std::tuple<DType, uint64_t, uint64_t>, int> literals_;
   /// For each call's node, where its body begins.
   std::unordered_map<std::size_t, std::size_t> call_starts_;
@@ -193,6 +189,9 @@ struct Tracer::Origin {
   /// Whether it is a view that was taken under no_grad.
   bool no_grad = false;
 };
+
+/// The steps from a dense whole to any other view of its storage.
+Ref<const ViewStep> steps_between(const Layout& whole, const Layout& view);
 
 /// Sends the thread's primitives and size conditions to a tracer.
 class TraceScope {
