@@ -3,6 +3,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "optim/fields.h"
+#include "taper/ops/factories.h"
+
 namespace taper::optim {
 
 using detail::fail;
@@ -22,6 +25,24 @@ void LambdaLR::step(int64_t count) {
     if (group == first_rates_.size()) first_rates_.push_back(optimizer_->lr(group));
     optimizer_->set_lr(first_rates_[group] * factor, group);
   }
+}
+
+std::map<std::string, Tensor> LambdaLR::state_dict() const {
+  std::vector<double> rates = first_rates_;
+  // A group that was added since the last step is still at its first rate.
+  while (rates.size() < optimizer_->group_count()) rates.push_back(optimizer_->lr(rates.size()));
+  return {{"last_epoch", full({}, steps_, {int64, Device()})},
+          {"base_lrs", tensor(rates, {float64, Device()})}};
+}
+
+void LambdaLR::load_state_dict(const std::map<std::string, Tensor>& state) {
+  const std::map<std::string, Tensor> own = state_dict();
+  detail::copy_by_name(own, state);
+  const auto steps = own.at("last_epoch").item<int64_t>();
+  if (steps < 0) fail<ValueError>("load_state_dict", "needs a last_epoch from 0, got ", steps);
+  first_rates_ = own.at("base_lrs").to_vector<double>();
+  steps_ = 0;
+  step(steps);
 }
 
 LambdaLR StepLR(Optimizer& optimizer, int64_t step_size, double gamma) {

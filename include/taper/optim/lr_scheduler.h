@@ -13,11 +13,15 @@ class LambdaLR {
  public:
   LambdaLR(Optimizer& optimizer, std::function<double(int64_t)> factor);
 
-  /// Moves on by `count` steps. A resumed run makes its schedule before it loads the optimiser's
-  /// state, and passes the steps already taken.
+  /// Moves on by `count` steps.
   void step(int64_t count = 1);
   /// How many steps it has taken.
   int64_t last_epoch() const { return steps_; }
+  /// The steps taken and the first rates, as "last_epoch" and "base_lrs".
+  std::map<std::string, Tensor> state_dict() const;
+  /// Resumes, and sets the rates. The optimiser may be loaded before or after this, and before or
+  /// after the schedule is made.
+  void load_state_dict(const std::map<std::string, Tensor>& state);
 
  private:
   Optimizer* optimizer_;

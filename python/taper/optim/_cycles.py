@@ -44,8 +44,10 @@ class CosineAnnealingWarmRestarts(LRScheduler):
 
     def step(self, epoch: float | None = None) -> None:
         """Moves on by one step, or jumps to `epoch`, which may have a fraction."""
+        if epoch is None and self._is_initial:
+            epoch = self.last_epoch + 1
         if epoch is None:
-            self.T_cur = self.T_cur + 1 if self.last_epoch >= 0 else 0
+            self.T_cur += 1
             self.last_epoch += 1
         else:
             self._require(epoch >= 0, "an epoch of at least 0", epoch)
@@ -72,9 +74,17 @@ class _WithMomentum(LRScheduler):
             type(self.optimizer).__name__,
         )
         self.use_beta1 = "betas" in options
-        if last_epoch == -1:
+        if last_epoch == -1 or "max_momentum" not in self.optimizer.param_groups[0]:
             self._fill("base_momentum", self._per_group("base_momentum", base))
             self._fill("max_momentum", self._per_group("max_momentum", peak))
+
+    def _options(self) -> list[Any]:
+        groups = self.optimizer.param_groups
+        return [*self._rates(), *((g.get("momentum"), *g.get("betas", ())) for g in groups)]
+
+    def _resume(self) -> None:
+        if self.cycle_momentum and self.last_epoch >= 0:
+            self.get_lr()
 
     def _fill(self, key: str, values: Sequence[float]) -> None:
         for group, value in zip(self.optimizer.param_groups, values, strict=True):
@@ -172,9 +182,9 @@ class CyclicLR(_WithMomentum):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Takes back its attributes and those of `scale_fn`."""
-        super().load_state_dict(state_dict)
         if state := state_dict["_scale_fn_custom"]:
             vars(self._scale_fn_custom).update(state)
+        super().load_state_dict(state_dict)
 
 
 class OneCycleLR(_WithMomentum):
@@ -231,7 +241,7 @@ class OneCycleLR(_WithMomentum):
         ]
         peaks = self._per_group("max_lr", max_lr)
         self._prepare_momentum(cycle_momentum, base_momentum, max_momentum, last_epoch)
-        if last_epoch == -1:
+        if last_epoch == -1 or "max_lr" not in optimizer.param_groups[0]:
             self._fill("initial_lr", [peak / div_factor for peak in peaks])
             self._fill("max_lr", peaks)
             self._fill("min_lr", [peak / div_factor / final_div_factor for peak in peaks])

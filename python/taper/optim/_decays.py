@@ -34,16 +34,32 @@ class _ByFactor(LRScheduler):
         return self._total(epoch) / before if before else 1.0
 
     def get_lr(self) -> list[float]:
-        """The present rates times this step's factor."""
+        """The present rates, changed by this step."""
         if self.last_epoch == 0:
-            factor = self._total(0)
-        else:
-            # On resuming, the optimiser already has this epoch's rates.
-            factor = 1.0 if self._is_initial else self._change(self.last_epoch)
+            return [rate * self._total(0) for rate in self._rates()]
+        return self._resumed() if self._is_initial else self._stepped()
+
+    def _stepped(self) -> list[float]:
+        factor = self._change(self.last_epoch)
         return [rate * factor for rate in self._rates()]
 
+    def _resumed(self) -> list[float]:
+        """The rates on starting at `last_epoch`.
+
+        A rate that is still the initial one, or that of the epoch before, catches up. Any other is
+        this epoch's already, perhaps with the factors of other schedulers.
+        """
+        before, now = self._rates_at(self.last_epoch - 1), self._rates_at(self.last_epoch)
+        return [
+            due if rate == base or math.isclose(rate, last, rel_tol=1e-9) else rate
+            for rate, base, last, due in zip(self._rates(), self.base_lrs, before, now)
+        ]
+
+    def _rates_at(self, epoch: int) -> list[float]:
+        return [base * self._total(epoch) for base in self.base_lrs]
+
     def _get_closed_form_lr(self) -> list[float]:
-        return [base * self._total(self.last_epoch) for base in self.base_lrs]
+        return self._rates_at(self.last_epoch)
 
 
 class StepLR(_ByFactor):
@@ -59,10 +75,8 @@ class StepLR(_ByFactor):
     def _total(self, epoch: int) -> float:
         return self.gamma ** (epoch // self.step_size)
 
-    def get_lr(self) -> list[float]:
-        """The present rates, lowered if a period has ended."""
-        is_due = self.last_epoch > 0 and self.last_epoch % self.step_size == 0
-        return [rate * self.gamma if is_due else rate for rate in self._rates()]
+    def _change(self, epoch: int) -> float:
+        return self.gamma if epoch % self.step_size == 0 else 1.0
 
 
 class MultiStepLR(_ByFactor):
@@ -83,11 +97,8 @@ class MultiStepLR(_ByFactor):
             n for milestone, n in self.milestones.items() if milestone <= epoch
         )
 
-    def get_lr(self) -> list[float]:
-        """The present rates, lowered if this is a milestone."""
-        return [
-            rate * self.gamma ** self.milestones.get(self.last_epoch, 0) for rate in self._rates()
-        ]
+    def _change(self, epoch: int) -> float:
+        return self.gamma ** self.milestones.get(epoch, 0)
 
 
 class ExponentialLR(_ByFactor):
@@ -121,10 +132,9 @@ class ConstantLR(_ByFactor):
     def _total(self, epoch: int) -> float:
         return self.factor if epoch < self.total_iters else 1.0
 
-    def get_lr(self) -> list[float]:
-        """The present rates, scaled at the start and restored at the end."""
+    def _stepped(self) -> list[float]:
         is_lost = self.factor == 0 and self.last_epoch == self.total_iters
-        return self._get_closed_form_lr() if is_lost else super().get_lr()
+        return self._get_closed_form_lr() if is_lost else super()._stepped()
 
 
 class LinearLR(_ByFactor):
@@ -176,17 +186,14 @@ class CosineAnnealingLR(_ByFactor):
     def _total(self, epoch: int) -> float:
         return (1 + math.cos(math.pi * epoch / self.T_max)) / 2
 
-    def _get_closed_form_lr(self) -> list[float]:
-        height = self._total(self.last_epoch)
+    def _rates_at(self, epoch: int) -> list[float]:
+        height = self._total(epoch)
         return [self.eta_min + (base - self.eta_min) * height for base in self.base_lrs]
 
-    def get_lr(self) -> list[float]:
+    def _stepped(self) -> list[float]:
         """The present rates, with their heights above `eta_min` scaled."""
-        if self._is_initial or self.last_epoch == 0:
-            return self._rates()
-        if (self.last_epoch - 1 - self.T_max) % (
-            2 * self.T_max
-        ) == 0:  # There is no height to scale.
+        # After the lowest point there is no height to scale.
+        if (self.last_epoch - 1 - self.T_max) % (2 * self.T_max) == 0:
             rises = (rate - self.eta_min for rate in self._get_closed_form_lr())
             return [rate + rise for rate, rise in zip(self._rates(), rises, strict=False)]
         factor = self._change(self.last_epoch)
@@ -239,5 +246,11 @@ class MultiplicativeLR(_ByFunction):
 
     def get_lr(self) -> list[float]:
         """The present rates times this step's factors."""
-        is_start = self._is_initial or self.last_epoch == 0
-        return self._rates() if is_start else self._scaled(self._rates())
+        if not self._is_initial and self.last_epoch != 0:
+            return self._scaled(self._rates())
+        # On resuming, a rate that is still the initial one catches up.
+        epochs = range(1, self.last_epoch + 1)
+        return [
+            math.prod(map(factor, epochs), start=rate) if rate == base else rate
+            for rate, base, factor in zip(self._rates(), self.base_lrs, self.lr_lambdas)
+        ]

@@ -54,12 +54,33 @@ class LRScheduler:
                 f"{type(self).__name__}: {type(optimizer).__name__} is not an Optimizer"
             )
         self.optimizer = optimizer
+        if not optimizer.state and "initial_lr" not in optimizer.param_groups[0]:
+            self._mark_rates()
 
     def _start(self) -> None:
+        before = self._options()
         self._step_count = 0
         self._is_initial = True
         self.step()
         self._is_initial = False
+        if self._options() != before:
+            self._mark_rates()
+
+    def _options(self) -> list[Any]:
+        """The values of the options that it sets."""
+        return self._rates()
+
+    def _mark_rates(self) -> None:
+        """Notes that the optimiser's rates are a schedule's first, and not those of a resumed run.
+
+        `load_state_dict` replaces such rates, and leaves ones that were loaded or set by hand
+        since. Loading an optimiser gives it a new list of groups.
+        """
+        vars(self.optimizer)["_marked_rates"] = self.optimizer.param_groups, self._rates()
+
+    def _has_marked_rates(self) -> bool:
+        groups, rates = vars(self.optimizer).get("_marked_rates", (None, None))
+        return groups is self.optimizer.param_groups and rates == self._rates()
 
     def _require(self, holds: bool, needs: str, got: Any) -> None:
         if not holds:
@@ -102,11 +123,25 @@ class LRScheduler:
 
     def state_dict(self) -> dict[str, Any]:
         """Its attributes, apart from the optimiser and any functions."""
-        return {name: value for name, value in vars(self).items() if name not in self._unsaved}
+        state = {name: value for name, value in vars(self).items() if name not in self._unsaved}
+        # Another scheduler, or the program, may have changed the rates since the last step.
+        rates = self._rates()
+        return state if rates == state.get("_last_lr", rates) else {**state, "_present_lr": rates}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Takes the attributes back. The present rates are in the optimiser's state_dict."""
-        vars(self).update({k: v for k, v in state_dict.items() if k not in self._unsaved})
+        """Takes the attributes back, and the rates if the optimiser has not been given its own."""
+        state = {name: value for name, value in state_dict.items() if name not in self._unsaved}
+        rates = state.pop("_present_lr", state.get("_last_lr"))
+        resumes = rates is not None and self._has_marked_rates()
+        if resumes:
+            self._set_rates([_number(rate) for rate in rates])
+            self._mark_rates()
+        vars(self).update(state)
+        if resumes:
+            self._resume()
+
+    def _resume(self) -> None:
+        """Sets any options besides the rates to their values at `last_epoch`."""
 
 
 class _Combination(LRScheduler):
@@ -137,9 +172,9 @@ class _Combination(LRScheduler):
         """Takes back its attributes and those of its schedulers."""
         states, count = state_dict["_schedulers"], len(self._schedulers)
         self._require(len(states) == count, f"the states of {count} schedulers", len(states))
-        super().load_state_dict(state_dict)
         for scheduler, state in zip(self._schedulers, states, strict=True):
             scheduler.load_state_dict(state)
+        super().load_state_dict(state_dict)
 
 
 class ChainedScheduler(_Combination):
@@ -179,40 +214,42 @@ class SequentialLR(_Combination):
             "one milestone fewer than schedulers",
             milestones,
         )
-        self.last_epoch = last_epoch
-        _rewind(self._schedulers)
-        self._start()
+        self._require(
+            self._milestones == sorted(self._milestones), "milestones in rising order", milestones
+        )
+        self.last_epoch = -1
+        _rewind(self._schedulers, fully=last_epoch != -1)
+        # A stage may build each rate on the one before, so resuming takes all the steps again.
+        for _ in range(max(last_epoch, -1) + 2):
+            self.step()
+        self._mark_rates()
 
     def _start(self) -> None:
-        self.last_epoch += 1
-        self._begin(self._schedulers[0])
-
-    def _begin(self, scheduler: LRScheduler) -> None:
-        self._set_rates([group["initial_lr"] for group in self.optimizer.param_groups])
-        scheduler._start()
-        self._last_lr = self._rates()
+        self.step()
 
     def step(self) -> None:  # type: ignore[override]
         """Steps the scheduler whose turn it is."""
         self.last_epoch += 1
         turn = bisect.bisect_right(self._milestones, self.last_epoch)
         scheduler = self._schedulers[turn]
-        if turn > 0 and self._milestones[turn - 1] == self.last_epoch:
-            self._begin(scheduler)
+        if self.last_epoch == (self._milestones[turn - 1] if turn > 0 else 0):
+            self._set_rates([group["initial_lr"] for group in self.optimizer.param_groups])
+            scheduler._start()
         else:
             scheduler.step()
-            self._last_lr = self._rates()
+        self._last_lr = self._rates()
 
 
-def _rewind(schedulers: Sequence[LRScheduler]) -> None:
-    """Takes back the step that each took when it was made."""
+def _rewind(schedulers: Sequence[LRScheduler], fully: bool) -> None:
+    """Takes back the step that each took when it was made, or all of its steps."""
     for scheduler in schedulers:
         if isinstance(scheduler, ChainedScheduler):
-            _rewind(scheduler._schedulers)
-            continue
-        scheduler.last_epoch -= 1
-        if isinstance(scheduler, SequentialLR):
-            _rewind(scheduler._schedulers[:1])
+            _rewind(scheduler._schedulers, fully)
+        elif isinstance(scheduler, SequentialLR):
+            scheduler.last_epoch = -1
+            _rewind(scheduler._schedulers, fully=True)
+        else:
+            scheduler.last_epoch = -1 if fully else scheduler.last_epoch - 1
 
 
 class ReduceLROnPlateau(LRScheduler):

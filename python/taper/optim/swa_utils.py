@@ -155,8 +155,9 @@ class SWALR(LRScheduler):
 
     def get_lr(self) -> list[float]:
         """The present rates, each nearer to its group's "swa_lr"."""
-        steps = self._step_count - 1
-        before = self._way_left(max(steps - 1, 0))
+        steps = self.last_epoch
+        # On resuming, the optimiser already has this epoch's rates.
+        before = self._way_left(steps if self._is_initial else max(steps - 1, 0))
         kept = self._way_left(steps) / before if before else 0
         targets = (group["swa_lr"] for group in self.optimizer.param_groups)
         return [target + (rate - target) * kept for rate, target in zip(self._rates(), targets)]

@@ -47,6 +47,20 @@ TEST(Schedules, ScaleEachGroupFromItsFirstRate) {
   EXPECT_THROW(optim::StepLR(sgd, 0), ValueError);
 }
 
+TEST(Schedules, ResumeWhenMadeAfterTheOptimiserWasLoaded) {
+  const Tensor weight = zeros({1}, {.requires_grad = true});
+  optim::SGD first({weight}, {.lr = 1.0}), second({weight}, {.lr = 1.0});
+  auto schedule = optim::StepLR(first, 2, 0.5);
+  schedule.step(3);
+  second.load_state_dict(first.state_dict());
+  auto resumed = optim::StepLR(second, 2, 0.5);
+  resumed.load_state_dict(schedule.state_dict());
+  EXPECT_EQ(second.lr(), 0.5);
+  resumed.step();
+  EXPECT_EQ(second.lr(), 0.25);
+  EXPECT_THROW(resumed.load_state_dict(first.state_dict()), Error);
+}
+
 TEST(Clipping, ScalesAllGradientsTogether) {
   const Tensor a = zeros({1}, {.requires_grad = true}), b = zeros({1}, {.requires_grad = true});
   (3 * a + 4 * b).sum().backward();
