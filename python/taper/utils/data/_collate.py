@@ -1,7 +1,8 @@
 """From examples to a batch."""
 
+import array
 import copy
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,42 @@ def _is_container(item: Any) -> bool:
     return isinstance(item, (Mapping, Sequence)) and not isinstance(item, (str, bytes))
 
 
+def _twin(container: Any) -> Any:
+    """A copy whose items can be replaced while those of the original stay."""
+    twin = copy.copy(container)
+    if getattr(container, "__dict__", None) is container:
+        twin.__dict__ = twin
+    elif not isinstance(container, (dict, list)):
+        # A wrapper keeps its items in an attribute.
+        for name, part in getattr(container, "__dict__", {}).items():
+            if isinstance(part, (dict, list)):
+                vars(twin)[name] = copy.copy(part)
+    return twin
+
+
 def _rebuilt(like: Any, item_at: Callable[[Any], Any]) -> Any:
-    """A container of the same kind with new items. A plain tuple becomes a list."""
-    if isinstance(like, MutableMapping):
-        result = copy.copy(like)
-        result.update({key: item_at(key) for key in like})
+    """A container of the same type with new items, where there is a way to make one.
+
+    A tuple that is not a named one becomes a list.
+    """
+    is_mapping = isinstance(like, Mapping)
+    pairs = {key: item_at(key) for key in (like if is_mapping else range(len(like)))}
+    plain: Any = pairs if is_mapping else list(pairs.values())
+    if isinstance(like, tuple):
+        return type(like)(*plain) if hasattr(like, "_fields") else plain
+    if type(like) is type(plain):
+        return plain
+    try:
+        if not isinstance(like, (MutableMapping, MutableSequence)):
+            return type(like)(plain)
+        if isinstance(like, (array.array, bytearray)):
+            return plain
+        result = _twin(like)
+        for key, item in pairs.items():
+            result[key] = item
         return result
-    if isinstance(like, Mapping):
-        return {key: item_at(key) for key in like}
-    items = [item_at(i) for i in range(len(like))]
-    return type(like)(*items) if hasattr(like, "_fields") else items
+    except TypeError:
+        return plain
 
 
 def _is_numeric_array(item: Any) -> bool:
@@ -46,7 +73,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
             raise RuntimeError(
                 f"default_collate: needs arrays of one shape, got {first.shape} and {shapes.pop()}"
             )
-        return taper.from_numpy(np.array(batch))
+        return taper.as_tensor(np.array(batch))
     if isinstance(first, (int, float)):
         return taper.tensor(batch, dtype=taper.float64 if isinstance(first, float) else None)
     if isinstance(first, (str, bytes)):

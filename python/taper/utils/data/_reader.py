@@ -1,6 +1,7 @@
 """Reading batches from a dataset, in whichever process."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -9,6 +10,20 @@ import taper
 from ._collate import default_collate
 from .dataset import IterableDataset, Subset, TensorDataset, _examples_at
 from .sampler import _in_batches
+
+
+def without_stops(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Keeps a StopIteration in the program's code from passing for the end of the data."""
+
+    def call(argument: Any) -> Any:
+        try:
+            return function(argument)
+        except StopIteration as stop:
+            raise RuntimeError(
+                "DataLoader: __getitem__, collate_fn or worker_init_fn raised StopIteration"
+            ) from stop
+
+    return call
 
 
 @dataclasses.dataclass
@@ -24,11 +39,13 @@ class Reader:
     def read(self, requests: Iterable[Any]) -> Iterator[Any]:
         """One batch for each request, until a stream ends. A request is what the sampler gave."""
         if not isinstance(self.dataset, IterableDataset):
-            return map(self._batch_at, requests)
-        items: Iterable[Any] = self.dataset
+            return map(without_stops(self._batch_at), requests)
+        # A chain stays ended, even on a stream that would begin again.
+        items: Iterable[Any] = itertools.chain(iter(self.dataset))
         if self.batch_size is not None:
             items = _in_batches(items, self.batch_size, self.drop_last)
-        return map(lambda _, item: self.collate(item), requests, items)
+        collate = without_stops(self.collate)
+        return map(lambda _, item: collate(item), requests, items)
 
     def _batch_at(self, request: Any) -> Any:
         if not self.batched:

@@ -1,7 +1,8 @@
 """Worker processes that read batches ahead.
 
-Each worker has one pipe. The loader sends (epoch, request) and gets (epoch, outcome, payload) for
-each, in order. An answer from an earlier epoch, which was abandoned, is dropped.
+Each worker has one pipe. The loader sends (epoch, request) and gets an answer for each, in order:
+a header of the epoch and the outcome, and then the pickle of a batch or an error. An answer from an
+earlier epoch, which was abandoned, is dropped.
 """
 
 import collections
@@ -13,6 +14,7 @@ import pickle
 import queue
 import random
 import signal
+import struct
 import threading
 import time
 import traceback
@@ -24,9 +26,11 @@ import numpy as np
 
 import taper
 
-from ._reader import Reader
+from ._pickling import dump
+from ._reader import Reader, without_stops
 
 _BATCH, _END, _ERROR = range(3)
+_HEADER = struct.Struct("<qb")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +55,7 @@ def _portable(error: Exception) -> tuple[Exception, str]:
     """The error in a form that survives pickling, and its traceback."""
     trace = "".join(traceback.format_exception(error))
     try:
-        return pickle.loads(pickle.dumps(error)), trace
+        return pickle.loads(dump(error)), trace
     except Exception:
         return RuntimeError(f"{type(error).__name__}: {error}"), trace
 
@@ -77,11 +81,18 @@ def _messages(pipe: Any) -> Iterator[tuple[int, Any]]:
         return
 
 
-def _work(pipe: Any, reader: Reader, info: WorkerInfo, init: Callable[[int], Any] | None) -> None:
+def _work(
+    pipe: Any,
+    reader: Reader,
+    info: WorkerInfo,
+    init: Callable[[int], Any] | None,
+    default_dtype: taper.dtype,
+) -> None:
     global _this_worker
     _this_worker = info
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     taper.set_num_threads(1)
+    taper.set_default_dtype(default_dtype)
     taper.manual_seed(info.seed)
     random.seed(info.seed)
     np.random.seed(info.seed % 2**32)
@@ -93,16 +104,27 @@ def _work(pipe: Any, reader: Reader, info: WorkerInfo, init: Callable[[int], Any
     for epoch, request in _messages(pipe):
         try:
             if init is not None:
-                init(info.id)
+                without_stops(init)(info.id)
                 init = None
             if epoch != current:
                 batches, current = reader.read(requests.pop() for _ in itertools.count()), epoch
             requests.append(request)
-            outbox.put(pickle.dumps((epoch, _BATCH, next(batches)), pickle.HIGHEST_PROTOCOL))
-        except StopIteration:
-            outbox.put(pickle.dumps((epoch, _END, None)))
+            batch = next(batches, batches)
+            if batch is batches:
+                outbox.put(dump(None, _HEADER.pack(epoch, _END)))
+            else:
+                outbox.put(dump(batch, _HEADER.pack(epoch, _BATCH)))
         except Exception as error:
-            outbox.put(pickle.dumps((epoch, _ERROR, _portable(error))))
+            outbox.put(dump(_portable(error), _HEADER.pack(epoch, _ERROR)))
+
+
+def default_context() -> Any:
+    """Forks, unless the program has chosen another way to start processes.
+
+    Python 3.14 no longer does by default, but the other ways copy the dataset into each worker, and
+    refuse one that holds a lambda or was defined in a notebook.
+    """
+    return multiprocessing.get_context(multiprocessing.get_start_method(allow_none=True) or "fork")
 
 
 def _stop(processes: dict[Any, Any], owner: Any) -> None:
@@ -136,13 +158,14 @@ class WorkerPool:
         for index in range(count):
             ours, theirs = context.Pipe()
             info = WorkerInfo(index, count, seed + index, reader.dataset)
-            process = context.Process(target=_work, args=(theirs, reader, info, init), daemon=True)
+            arguments = theirs, reader, info, init, taper.get_default_dtype()
+            process = context.Process(target=_work, args=arguments, daemon=True)
             process.start()
             theirs.close()
             self.processes[ours] = process
 
-    def receive(self, pipes: list[Any], timeout: float) -> tuple[Any, int, Any]:
-        """The next answer of this epoch from any of the pipes: the pipe, outcome and payload."""
+    def receive(self, pipes: list[Any], timeout: float) -> tuple[Any, int, memoryview]:
+        """The next answer of this epoch from any of the pipes: the pipe, outcome and pickle."""
         while True:
             sentinels = {self.processes[pipe].sentinel: pipe for pipe in pipes}
             ready = multiprocessing.connection.wait([*pipes, *sentinels], timeout or None)
@@ -153,15 +176,16 @@ class WorkerPool:
             try:
                 if not pipe.poll():
                     raise EOFError
-                epoch, outcome, payload = pickle.loads(pipe.recv_bytes())
+                answer = pipe.recv_bytes()
             except (EOFError, OSError):
                 self.close()
                 code = self.processes[pipe].exitcode
                 raise RuntimeError(
                     f"DataLoader: a worker exited unexpectedly, code {code}"
                 ) from None
+            epoch, outcome = _HEADER.unpack_from(answer)
             if epoch == self.epoch:
-                return pipe, outcome, payload
+                return pipe, outcome, memoryview(answer)[_HEADER.size :]
 
 
 class WorkerBatches(Iterator[Any]):
@@ -177,32 +201,60 @@ class WorkerBatches(Iterator[Any]):
     ) -> None:
         pool.epoch += 1
         self._pool: WorkerPool | None = pool
-        self._epoch, self._requests = pool.epoch, requests
+        self._epoch, self._requests = pool.epoch, itertools.chain(requests)
         self._timeout, self._in_order = timeout, in_order
         self._waiting: list[Any] = []
-        for pipe in [*pool.processes] * prefetch:
-            self._ask(pipe)
+        self._prefetch = prefetch
+        # What the sampler raised.
+        self._failure: Exception | None = None
+        self._fill()
 
     def _ask(self, pipe: Any) -> None:
-        for request in itertools.islice(self._requests, 1):
+        if self._failure is not None:
+            return
+        try:
+            messages = [dump((self._epoch, each)) for each in itertools.islice(self._requests, 1)]
+        except Exception as error:
+            # The batches that were asked for earlier come first, as they do without workers.
+            self._failure = error
+            return
+        for message in messages:
             self._waiting.append(pipe)
             try:
-                pipe.send((self._epoch, request))
+                pipe.send_bytes(message)
             except OSError:
                 pass  # Waiting for the answer reports that the worker has died.
 
+    def _fill(self) -> None:
+        assert self._pool is not None
+        for pipe in [*self._pool.processes] * self._prefetch:
+            self._ask(pipe)
+
     def __next__(self) -> Any:
-        while self._pool is not None and self._waiting:
+        while self._pool is not None and (self._waiting or self._failure):
             if self._pool.epoch != self._epoch or not self._pool.close.alive:
                 raise RuntimeError("DataLoader: this pass's workers have stopped or begun another")
+            if self._failure is not None and not self._waiting:
+                failures, self._failure = [self._failure], None
+                self._fill()
+                # A local name for it would make a cycle, and the workers would outlive the pass.
+                raise failures.pop()
             pipes = self._waiting[:1] if self._in_order else list(dict.fromkeys(self._waiting))
-            pipe, outcome, payload = self._pool.receive(pipes, self._timeout)
+            pipe, outcome, data = self._pool.receive(pipes, self._timeout)
             self._waiting.remove(pipe)
             if outcome == _END:
                 continue
             self._ask(pipe)
             if outcome == _ERROR:
-                raise payload[0] from RuntimeError(f"in a DataLoader worker:\n{payload[1]}")
-            return payload
+                raise _error_in(data)
+            return pickle.loads(data)
         self._pool = None
         raise StopIteration
+
+
+def _error_in(data: memoryview) -> Exception:
+    error, trace = pickle.loads(data)
+    if isinstance(error, StopIteration):
+        error = RuntimeError("DataLoader: a worker raised StopIteration")
+    error.__cause__ = RuntimeError(f"in a DataLoader worker:\n{trace}")
+    return error  # type: ignore[no-any-return]

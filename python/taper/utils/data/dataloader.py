@@ -11,7 +11,7 @@ from taper import Generator
 from ._collate import default_collate as default_collate
 from ._collate import default_convert as default_convert
 from ._reader import Reader
-from ._workers import WorkerBatches, WorkerPool
+from ._workers import WorkerBatches, WorkerPool, default_context
 from .dataset import IterableDataset
 from .sampler import BatchSampler, RandomSampler, SequentialSampler, _batch_count, _positive
 
@@ -123,7 +123,7 @@ class DataLoader(Generic[T_co]):
             return reader.read(self._requests)
         pool = self._pool
         if pool is None or not pool.close.alive:
-            context = self.multiprocessing_context or multiprocessing
+            context = self.multiprocessing_context or default_context()
             pool = WorkerPool(reader, self.num_workers, seed, self.worker_init_fn, context)
             self._pool = pool if self.persistent_workers else None
         return WorkerBatches(

@@ -26,11 +26,14 @@ def _positive(count: Any, role: str, op: str) -> int:
 
 
 def _in_batches(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
-    iterator = iter(items)
-    while len(batch := list(itertools.islice(iterator, size))) == size:
-        yield batch
-    if batch and not drop_last:
-        yield batch
+    iterator = itertools.chain.from_iterable([items])
+
+    def next_batch() -> list[Any] | None:
+        batch = list(itertools.islice(iterator, size))
+        return batch if len(batch) == size or (batch and not drop_last) else None
+
+    # Unlike a generator, this goes on after an item has raised.
+    return iter(next_batch, None)
 
 
 def _batch_count(length: int, size: int, drop_last: bool) -> int:
