@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "bind.h"
+#include "core/shape.h"
 #include "primitives/layout.h"
 #include "program/deferral.h"
 #include "program/dispatch.h"
@@ -25,7 +26,7 @@ struct VersionedTensor {
   uint64_t flags;
   DLTensor dl_tensor;
 };
-constexpr uint64_t kReadOnly = 1;
+constexpr uint64_t kReadOnly = 1, kIsCopied = 2;
 
 template <class Managed>
 constexpr bool kIsVersioned = std::is_same_v<Managed, VersionedTensor>;
@@ -41,7 +42,7 @@ DLDataType dlpack_type(DType dtype) {
 }
 
 template <class Managed>
-Owned to_capsule(X tensor) {
+Owned to_capsule(X tensor, bool is_copy) {
   struct Export {
     Value host;
     Ints shape, strides;
@@ -51,7 +52,10 @@ Owned to_capsule(X tensor) {
   host.storage()->exported = true;
   auto* owner = new Export{host, concrete(host.shape()), concrete(host.strides())};
   Managed& managed = owner->managed;
-  if constexpr (kIsVersioned<Managed>) managed.major = 1;
+  if constexpr (kIsVersioned<Managed>) {
+    managed.major = 1;
+    managed.flags = is_copy ? kIsCopied : 0;
+  }
   managed.dl_tensor = {host.bytes(),
                        {kDLCPU, 0},
                        static_cast<int>(host.rank()),
@@ -69,10 +73,17 @@ Owned to_capsule(X tensor) {
   }));
 }
 
+template <class... Pieces>
+[[noreturn]] void refuse_exchange(PyObject* type, const Pieces&... pieces) {
+  PyErr_SetString(type, text("from_dlpack: ", pieces...).c_str());
+  throw_python_error();
+}
+
 Layout layout_of(const DLTensor& source) {
   if (source.device.device_type != kDLCPU) {
-    fail("from_dlpack", "needs memory on the CPU, got DLPack's device type ",
-         static_cast<int>(source.device.device_type));
+    refuse_exchange(PyExc_BufferError, "needs memory on the CPU, got DLPack's device type ",
+                    static_cast<int>(source.device.device_type),
+                    ". Pass device=\"cpu\" for a copy");
   }
   for (int number = 0; number < kDTypeCount; ++number) {
     const auto dtype = static_cast<DType>(number);
@@ -88,13 +99,26 @@ Layout layout_of(const DLTensor& source) {
                   " of ", source.dtype.bits, " bits");
 }
 
-void check_aligned(const void* address, DType dtype, const char* op) {
-  if (reinterpret_cast<uintptr_t>(address) % itemsize(to_real(dtype)) == 0) return;
-  fail<ValueError>(op, "needs memory that is aligned for ", dtype, ". Copy it first");
+bool is_aligned(const void* address, DType dtype) {
+  return reinterpret_cast<uintptr_t>(address) % itemsize(to_real(dtype)) == 0;
 }
 
+// A byte at a time, since the elements may not be aligned.
+Tensor copy_of(char* first, const Layout& layout, Ref<Object> owner) {
+  const int64_t width = itemsize(layout.dtype);
+  Layout bytes{{layout.shape, uint8, Device()}, layout.strides, 0};
+  for (Size& stride : bytes.strides) stride = stride * width;
+  bytes.shape.push_back(width);
+  bytes.strides.push_back(1);
+  const ScopedValue unwatched(thread_state().mode, nullptr);
+  const Value copied = prim::copy(value_of(from_memory(first, bytes, std::move(owner))),
+                                  range(0, bytes.shape.ssize()));
+  return wrap(Value(contiguous_layout(layout), copied.storage()));
+}
+
+// `copy` is as in the array API: always, never, or if empty only where it must.
 template <class Managed>
-Tensor from_capsule(PyObject* capsule) {
+Tensor from_capsule(PyObject* capsule, std::optional<bool> copy) {
   struct Import final : Object {
     explicit Import(Managed* managed) : managed(managed) {}
     ~Import() override {
@@ -106,17 +130,24 @@ Tensor from_capsule(PyObject* capsule) {
     Managed* managed;
   };
   auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule, kCapsuleName<Managed>));
-  bool is_read_only = false;
+  uint64_t flags = 0;
   if constexpr (kIsVersioned<Managed>) {
-    if (managed->major != 1) fail("from_dlpack", "needs version 1 of DLPack, got ", managed->major);
-    is_read_only = (managed->flags & kReadOnly) != 0;
+    if (managed->major != 1)
+      refuse_exchange(PyExc_BufferError, "needs version 1 of DLPack, got ", managed->major);
+    flags = managed->flags;
   }
   Layout layout = layout_of(managed->dl_tensor);
   char* first = static_cast<char*>(managed->dl_tensor.data) + managed->dl_tensor.byte_offset;
-  check_aligned(first, layout.dtype, "from_dlpack");
+  const bool can_share = is_aligned(first, layout.dtype) && (flags & kReadOnly) == 0;
+  if (copy == false && (!can_share || (flags & kIsCopied) != 0)) {
+    static PyObject* const error = package_attribute("taper._exchange", "CopyNeededError");
+    refuse_exchange(error, "copy=False, and the memory is read-only, unaligned or a copy already");
+  }
   PyCapsule_SetName(capsule, kIsVersioned<Managed> ? "used_dltensor_versioned" : "used_dltensor");
-  const Tensor shared = from_memory(first, std::move(layout), make_ref<Import>(managed));
-  return is_read_only ? shared.clone() : shared;
+  Ref<Object> owner = make_ref<Import>(managed);
+  if (!is_aligned(first, layout.dtype)) return copy_of(first, layout, std::move(owner));
+  const Tensor shared = from_memory(first, std::move(layout), std::move(owner));
+  return !can_share || (copy == true && (flags & kIsCopied) == 0) ? shared.clone() : shared;
 }
 
 Tensor sharing(Layout layout, Ref<Storage> storage) {
@@ -156,7 +187,8 @@ Tensor on_storage(X bytes, DType dtype, const Shape& shape, const Shape& strides
     fail<ValueError>("Tensor", "the shape ", shape, " with strides ", strides, " and offset ",
                      offset, " does not fit ", host.storage()->nbytes, " bytes of ", dtype);
   }
-  check_aligned(host.storage()->data, dtype, "frombuffer");
+  if (!is_aligned(host.storage()->data, dtype))
+    fail<ValueError>("frombuffer", "needs memory that is aligned for ", dtype, ". Copy it first");
   return sharing({{shape, dtype, Device()}, strides, offset}, host.storage());
 }
 
@@ -170,14 +202,15 @@ Tensor from_bytes(PyObject* source) {
 }
 
 const Bindings bindings([] {
-  def("internal._to_dlpack", "input, versioned", [](X x, bool versioned) {
-    return versioned ? to_capsule<VersionedTensor>(x) : to_capsule<DLManagedTensor>(x);
+  def("internal._to_dlpack", "input, versioned, is_copy", [](X x, bool versioned, bool is_copy) {
+    return versioned ? to_capsule<VersionedTensor>(x, is_copy)
+                     : to_capsule<DLManagedTensor>(x, is_copy);
   });
-  def("internal._from_dlpack", "capsule", [](PyObject* capsule) {
+  def("internal._from_dlpack", "capsule, copy?", [](PyObject* capsule, std::optional<bool> copy) {
     if (PyCapsule_IsValid(capsule, kCapsuleName<VersionedTensor>))
-      return from_capsule<VersionedTensor>(capsule);
+      return from_capsule<VersionedTensor>(capsule, copy);
     if (PyCapsule_IsValid(capsule, kCapsuleName<DLManagedTensor>))
-      return from_capsule<DLManagedTensor>(capsule);
+      return from_capsule<DLManagedTensor>(capsule, copy);
     fail("from_dlpack",
          "needs an object with __dlpack__ or a DLPack capsule that has not been used, got ",
          Py_TYPE(capsule)->tp_name);

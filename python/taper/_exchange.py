@@ -7,6 +7,12 @@ from ._C import Tensor, _internal
 from ._C._functions import get_default_dtype
 
 _DLPACK_CPU = 1, 0
+# DLPack's numbers for the CPU, for OpenCL, and for a device that it does not know.
+_DLPACK_DEVICE_TYPES = {"cpu": 1, "xpu": 4, "lazy": 12}
+
+
+class CopyNeededError(BufferError, ValueError):
+    """`copy=False` cannot be met. Editions of the array API standard name either base."""
 
 
 def to_dlpack(tensor: Tensor) -> Any:
@@ -15,9 +21,9 @@ def to_dlpack(tensor: Tensor) -> Any:
 
 
 def dlpack_device(self: Tensor) -> tuple[int, int]:
-    if not self.is_cpu:
-        raise BufferError(f"__dlpack__: the tensor is on {self.device}. Use tensor.cpu()")
-    return _DLPACK_CPU
+    if self.device.type not in _DLPACK_DEVICE_TYPES:
+        raise BufferError(f"__dlpack__: a tensor on {self.device} has no elements")
+    return _DLPACK_DEVICE_TYPES[self.device.type], self.device.index or 0
 
 
 def dlpack(
@@ -30,23 +36,45 @@ def dlpack(
 ) -> Any:
     if self.requires_grad:
         raise BufferError("__dlpack__: the tensor requires grad. Use tensor.detach()")
-    if dlpack_device(self) != tuple(dl_device or _DLPACK_CPU) or stream not in (None, -1):
-        raise BufferError(f"__dlpack__: needs the CPU and no stream, got {dl_device} and {stream}")
-    # Some consumers cannot take a negative stride.
+    own = dlpack_device(self)
+    wanted = own if dl_device is None else tuple(dl_device)
+    if wanted != _DLPACK_CPU:
+        raise BufferError(
+            f"__dlpack__: gives only CPU memory, and was asked for DLPack's device {wanted} by a "
+            f'tensor on {self.device}. Use tensor.cpu(), or from_dlpack(tensor, device="cpu")'
+        )
+    if stream not in (None, -1):
+        raise BufferError(f"__dlpack__: the CPU has no streams, got stream={stream}")
+    if copy is False and not self.is_cpu:
+        raise CopyNeededError(f"__dlpack__: copy=False, and the tensor is on {self.device}")
+    # A negative stride ends PyTorch's process, so only copy=False hands one over.
     backwards = copy is None and any(stride < 0 for stride in self.stride())
-    source = self.clone(memory_format="contiguous_format") if copy or backwards else self
-    return _internal._to_dlpack(source, max_version is not None and max_version[0] >= 1)
+    is_copy = bool(copy) or backwards or not self.is_cpu
+    source = self.to("cpu", copy=True, memory_format="contiguous_format") if is_copy else self
+    return _internal._to_dlpack(source, max_version is not None and max_version[0] >= 1, is_copy)
 
 
 def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    """A tensor on another library's array, or on a capsule. Read-only memory is copied."""
+    """A tensor on another library's array, or on a capsule.
+
+    Memory that is read-only, unaligned or on another device is copied, unless `copy` is False.
+    """
+    if isinstance(ext_tensor, Tensor):
+        if ext_tensor.requires_grad:
+            raise BufferError("from_dlpack: the tensor requires grad. Use tensor.detach()")
+        return _converted("from_dlpack", ext_tensor.detach(), None, device, copy)
+    moves = device is not None and _types.device(device).type != "cpu"
+    if moves and copy is False:
+        raise CopyNeededError(f"from_dlpack: copy=False, and reaching {device} needs a copy")
+    copy = None if moves else copy
     capsule = ext_tensor
     if hasattr(ext_tensor, "__dlpack__"):
+        target = None if device is None else _DLPACK_CPU
         try:
-            capsule = ext_tensor.__dlpack__(max_version=(1, 0))
+            capsule = ext_tensor.__dlpack__(max_version=(1, 0), dl_device=target, copy=copy)
         except TypeError:
             capsule = ext_tensor.__dlpack__()
-    return _converted("from_dlpack", _internal._from_dlpack(capsule), None, device, copy)
+    return _internal._from_dlpack(capsule, copy).to(device=device)
 
 
 def frombuffer(
@@ -74,7 +102,9 @@ def frombuffer(
 def _converted(name: str, shared: Tensor, dtype: Any, device: Any, copy: bool | None) -> Tensor:
     result = shared.to(device=device, dtype=dtype, copy=bool(copy))
     if copy is False and result is not shared:
-        raise ValueError(f"{name}: copy=False, and {result.dtype} on {result.device} needs a copy")
+        raise CopyNeededError(
+            f"{name}: copy=False, and {result.dtype} on {result.device} needs a copy"
+        )
     return result
 
 
@@ -95,8 +125,10 @@ def asarray(
             raise ValueError("asarray: copy=False, and a tensor cannot share this array's memory")
         shared = _internal._from_buffer(array)
     elif hasattr(obj, "__dlpack__") or type(obj).__name__ == "PyCapsule":
-        shared = from_dlpack(obj)
+        shared = from_dlpack(obj, device=device, copy=False if copy is False else None)
     elif _is_buffer(obj):
+        if copy is False and memoryview(obj).readonly:
+            raise ValueError("asarray: copy=False, and a tensor cannot share a read-only buffer")
         shared = frombuffer(obj, dtype=dtype or get_default_dtype())
     elif copy is False:
         raise ValueError(f"asarray: copy=False, and a {type(obj).__name__} has no memory to share")
