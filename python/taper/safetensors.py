@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import io
 import os
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
 from . import _types
 from ._C import Tensor, _internal
+from .serialization._sharing import identity
+from .serialization._source import Entry, Source, Span
 
 __all__ = ["load", "load_file", "load_model", "safe_open", "save", "save_file", "save_model"]
 
@@ -18,24 +21,30 @@ _Metadata = Mapping[str, str] | None
 
 
 class safe_open:
-    """A file that is mapped into memory, so that only the parts that are used are read."""
+    """An open file, of which only the parts that are asked for are read."""
 
     def __init__(self, filename: _Path, framework: str = "pt", device: _Device = "cpu") -> None:
         if framework not in ("pt", "torch", "pytorch", "taper"):
             raise ValueError(f"safe_open: gives only taper's tensors, got framework={framework!r}")
-        os.stat(filename)  # Raises the precise subclass of OSError.
-        self._tensors, self._metadata = _internal._read_safetensors(os.fsdecode(filename))
-        self._device = device
+        self._path, self._device = os.path.abspath(filename), _types.device(device)
+        file = open(filename, "rb")
+        weakref.finalize(self, file.close)
+        self._source = Source.of(file, repr(os.fsdecode(filename)))
+        _, self._metadata, entries = self._source.header("safe_open")
+        self._entries = {entry.name: entry for entry in entries}
 
     def __enter__(self) -> safe_open:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """The mapping lasts as long as any tensor on it."""
+        """The file stays open as long as this object or any slice of it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return safe_open, (self._path, "pt", self._device)
 
     def keys(self) -> list[str]:
         """The tensors' names, sorted."""
-        return list(self._tensors)
+        return sorted(self._entries)
 
     def metadata(self) -> dict[str, str] | None:
         """The file's map of strings, if it has one."""
@@ -43,32 +52,49 @@ class safe_open:
 
     def get_tensor(self, name: str) -> Tensor:
         """A copy of one tensor."""
-        return self.get_slice(name)[...]
+        try:
+            return self._source.tensor(self._entries[name]).to(self._device)
+        finally:
+            self._source.check_unchanged("safe_open")
 
     def get_slice(self, name: str) -> _Part:
         """One tensor, of which indexing copies a part."""
-        return _Part(self._tensors[name], self._device)
+        return _Part(self, self._entries[name])
 
 
 class _Part:
-    def __init__(self, mapped: Tensor, device: _Device) -> None:
-        self._mapped, self._device = mapped, device
+    def __init__(self, file: safe_open, entry: Entry) -> None:
+        self._file, self._entry = file, entry
 
     def get_shape(self) -> list[int]:
-        return list(self._mapped.shape)
+        return list(self._entry.shape)
 
     def __getitem__(self, index: Any) -> Tensor:
-        return self._mapped[index].to(self._device, copy=True)
+        source, (name, encoding, shape, begin, end) = self._file._source, self._entry
+        source.check_unchanged("safe_open")
+        # Each element is indexed as its bytes, so it need not be aligned or of one of our dtypes.
+        stored = source.map()[begin:end].view(*shape, _internal._encoding_width(encoding))
+        part = stored[(*(index if isinstance(index, tuple) else (index,)), slice(None))]
+        span = Span(part.clone(memory_format="contiguous_format"), 0)
+        return span.decode(encoding, part.shape[:-1], source.name_of(name)).to(self._file._device)
 
 
-def load_file(filename: _Path, device: _Device = "cpu") -> dict[str, Tensor]:
-    """The tensors of a file. On the CPU they are mapped, and writing to them leaves the file."""
-    return {name: mapped.to(device) for name, mapped in safe_open(filename)._tensors.items()}
+def _tensors_of(source: Source, op: str, device: _Device) -> dict[str, Tensor]:
+    _, _, entries = source.header(op)
+    tensors = {entry.name: source.tensor(entry).to(device) for entry in entries}
+    source.check_unchanged(op)
+    return dict(sorted(tensors.items()))
+
+
+def load_file(filename: _Path, device: _Device = "cpu", *, mmap: bool = False) -> dict[str, Tensor]:
+    """Copies of the tensors of a file. With `mmap` they stay in a private mapping of it instead."""
+    with open(filename, "rb") as file:
+        return _tensors_of(Source.of(file, repr(os.fsdecode(filename)), mmap), "load_file", device)
 
 
 def load(data: bytes) -> dict[str, Tensor]:
     """The tensors in the bytes of a file."""
-    return dict(_internal._read_safetensors(bytes(data))[0])
+    return _tensors_of(Source(bytes(data), "the file"), "safetensors.load", "cpu")
 
 
 def save_file(tensors: Mapping[str, Tensor], filename: _Path, metadata: _Metadata = None) -> None:
@@ -83,18 +109,11 @@ def save(tensors: Mapping[str, Tensor], metadata: _Metadata = None) -> bytes:
     return buffer.getvalue()
 
 
-def _identity(tensor: Tensor) -> object:
-    """Equal for tensors that show the same elements, as tied weights do."""
-    if not tensor.is_cpu or tensor.numel() == 0:
-        return id(tensor)
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-
-
 def save_model(model: Any, filename: _Path, metadata: _Metadata = None) -> None:
     """Saves a module's state, with tied weights only under their first name."""
     first: dict[object, tuple[str, Tensor]] = {}
     for name, tensor in model.state_dict(keep_vars=True).items():
-        first.setdefault(_identity(tensor), (name, tensor))
+        first.setdefault(identity(tensor), (name, tensor))
     save_file(dict(first.values()), filename, metadata)
 
 
@@ -106,7 +125,7 @@ def load_model(
     One name of a tied weight stands for all.
     """
     state, own = load_file(filename, device), model.state_dict(keep_vars=True)
-    found = {_identity(own[name]): state[name] for name in own.keys() & state.keys()}
-    tied = {name: found[key] for name in own if (key := _identity(own[name])) in found}
+    found = {identity(own[name]): state[name] for name in own.keys() & state.keys()}
+    tied = {name: found[key] for name in own if (key := identity(own[name])) in found}
     missing, unexpected = model.load_state_dict(tied | state, strict=strict)
     return list(missing), list(unexpected)

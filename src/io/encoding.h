@@ -1,6 +1,7 @@
 // Elements as files hold them.
 #pragma once
 
+#include "core/value.h"
 #include "io/file.h"
 #include "taper/tensor/tensor.h"
 
@@ -10,11 +11,15 @@ namespace taper::detail {
 inline constexpr std::size_t kMaxStoredRank = 64;
 
 struct Encoding {
+  /// The names that PyTorch, safetensors and NumPy give it. The last two may be empty.
+  std::string_view name, safetensors_name, numpy_name;
+  /// What it is read as, which holds each of its values exactly.
   DType dtype;
-  /// Whether the integers are unsigned ones of the dtype's width. They are read into a wider dtype.
-  bool is_unsigned;
-  /// The names that safetensors and NumPy give it. Either may be empty.
-  std::string_view safetensors_name, numpy_name;
+  /// For a type that taper lacks: its bytes per element, and an element's bits as those of `dtype`.
+  int narrow_width = 0;
+  uint64_t (*widen)(uint64_t bits) = nullptr;
+
+  int64_t width() const { return widen ? narrow_width : itemsize(dtype); }
 };
 
 /// Null if there is none.
@@ -40,13 +45,19 @@ std::string excerpt(std::string_view text);
 struct StoredArray {
   /// How many bytes they take. Raises if that cannot be counted.
   uint64_t byte_count(const Origin& origin) const;
-  /// `bytes` has byte_count() of them. With an owner, the tensor is on them if they are fit to use.
-  Tensor decode(std::string_view bytes, const Origin& origin, Ref<Object> owner = {}) const;
+  /// A new tensor. `bytes` has byte_count() of them.
+  Tensor decode(std::string_view bytes, const Origin& origin) const;
+  /// Likewise for the bytes of a storage from `offset`. The tensor is on them if they are fit to
+  /// use.
+  Tensor decode_in_place(const Ref<Storage>& bytes, int64_t offset, const Origin& origin) const;
 
   const Encoding* encoding = nullptr;
   Ints shape;
   bool is_big_endian = false;
 };
+
+/// A private copy of an open file, whose pages the system reads on demand.
+Ref<Storage> mapped_storage(Ref<MappedFile> file);
 
 uint64_t from_little_endian(std::string_view bytes);
 std::string to_little_endian(uint64_t number, int width);

@@ -11,16 +11,12 @@
 #include <cstdio>
 #include <system_error>
 
-#include "taper/core/error.h"
-
 namespace taper::detail {
 namespace {
 
 // What is being done to which file, for errors.
 struct Errand {
-  [[noreturn]] void refuse(int error) const {
-    fail<FileError>(op, "cannot ", verb, " '", path, "': ", std::generic_category().message(error));
-  }
+  [[noreturn]] void refuse(int error) const { throw SystemError(op, verb, path, error); }
   void check(int64_t result) const {
     if (result < 0) refuse(errno);
   }
@@ -47,16 +43,14 @@ class Descriptor {
   const int number;
 };
 
-Sink sink_for(const Descriptor& file, const Errand& errand) {
-  return [&](std::string_view bytes) {
-    while (!bytes.empty()) {
-      const ssize_t count =
-          ::write(file.number, bytes.data(), std::min<std::size_t>(bytes.size(), 1 << 30));
-      if (count < 0 && errno == EINTR) continue;
-      errand.check(count);
-      bytes.remove_prefix(count);
-    }
-  };
+void write_all(int descriptor, std::string_view bytes, const Errand& errand) {
+  while (!bytes.empty()) {
+    const ssize_t count =
+        ::write(descriptor, bytes.data(), std::min<std::size_t>(bytes.size(), 1 << 30));
+    if (count < 0 && errno == EINTR) continue;
+    errand.check(count);
+    bytes.remove_prefix(count);
+  }
 }
 
 // With its last slash, or empty for the working one.
@@ -85,17 +79,33 @@ int create_in(const std::string& folder, std::string& path) {
 
 }  // namespace
 
+SystemError::SystemError(const char* op, const char* verb, std::string path, int number)
+    : FileError(ErrorKind::kFile, op,
+                text("cannot ", verb, " '", path, "': ", std::generic_category().message(number))),
+      verb(verb),
+      path(std::move(path)),
+      number(number) {}
+
 MappedFile::MappedFile(const std::string& path, const char* op) {
   const Errand errand{op, "read", path};
   const Descriptor file(open(errand.system_path(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   errand.check(file.number);
+  map(file.number, path, op);
+}
+
+MappedFile::MappedFile(int descriptor, const std::string& path, const char* op) {
+  map(descriptor, path, op);
+}
+
+void MappedFile::map(int descriptor, const std::string& path, const char* op) {
+  const Errand errand{op, "read", path};
   struct stat status {};
-  errand.check(fstat(file.number, &status));
+  errand.check(fstat(descriptor, &status));
   if (!S_ISREG(status.st_mode))
     fail<FileError>(op, "cannot read '", path, "': it is not a regular file");
   if (status.st_size == 0) return;
   address_ = mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
-                  file.number, 0);
+                  descriptor, 0);
   if (address_ == MAP_FAILED) errand.refuse(errno);
   size_ = status.st_size;
 }
@@ -106,13 +116,20 @@ MappedFile::~MappedFile() {
 
 void replace_file(const std::string& path, const char* op,
                   const std::function<void(const Sink&)>& fill) {
+  replace_file_by_descriptor(path, op, [&](int descriptor) {
+    fill([&](std::string_view bytes) { write_all(descriptor, bytes, {op, "write", path}); });
+  });
+}
+
+void replace_file_by_descriptor(const std::string& path, const char* op,
+                                const std::function<void(int)>& fill) {
   const Errand errand{op, "write", path};
   struct stat old {};
   const bool exists = stat(errand.system_path(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {
     const Descriptor stream(open(path.c_str(), O_WRONLY | O_CLOEXEC));
     errand.check(stream.number);
-    return fill(sink_for(stream, errand));
+    return fill(stream.number);
   }
   if (exists) errand.check(access(path.c_str(), W_OK));
   const std::string target = without_links(errand);
@@ -122,7 +139,7 @@ void replace_file(const std::string& path, const char* op,
   try {
     // Some file systems have no permissions to keep.
     if (exists) fchmod(file.number, old.st_mode & 0777);
-    fill(sink_for(file, errand));
+    fill(file.number);
     errand.check(fsync(file.number));
     errand.check(std::rename(partial.c_str(), target.c_str()));
   } catch (...) {

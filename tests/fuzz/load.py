@@ -17,16 +17,22 @@ import numpy
 import taper
 
 with atheris.instrument_imports(include=["taper"]):
-    from taper.serialization import _checkpoint, _torch_file, _unpickler, load
+    from taper.serialization import _archive, _checkpoint, _source, _torch_file, load
 
 SAMPLES = pathlib.Path(__file__).parents[1] / "python/files/samples"
+BASE, SHARED = taper.ones(2, 3), {"list": []}
+BASE.note = SHARED
 CHECKPOINT = {
-    "tensors": [taper.ones(2, 3), taper.nn.Parameter(taper.ones(2, dtype=taper.complex128))],
+    "tensors": [BASE, taper.nn.Parameter(taper.ones(2, dtype=taper.complex128))],
+    "views": [BASE[1], BASE.t().view(taper.int32), BASE, SHARED],
     (1, b"key"): {frozenset([1.5]), taper.Size([2]), 1j, float("inf"), None},
     "others": (numpy.arange(4), numpy.float32(1), taper.int8, taper.device("cpu")),
+    "arrays": [numpy.ma.array([1, 2], mask=[0, 1]), numpy.array([None]), numpy.array(["a"])],
+    "record": taper.serialization.Record("a.B", (1,)),
 }
-TENSORS, METADATA = _checkpoint.take_apart(CHECKPOINT)
-ARCHIVE = zipfile.ZipFile(SAMPLES / "checkpoint.pt")
+WRITER = _checkpoint.Writer(CHECKPOINT)
+SOURCE = _source.Source((SAMPLES / "objects.pt").read_bytes(), "the file")
+ARCHIVE = _archive.Archive(SOURCE)
 
 
 def read_elements(tensor, device):
@@ -35,40 +41,51 @@ def read_elements(tensor, device):
 
 
 def try_file(data):
-    with contextlib.suppress(RuntimeError, pickle.UnpicklingError):
+    with contextlib.suppress(RuntimeError):
         load(io.BytesIO(data), read_elements)
 
 
 def try_tree(tree):
-    metadata = METADATA | {_checkpoint.TREE_KEY: tree.decode(errors="replace")}
-    try_file(taper.safetensors.save(TENSORS, metadata))
+    """A tree is tried alone, since a changed one would not get past its file's checksum."""
+    metadata = {_checkpoint.VERSION_KEY: "2", _checkpoint.TREE_KEY: tree.decode(errors="replace")}
+    tensors = {name: tensor.clone() for name, tensor in WRITER.tensors.items()}
+    with contextlib.suppress(RuntimeError):
+        _checkpoint.put_together(tensors, metadata, "the file", read_elements)
 
 
 def try_archive_or_pickle(data):
-    """A pickle is tried alone, since a changed one would not get past its archive's checksum."""
-    if data.startswith(b"PK"):
+    """So are a pickle and an array, which are entries of archives."""
+    if data.startswith((b"PK", b"\x80\2\x8a", b"L")):
         return try_file(data)
-    reader = _torch_file._Reader(ARCHIVE, sys.maxsize, read_elements)
-    with contextlib.suppress(*_torch_file._DAMAGE, pickle.UnpicklingError):
-        _unpickler.Unpickler(_torch_file._NAMES, reader._storage).load(data)
+    if data.startswith(b"\x93"):
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+            archive.writestr("a.npy", data)
+        return try_file(buffer.getvalue())
+    unpickler = _torch_file.zip_reader(ARCHIVE, "objects/", SOURCE, read_elements)
+    with contextlib.suppress(RuntimeError), _source.reporting_damage("the file"):
+        unpickler.load(io.BytesIO(data), len(data))
 
 
 def tree_seeds():
-    tree = json.loads(METADATA[_checkpoint.TREE_KEY])
+    tree = json.loads(WRITER.tree)
     return [json.dumps(part).encode() for part in (tree, *tree["dict"])]
 
 
 def pytorch_seeds():
-    for path in filter(zipfile.is_zipfile, SAMPLES.glob("*.pt")):
+    for path in SAMPLES.glob("*.pt"):
         yield path.read_bytes()
-        with zipfile.ZipFile(path) as archive:
-            yield archive.read(archive.namelist()[0])
-    tensor = b"ctorch._utils\n_rebuild_tensor_v2\n((Vs\nctorch\nFloatStorage\nV0\nVcpu\nK\2tQ"
-    yield tensor + b"K\0(K\2K\1t(K\1K\1t\x88N}Vneg\n\x88stR."
-    for name in _torch_file._NAMES | _unpickler._STANDARD_NAMES:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                yield archive.read(archive.namelist()[0])
+    tensor = b"ctorch._utils\n_rebuild_tensor_v2\n((Vs\nctorch\nFloatStorage\nV0\nVcpu\nK\1tQ"
+    yield tensor + b"K\0(K\2K\1t(K\0K\1t\x88N}Vneg\n\x88stR."
+    for name in _torch_file.zip_reader(ARCHIVE, "objects/", SOURCE, read_elements)._builders:
         yield b"c%s\n%s\n(]K\1atR." % tuple(name.encode().rsplit(b".", 1))
     for protocol in (2, 5):
         yield from (pickle.dumps(item, protocol) for item in CHECKPOINT["others"][:2])
+    for array in (*CHECKPOINT["arrays"][1:], numpy.zeros(1, "i4,m8[s]")):
+        numpy.save(buffer := io.BytesIO(), array)
+        yield buffer.getvalue()
 
 
 READERS = {"checkpoint": (try_tree, tree_seeds), "pytorch": (try_archive_or_pickle, pytorch_seeds)}

@@ -23,8 +23,11 @@ struct Contents {
 /// The longest header that is read or written.
 inline constexpr int64_t kMaxHeaderBytes = 100'000'000;
 
-/// Maps a file into memory. Pages are read when they are used, and writes never reach the file.
+/// Reads a file. The tensors are copies.
 Contents load(const std::string& path);
+/// Maps a file into memory. Pages are read when they are used, and writes never reach the file.
+/// Nothing may write into the file while the tensors live. `save` does not: it replaces the file.
+Contents map(const std::string& path);
 /// Reads the bytes of a file. The tensors are copies.
 Contents parse(std::string_view bytes);
 /// Writes a file atomically: if this fails or is killed, what was at the path is still whole.

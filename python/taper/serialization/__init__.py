@@ -2,17 +2,31 @@
 
 import io
 import os
+import pickle
 from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 from .. import _types
 from .._C import Tensor, _internal
 from . import _checkpoint
+from ._record import Record
+from ._source import Place, Source, blameless, reporting_damage
 
-__all__ = ["load", "save"]
+__all__ = ["Record", "load", "save"]
 
 _File = str | os.PathLike[str] | IO[bytes]
 _Location = str | _types.device | Mapping[str, str] | Callable[[Tensor, str], Tensor | None] | None
+
+# The first pickle in a file from before PyTorch 1.6, in each protocol.
+_LEGACY_STARTS = tuple(pickle.dumps(0x1950A86A20F9469CFC6C, protocol) for protocol in range(1, 6))
+_OTHER_FORMATS = {
+    b"\x80": "a plain pickle, and not a file from torch.save",
+    b"\x1f\x8b": "a gzip file. Pass gzip.open(path)",
+    b"\x89HDF": "an HDF5 file",
+    b"GGUF": "a GGUF file",
+    b"<": "a web page or XML, which a failed download can leave",
+    b"{": "JSON",
+}
 
 
 def save(obj: object, f: _File) -> None:
@@ -20,21 +34,11 @@ def save(obj: object, f: _File) -> None:
 
     A path is replaced atomically: if saving fails or is killed, the old file is still whole.
     """
-    tensors, metadata = _checkpoint.take_apart(obj)
+    writer = _checkpoint.Writer(obj)
     if isinstance(f, (str, bytes, os.PathLike)):
-        _internal._write_safetensors(os.fsdecode(f), tensors, metadata)
-        return
-
-    def write(data: bytes) -> None:
-        # An unbuffered file may take only a part.
-        while (count := f.write(data)) is not None and count < len(data):
-            if count == 0:
-                raise OSError("save: the file takes no more bytes")
-            data = data[count:]
-
-    _internal._write_safetensors(write, tensors, metadata)
-    if hasattr(f, "flush"):
-        f.flush()
+        writer.write_to_path(os.fsdecode(f))
+    else:
+        writer.write_to_stream(f)
 
 
 def load(
@@ -44,64 +48,95 @@ def load(
     weights_only: bool | None = None,
     mmap: bool | None = None,
 ) -> Any:
-    """Reads what `taper.save` or `torch.save` wrote, a safetensors file or a .npy file.
+    """Reads what `taper.save` or `torch.save` wrote, or a safetensors, .npy or .npz file.
 
     `map_location` is a device, a dict from saved devices to new ones, or a function of a CPU tensor
-    and its saved device. With `mmap`, a checkpoint's tensors stay mapped rather than being copied.
-    Only data is ever read, so both values of `weights_only` are as safe.
+    and its saved device. With `mmap`, tensors stay in a mapping of the file where they can.
+    Only data is ever read, so both values of `weights_only` are as safe: an object of any other
+    class becomes a `Record`.
     """
     place = _placer(map_location)
-    if not isinstance(f, (str, bytes, os.PathLike)):
-        if mmap:
-            raise ValueError("load: mmap needs a path, got a file object")
-        data = f.read()
-        if not isinstance(data, bytes):
-            raise TypeError("load: needs a file that was opened in binary mode")
-        return _load(io.BytesIO(data), data, "the file", place, copies=False)
-    path = os.fsdecode(f)
-    with open(path, "rb") as file:
-        if os.path.isfile(path):
-            return _load(file, path, repr(path), place, copies=not mmap)
-        data = file.read()
-    return _load(io.BytesIO(data), data, repr(path), place, copies=False)
+    if isinstance(f, (str, bytes, os.PathLike)):
+        with open(f, "rb") as file:
+            return _load(Source.of(file, repr(os.fsdecode(f)), bool(mmap)), place)
+    if mmap:
+        raise ValueError("load: mmap needs a path, got a file object")
+    source = Source.of(f, "the file")
+    result = _load(source, place)
+    if source.file is f:
+        f.seek(0, io.SEEK_END)
+    return result
 
 
-def _load(
-    file: IO[bytes], source: str | bytes, name: str, place: _checkpoint.Place, copies: bool
-) -> Any:
-    start = file.read(10)
-    # A header's length can look like either signature, but only safetensors has a brace there.
-    if start[4:9] != b"\0\0\0\0{":
-        if start.startswith(b"PK"):
-            from . import _torch_file
+def _load(source: Source, place: Place) -> Any:
+    start = source.read(0, 512)
+    # A header's length can look like any signature, but only safetensors has a brace after it.
+    if start[4:9] == b"\0\0\0\0{":
+        result = _checkpoint.read(source, place)
+    elif start.startswith(b"PK"):
+        with reporting_damage(source.name):
+            result = _load_zip(source, place)
+    elif start.startswith(_LEGACY_STARTS):
+        from . import _torch_file
 
-            return _torch_file.read(file, name, place)
-        if start.startswith(b"\x93NUMPY"):
-            return place(_internal._read_npy(source), "cpu")
-        if start[:1] == b"\x80" and start[1:2] in b"\2\3\4\5" and any(start[4:8]):
-            raise RuntimeError(
-                f"load: {name} is a bare pickle, such as PyTorch wrote before version 1.6. "
-                "Save it again with a newer PyTorch"
-            )
-    tensors, metadata = _internal._read_safetensors(source)
-    if copies:
-        tensors = {key: tensor.clone() for key, tensor in tensors.items()}
-    return _checkpoint.put_together(tensors, metadata, name, place)
+        with reporting_damage(source.name):
+            result = _torch_file.read_legacy(source, place)
+    elif start.startswith(b"\x93NUMPY"):
+        result = place(_internal._read_npy(source.read(0, source.size)), "cpu")
+    else:
+        _refuse_other_formats(start, source)
+        result = _checkpoint.read(source, place)
+    source.check_unchanged("load")
+    return result
 
 
-def _placer(location: _Location) -> _checkpoint.Place:
+def _refuse_other_formats(start: bytes, source: Source) -> None:
+    """Leaves to the safetensors reader what is short, what could be its own, and Git LFS."""
+    if len(start) < 9 or not any(start[4:8]) or start.startswith(b"version https://git-lfs"):
+        return
+    if any(legacy.startswith(start) for legacy in _LEGACY_STARTS):
+        raise RuntimeError(f"load: {source.name} is truncated: it has only {len(start)} bytes")
+    kinds = [kind for signature, kind in _OTHER_FORMATS.items() if start.startswith(signature)]
+    if start[257:262] == b"ustar":
+        kinds = ["a tar archive. If an early PyTorch wrote it, save it again with a newer one"]
+    raise RuntimeError(
+        f"load: {source.name} is not a checkpoint, or a PyTorch, safetensors, .npy or .npz file. "
+        + (f"It looks like {kinds[0]}" if kinds else f"It starts with {start[:16]!r}")
+    )
+
+
+def _load_zip(source: Source, place: Place) -> Any:
+    from . import _archive, _numpy_files, _torch_file
+
+    archive = _archive.Archive(source)
+    if all(name.endswith(".npy") for name in archive.entries):
+        return _numpy_files.read_npz(archive, source, blameless(place))
+    pickles = [name for name in archive.entries if name.rpartition("/")[2] == "data.pkl"]
+    if len(pickles) != 1:
+        names = [name[:100] for name in archive.entries][:3]
+        raise archive.refusal(
+            f"is a zip file that neither torch.save nor numpy.savez wrote. Its entries include "
+            f"{names}: unpack it first"
+        )
+    return _torch_file.read_zip(archive, pickles[0].removesuffix("data.pkl"), source, place)
+
+
+def _placer(location: _Location) -> Place:
+    if isinstance(location, (str, _types.device)):
+        device = _types.device(location)
+        return lambda tensor, saved: tensor.to(device)
+    if not (location is None or callable(location) or isinstance(location, Mapping)):
+        raise TypeError(f"load: needs a device, dict or function as map_location, got {location!r}")
+    moves = (
+        {str(old): new for old, new in location.items()} if isinstance(location, Mapping) else {}
+    )
+
     def place(tensor: Tensor, saved: str) -> Tensor:
-        if isinstance(location, (str, _types.device)):
-            return tensor.to(location)
-        if isinstance(location, Mapping) and saved in location:
-            return tensor.to(location[saved])
+        if saved in moves:
+            return tensor.to(moves[saved])
         if callable(location) and (moved := location(tensor, saved)) is not None:
             return moved
         # What was on a device that taper lacks stays on the CPU.
         return tensor.to(saved) if saved.partition(":")[0] in ("lazy", "xpu") else tensor
 
-    if not (location is None or callable(location)) and not isinstance(
-        location, (str, _types.device, Mapping)
-    ):
-        raise TypeError(f"load: needs a device, dict or function as map_location, got {location!r}")
     return place

@@ -1,175 +1,288 @@
-"""Reads the files of `torch.save`: a zip of one pickle, and of the bytes of each storage."""
+"""Reads the files of `torch.save`: one pickle, and the bytes of each storage that it refers to.
 
-import dataclasses
+Since PyTorch 1.6 those are the entries of a zip file. Before, a file was five pickles (a signature,
+a version, a description of the machine, the object, and the storages' keys), followed by each
+storage as its number of elements in eight bytes and then the elements.
+"""
+
 import io
-import math
-import struct
 import zipfile
-from pickle import UnpicklingError
-from typing import IO, Any
+from collections.abc import Callable
+from typing import Any
 
 import taper
 
 from .._C import Tensor, _internal
-from ._checkpoint import DTYPES_BY_NAME, Place, numpy_dtype
-from ._unpickler import Builder, Unfinished, Unpickler, sequence
+from . import _numpy_files
+from ._archive import Archive
+from ._record import Record
+from ._source import Place, Source, Span, blameless
+from ._tree import DTYPES_BY_NAME
+from ._unpickler import Names, Unpickler, give_state, integers, sequence, text
 
-MAX_PICKLE_BYTES = 100_000_000
-_MAX_RANK = 64
+MAX_INFLATED_PICKLE_BYTES = 100_000_000
 
-_STORAGE_DTYPES = {
-    "Bool": taper.bool,
-    "Byte": taper.uint8,
-    "Char": taper.int8,
-    "Short": taper.int16,
-    "Int": taper.int32,
-    "Long": taper.int64,
-    "Half": taper.float16,
-    "BFloat16": taper.bfloat16,
-    "Float": taper.float32,
-    "Double": taper.float64,
-    "ComplexFloat": taper.complex64,
-    "ComplexDouble": taper.complex128,
+# Any other kind of storage is bytes, and each tensor on it says what they mean.
+_STORAGE_ENCODINGS = {
+    "BoolStorage": "bool",
+    "CharStorage": "int8",
+    "ShortStorage": "int16",
+    "IntStorage": "int32",
+    "LongStorage": "int64",
+    "HalfStorage": "float16",
+    "BFloat16Storage": "bfloat16",
+    "FloatStorage": "float32",
+    "DoubleStorage": "float64",
+    "ComplexFloatStorage": "complex64",
+    "ComplexDoubleStorage": "complex128",
+    "QInt8Storage": "int8",
+    "QInt32Storage": "int32",
 }
-_DAMAGE = (
-    *(zipfile.BadZipFile, struct.error, EOFError, RuntimeError, ValueError, TypeError),
-    *(LookupError, AttributeError, ArithmeticError),
-)
+_PACKED_STORAGES = ("QUInt4x2Storage", "QUInt2x4Storage")
 
 
-def read(file: IO[bytes], name: str, place: Place) -> Any:
-    """The object in the file. `name` is for errors."""
-    size = file.seek(0, io.SEEK_END)
-    try:
-        with zipfile.ZipFile(file) as archive:
-            return _Reader(archive, size, place).read()
-    except UnpicklingError as error:
-        raise UnpicklingError(f"load: {name}: {error}") from None
-    except _DAMAGE as error:
-        raise RuntimeError(
-            f"load: {name} is truncated, damaged or not from torch.save: {error}"
-        ) from error
+def read_zip(archive: Archive, folder: str, source: Source, place: Place) -> Any:
+    """The object in a zip file, whose entries' names start with `folder`."""
+    if folder + "constants.pkl" in archive.entries:
+        raise archive.refusal("is a TorchScript program. Save its state_dict() with torch.save")
+    entry = archive.entries[folder + "data.pkl"]
+    if entry.compress_type != zipfile.ZIP_STORED and entry.file_size > MAX_INFLATED_PICKLE_BYTES:
+        raise archive.refusal(
+            f"has a compressed pickle of {entry.file_size} bytes, which is past the limit of "
+            f"{MAX_INFLATED_PICKLE_BYTES}"
+        )
+    data = archive.read(entry.filename)
+    return zip_reader(archive, folder, source, place).load(io.BytesIO(data), len(data))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+def zip_reader(archive: Archive, folder: str, source: Source, place: Place) -> Unpickler:
+    """An unpickler that finds storages in a zip file."""
+
+    def span_of(key: str, count: int) -> Span:
+        name = f"{folder}data/{key}"
+        if (size := archive.entries[name].file_size) != count:
+            raise ValueError(f"storage {key} has {size} bytes, and needs {count}")
+        return archive.span(name)
+
+    order = folder + "byteorder"
+    is_big_endian = order in archive.entries and archive.read(order) == b"big"
+    return _Reader(span_of, source, place, is_big_endian).unpickler
+
+
+def read_legacy(source: Source, place: Place) -> Any:
+    """The object in a file from before zip."""
+    file, sizes = source.file, {}
+
+    def note(reference: Any) -> Any:
+        if sequence(reference)[0] == "module":
+            return reference[1]
+        kind, key, _, count = _described(reference)
+        sizes[key] = count, _internal._encoding_width(_STORAGE_ENCODINGS.get(kind, "uint8"))
+        return None
+
+    file.seek(0)
+    for _ in range(3):
+        Unpickler(Names()).load(file, source.size)
+    # Only the pickle says how wide each storage's elements are, so it is read twice.
+    start = file.tell()
+    Unpickler(Names(), note).load(file, source.size)
+    keys, position, extents = sequence(Unpickler(Names()).load(file, source.size)), file.tell(), {}
+    for key in map(text, keys):
+        count, width = sizes[key]
+        if source.read(position, 8) != count.to_bytes(8, "little"):
+            raise ValueError(f"storage {key} does not start with its length")
+        extents[key] = position + 8, count * width
+        position += 8 + count * width
+
+    def span_of(key: str, count: int) -> Span:
+        if extents[key][1] != count:
+            raise ValueError(f"storage {key} has two sizes")
+        return source.span(*extents[key])
+
+    file.seek(start)
+    return _Reader(span_of, source, place, False).unpickler.load(file, source.size)
+
+
+def _described(reference: Any) -> tuple[str, str, str, int]:
+    """A storage's class, key, device and number of elements."""
+    _, kind, key, location, count = sequence(reference)[:5]
+    if tuple(map(type, (kind, key, location, count))) != (Record, str, str, int):
+        raise ValueError("a storage is not described by a type, a key, a device and a size")
+    return kind.pickled_class.rpartition(".")[2], key, location, count
+
+
 class _Storage:
-    elements: Tensor
+    """A pickle sees it as `elements`, a vector that is on its device unless it is mere bytes."""
+
+    def __init__(self, span: Span, size: int, kind: str, location: str, name: str) -> None:
+        self.span: Span | None = span
+        self.size, self.kind, self.location, self.name = size, kind, location, name
+        self.elements: Tensor
+        # By an encoding, and whether the elements are conjugated and negated.
+        self.vectors: dict[tuple[str | None, bool, bool], Tensor] = {}
 
 
 class _Reader:
-    def __init__(self, archive: zipfile.ZipFile, size: int, place: Place) -> None:
-        self._archive, self._place = archive, place
-        entries = archive.infolist()
-        if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries):
-            raise ValueError("its entries are compressed")
-        claimed = sum(max(entry.file_size, entry.compress_size) for entry in entries)
-        if claimed > size or any(not 0 <= entry.header_offset < size for entry in entries):
-            raise ValueError(f"its entries do not fit its {size} bytes")
-        self._entries = {entry.filename.partition("/")[2]: entry for entry in entries}
-        if "constants.pkl" in self._entries:
-            raise UnpicklingError("it is a TorchScript program, and taper reads only data")
-        self._is_big_endian = "byteorder" in self._entries and self._entry("byteorder") == b"big"
-        self._storages: dict[str, _Storage] = {}
+    def __init__(
+        self, span_of: Callable[[str, int], Span], source: Source, place: Place, is_big_endian: bool
+    ) -> None:
+        self._span_of, self._source, self._is_big_endian = span_of, source, is_big_endian
+        self._place = blameless(place)
+        self._by_key: dict[str, _Storage] = {}
+        # By the id of what the pickle was given: that, its storage, and its offset there.
+        self._given: dict[int, tuple[Tensor, _Storage, int]] = {}
+        # How many more elements may be dequantised.
+        self._spare = 0
+        utilities: dict[str, Callable[..., Any]] = {
+            "_rebuild_tensor": self._tensor,
+            "_rebuild_tensor_v2": self._tensor,
+            "_rebuild_tensor_v3": self._tensor_of_bytes,
+            "_rebuild_qtensor": self._dequantised,
+            "_rebuild_parameter": _parameter,
+            "_rebuild_parameter_with_state": _parameter,
+            "_rebuild_meta_tensor_no_storage": _meta_tensor,
+            "_rebuild_device_tensor_from_cpu_tensor": self._moved,
+            "_rebuild_device_tensor_from_numpy": self._moved,
+            "_rebuild_xla_tensor": self._moved,
+        }
+        builders = {
+            **{f"torch._utils.{name}": builder for name, builder in utilities.items()},
+            "torch._tensor._rebuild_from_type": self._with_state,
+            "torch._tensor._rebuild_from_type_v2": self._with_state,
+            "torch.nn.parameter.Parameter": _parameter,
+            "torch.torch_version.TorchVersion": text,
+            "torch.Size": lambda sizes: taper.Size(integers(sizes)),
+            "torch.device": _device,
+            **_numpy_files.NAMES.builders,
+        }
+        dtypes = {f"torch.{name}": dtype for name, dtype in DTYPES_BY_NAME.items()}
+        names = Names(dtypes, builders, _numpy_files.NAMES.finishers)
+        self.unpickler = Unpickler(names, self._storage)
 
-    def read(self) -> Any:
-        return Unpickler(_NAMES, self._storage).load(self._entry("data.pkl", MAX_PICKLE_BYTES))
+    def _storage(self, reference: Any) -> Any:
+        if sequence(reference)[0] == "module":
+            return reference[1]
+        kind, key, location, count = _described(reference)
+        if key not in self._by_key:
+            encoding = _STORAGE_ENCODINGS.get(kind, "uint8")
+            size = count * _internal._encoding_width(encoding)
+            name = self._source.name_of(f"storage {key}")
+            storage = _Storage(self._span_of(key, size), size, kind, location, name)
+            storage.elements = self._decoded(storage, encoding)
+            if kind != "UntypedStorage":
+                storage.elements, storage.span = self._place(storage.elements, location), None
+            self._by_key[key], self._spare = storage, self._spare + 4 * count
+        storage = self._by_key[key]
+        given, offset = storage.elements, 0
+        # Before version 0.4 a storage could be a part of another.
+        if len(reference) > 5 and reference[5] is not None:
+            offset, count = integers(sequence(reference[5])[1:])
+            given = given.narrow(0, offset, count)
+        self._given[id(given)] = given, storage, offset
+        return given
 
-    def _entry(self, name: str, limit: float = math.inf) -> bytes:
-        if name not in self._entries:
-            raise ValueError(f"it has no entry {name[:100]!r}")
-        if (size := self._entries[name].file_size) > limit:
-            raise ValueError(f"{name} has {size} bytes, past the limit of {limit}")
-        return self._archive.read(self._entries[name])
+    def _decoded(self, storage: _Storage, encoding: str) -> Tensor:
+        if storage.span is None:
+            raise ValueError("a storage of one type is used for another")
+        is_pairs = encoding == "complex32"
+        width = _internal._encoding_width(encoding := "float16" if is_pairs else encoding)
+        arguments = encoding, [storage.size // width], storage.name, self._is_big_endian
+        elements: Tensor = blameless(storage.span.decode)(*arguments)
+        return taper.view_as_complex(elements.float().view(-1, 2)) if is_pairs else elements
 
-    def _storage(self, reference: Any) -> _Storage:
-        _, dtype, key, location, count = sequence(reference)
-        if tuple(map(type, (dtype, key, location, count))) != (taper.dtype, str, str, int):
-            raise ValueError("a storage is not described by a type, a key, a device and a size")
-        if key not in self._storages:
-            data = self._entry(f"data/{key}")
-            if len(data) != count * dtype.itemsize:
-                raise ValueError(f"storage {key} has {len(data)} bytes for {count} of {dtype}")
-            elements = _internal._decode_vector(data, dtype, self._is_big_endian)
-            self._storages[key] = _Storage(self._place(elements, location))
-        return self._storages[key]
+    def _vector(self, storage: _Storage, encoding: str | None, flags: Any) -> Tensor:
+        # PyTorch defers conjugation and negation, and saves that it has.
+        conjugates, negates = (dict.get(flags or {}, name) is True for name in ("conj", "neg"))
+        if (key := (encoding, conjugates, negates)) not in storage.vectors:
+            vector = storage.elements
+            if storage.span is not None:
+                vector = self._place(self._decoded(storage, encoding or "uint8"), storage.location)
+            vector = vector.conj() if conjugates else vector
+            storage.vectors[key] = -vector if negates else vector
+        return storage.vectors[key]
+
+    def _tensor(
+        self,
+        given: Any,
+        offset: int,
+        shape: Any,
+        strides: Any,
+        requires_grad: bool = False,
+        hooks: object = None,
+        flags: dict[str, bool] | None = None,
+        encoding: str | None = None,
+    ) -> Any:
+        if id(given) not in self._given or type(offset) is not int:
+            raise ValueError("a tensor is not on a storage")
+        _, storage, start = self._given[id(given)]
+        vector = self._vector(storage, encoding, flags)
+        offset += start + vector.storage_offset()
+        tensor = vector.as_strided(integers(shape), integers(strides), offset)
+        return tensor.detach().requires_grad_(requires_grad is True)
+
+    def _tensor_of_bytes(self, *arguments: Any) -> Any:
+        *layout, dtype = arguments[:7]
+        is_known = isinstance(dtype, taper.dtype)
+        encoding = dtype._name if is_known else dtype.pickled_class.removeprefix("torch.")
+        if encoding != "complex32" and not _internal._encoding_width(encoding):
+            return NotImplemented
+        flags = arguments[7] if len(arguments) > 7 else None
+        return self._tensor(*layout, flags=flags, encoding=encoding)  # type: ignore[misc]
+
+    def _dequantised(
+        self, given: Any, offset: int, shape: Any, strides: Any, scheme: Any, *unused: object
+    ) -> Any:
+        if self._given[id(given)][1].kind in _PACKED_STORAGES:
+            return NotImplemented
+        levels = self._tensor(given, offset, shape, strides)
+        self._spare -= levels.numel()
+        if self._spare < 0:
+            return NotImplemented
+        _, scale, zero, *axis = sequence(scheme)
+        if axis:
+            sizes = [1] * levels.ndim
+            sizes[axis[0]] = levels.shape[axis[0]]
+            scale, zero = (part.view(sizes).to(levels.device) for part in (scale, zero))
+        elif (type(scale), type(zero)) != (float, int):
+            raise ValueError("a quantised tensor has no scale and zero point")
+        return (levels.long() - zero).float() * (scale.float() if axis else scale)
+
+    def _moved(self, data: Any, dtype: Any, device: str, requires_grad: bool) -> Any:
+        """From a device whose tensors have no storage, such as a TPU."""
+        if isinstance(data, Record) or not isinstance(dtype, taper.dtype):
+            return NotImplemented
+        if not isinstance(data, Tensor):
+            data = self._place(taper.from_numpy(data).to(dtype), text(device))
+        return data.detach().requires_grad_(requires_grad is True)
+
+    def _with_state(self, function: Any, kind: object, arguments: Any, state: Any) -> Any:
+        """A tensor with attributes, or of a subclass, which comes back as a plain one."""
+        return _given_state(self.unpickler.call(function, arguments), state)
 
 
-def _integers(items: Any) -> tuple[int, ...]:
-    if len(sequence(items)) > _MAX_RANK or any(type(item) is not int for item in items):
-        raise ValueError(f"a shape or strides must be at most {_MAX_RANK} integers")
-    return tuple(items)
+def _given_state(tensor: Any, state: Any) -> Any:
+    if not isinstance(tensor, (Tensor, Record)):
+        raise ValueError(f"needs a tensor, got a {type(tensor).__name__}")
+    if (rest := give_state(tensor, state)) is not None:
+        tensor.pickled_state = rest  # type: ignore[union-attr]
+    return tensor
 
 
-def _tensor(
-    storage: _Storage,
-    offset: int,
-    shape: Any,
-    strides: Any,
-    requires_grad: bool = False,
-    hooks: object = None,
-    flags: dict[str, bool] | None = None,
-) -> Tensor:
-    shape, strides = _integers(shape), _integers(strides)
-    tensor = storage.elements.as_strided(shape, strides, offset)
-    # PyTorch defers conjugation and negation, and saves that it has.
-    if flags and tensor.numel() > storage.elements.numel():
-        raise ValueError("a deferred conjugate or negative is larger than its storage")
-    tensor = tensor.conj() if flags and flags.get("conj") else tensor
-    tensor = -tensor if flags and flags.get("neg") else tensor
-    return tensor.detach().requires_grad_(requires_grad)
+def _parameter(
+    data: Any, requires_grad: bool = True, hooks: object = None, state: Any = None
+) -> Any:
+    if isinstance(data, Record):
+        return _given_state(data, state)
+    return _given_state(taper.nn.Parameter(data, requires_grad is True), state)
 
 
-def _parameter(data: Tensor, requires_grad: bool, hooks: object, state: object = None) -> Tensor:
-    return taper.nn.Parameter(data, requires_grad)
+def _meta_tensor(dtype: Any, shape: Any, strides: Any, requires_grad: bool) -> Any:
+    if not isinstance(dtype, taper.dtype):
+        return NotImplemented
+    tensor = taper.empty_strided(integers(shape), integers(strides), dtype=dtype, device="meta")
+    return tensor.requires_grad_(requires_grad is True)
 
 
 def _device(kind: str, index: int | None = None) -> taper.device:
-    return taper.device(kind, index) if kind in ("meta", "xpu") else taper.device("cpu")
-
-
-class _NumpyDType(Unfinished):
-    def __init__(self, code: str, *options: object) -> None:
-        self._code = code
-
-    def finish(self, state: Any) -> Any:
-        return numpy_dtype("".join((state[1], self._code)))
-
-
-class _NumpyArray(Unfinished):
-    def __init__(self, *placeholders: object) -> None:
-        pass
-
-    def finish(self, state: Any) -> Any:
-        _, shape, dtype, is_fortran, data = state
-        return _numpy_array(data, dtype, shape, "F" if is_fortran is True else "C")
-
-
-def _numpy_array(data: bytes, dtype: Any, shape: Any, order: Any = "C") -> Any:
-    import numpy
-
-    elements = numpy.frombuffer(bytearray(memoryview(data)), numpy_dtype(dtype.str))
-    return elements.reshape(_integers(shape), order=order)
-
-
-_NUMPY_NAMES = {
-    "multiarray.scalar": Builder(lambda dtype, data: _numpy_array(data, dtype, ())[()]),
-    "multiarray._reconstruct": Builder(_NumpyArray),
-    "numeric._frombuffer": Builder(_numpy_array),
-}
-_NAMES = {
-    "torch._utils._rebuild_tensor": Builder(_tensor),
-    "torch._utils._rebuild_tensor_v2": Builder(_tensor),
-    "torch._utils._rebuild_parameter": Builder(_parameter),
-    "torch._utils._rebuild_parameter_with_state": Builder(_parameter),
-    "torch.Size": Builder(lambda sizes: taper.Size(_integers(sizes))),
-    "torch.device": Builder(_device),
-    **{f"torch.{name}": dtype for name, dtype in DTYPES_BY_NAME.items()},
-    **{f"torch.{name}Storage": dtype for name, dtype in _STORAGE_DTYPES.items()},
-    "numpy.dtype": Builder(_NumpyDType),
-    "numpy.ndarray": "ndarray",
-    **{
-        f"numpy.{core}.{name}": item
-        for core in ("core", "_core")
-        for name, item in _NUMPY_NAMES.items()
-    },
-}
+    is_ours = isinstance(kind, str) and kind in ("meta", "xpu")
+    return taper.device(kind, index) if is_ours else taper.device("cpu")

@@ -22,13 +22,20 @@ class Files : public testing::Test {
 TEST_F(Files, SafetensorsOutliveTheirFileAndLeaveItAlone) {
   safetensors::save(path, {{"w", tensor({{1, 2}, {3, 4}}).t()}, {"b", ones({3}, {bfloat16})}},
                     {{"epoch", "7"}});
-  safetensors::load(path).tensors.at("w").zero_();
-  const auto [tensors, metadata] = safetensors::load(path);
+  safetensors::map(path).tensors.at("w").zero_();
+  const auto [tensors, metadata] = safetensors::map(path);
   safetensors::save(path, {});
   EXPECT_EQ(tensors.at("w").to_vector<int>(), (std::vector{1, 3, 2, 4}));
   EXPECT_EQ(tensors.at("b").dtype(), bfloat16);
   EXPECT_EQ(metadata.at("epoch"), "7");
   EXPECT_TRUE(safetensors::load(path).tensors.empty());
+}
+
+TEST_F(Files, LoadedTensorsSurviveAWriteIntoTheirFile) {
+  safetensors::save(path, {{"w", ones({10'000})}});
+  const Tensor loaded = safetensors::load(path).tensors.at("w");
+  ASSERT_EQ(truncate(path.c_str(), 0), 0);
+  EXPECT_EQ(loaded.sum().item<int>(), 10'000);
 }
 
 TEST_F(Files, NpyKeepsShapeAndDtype) {

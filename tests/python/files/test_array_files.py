@@ -1,8 +1,13 @@
-"""The safetensors and .npy readers, and the safetensors writer."""
+"""The safetensors, .npy and .npz readers, and the safetensors writer."""
 
 import io
 import json
 import pathlib
+import pickle
+import subprocess
+import sys
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -91,13 +96,13 @@ def test_unaligned_and_unusual_elements(tmp_path):
     ("data", "message"),
     [
         (b"", "only 0 bytes"),
-        (b"\xff" * 9, "past the limit"),
+        (b"\xff\xff\xff\xff\0\0\0\0{", "past the limit"),
         (b"version https://git-lfs.github.com/spec/v1", "LFS pointer"),
         (file_of(b"{} x"), "not valid JSON"),
         (file_of([]), "the header cannot hold a list"),
         (file_of(b'{"a":{"b":' + b"[" * 99_999), "nested too deeply"),
         (file_of({"a": {}}), "needs a dtype"),
-        (file_of({"a": entry(dtype="F8_E4M3")}), "F8_E4M3"),
+        (file_of({"a": entry(dtype="F6_E2M3")}), "F6_E2M3"),
         (file_of({"a": entry([-1])}), "'shape' of 'a' cannot hold -1"),
         (file_of({"a": entry([1] * 65)}), "more than 64"),
         (file_of({"a": entry([2**40, 2**40, 0], [0, 0])}), "too large"),
@@ -147,3 +152,103 @@ def test_npy_in_any_order(code, version):
 
 def test_npy_from_a_path():
     assert taper.load(TYPED.with_name("fortran.npy")).tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
+def test_loaded_weights_can_be_saved_into_their_own_file(tmp_path):
+    path = tmp_path / "model"
+    safetensors.save_file({"w": taper.ones(100_000)}, path)
+    weights = safetensors.load_file(path)
+    with open(path, "wb") as file:
+        taper.save(weights, file)
+    assert taper.load(path)["w"].sum() == 100_000
+
+
+def test_writing_to_a_mapped_tensor_leaves_the_file(tmp_path):
+    path = tmp_path / "model"
+    safetensors.save_file({"a": taper.ones(3), "b": taper.ones(2, 2), "c": taper.ones(0)}, path)
+    mapped = safetensors.load_file(path, mmap=True)
+    mapped["a"].zero_()
+    assert str(path) in pathlib.Path("/proc/self/maps").read_text()
+    assert safetensors.load_file(path)["a"].sum() == 3 and mapped["b"].sum() == 4
+    del mapped
+    assert str(path) not in pathlib.Path("/proc/self/maps").read_text()
+
+
+def test_a_file_that_is_overwritten_while_open_is_noticed(tmp_path):
+    path = tmp_path / "model"
+    safetensors.save_file({"w": taper.ones(100_000)}, path)
+    with safetensors.safe_open(path) as file:
+        safetensors.save_file({"w": taper.zeros(1)}, path)
+        assert file.get_tensor("w").sum() == 100_000
+    with safetensors.safe_open(path) as file:
+        path.write_bytes(b"")
+        for read in (lambda: file.get_tensor("w"), lambda: file.get_slice("w")[:]):
+            with pytest.raises(RuntimeError, match="overwritten"):
+                read()
+
+
+@pytest.mark.parametrize("padding", range(4))
+def test_slices_of_a_file_with_an_unpadded_header(tmp_path, padding):
+    array = np.arange(24, dtype="f4").reshape(2, 3, 4)
+    header = {"x": entry(array.shape, [0, 96]), "s": entry([], [96, 98], "U16")}
+    text = json.dumps(header).encode() + b" " * padding
+    (tmp_path / "f").write_bytes(file_of(text, array.tobytes() + b"\xff\xff"))
+    file = pickle.loads(pickle.dumps(safetensors.safe_open(tmp_path / "f")))
+    for index in np.s_[1, ..., :0, [1, 0]] + (np.s_[..., 1], np.s_[None, :, ::2], (1, 2, 3)):
+        assert_close(file.get_slice("x")[index], taper.tensor(array)[index])
+    assert file.get_slice("s")[...] == 65535
+    with pytest.raises(IndexError):
+        file.get_slice("x")[0, 0, 0, 0]
+    with ThreadPoolExecutor(4) as pool:
+        sums = set(pool.map(lambda name: file.get_tensor(name).sum().item(), "xs" * 50))
+    assert sums == {276, 65535}
+
+
+def test_opening_a_file_reads_only_what_is_asked_for(tmp_path):
+    # A gigabyte of holes, in tensors that are all unaligned or of types that must be converted.
+    header = {"first": entry([1], [0, 1], "U8")}
+    for i, (dtype, count) in enumerate([("F32", 2**26), ("BOOL", 2**28), ("U16", 2**27)] * 2):
+        header[str(i)] = entry([2**10, count >> 10], [1 + (i << 28), 1 + (i + 1 << 28)], dtype)
+    with open(tmp_path / "f", "wb") as file:
+        file.truncate(file.write(file_of(json.dumps(header).encode().ljust(1024))) + 1 + (6 << 28))
+    program = f"""
+import taper.safetensors
+file = taper.safetensors.safe_open({str(tmp_path / "f")!r})
+assert file.get_tensor("first") == 0 and not any(file.get_slice(n)[5].any() for n in "012")
+print(next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert int(done.stdout) < 200_000, done.stderr
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_npz(tmp_path, save):
+    numbers = {"a/b": np.arange(6, dtype=">u2").reshape(2, 3).T, "scalar": np.float32(1.5)}
+    others = {
+        "text": np.array([["a", "数学"], ["", "c"]]).T,
+        "times": np.array([1, 2], "m8[5s]"),
+        "records": np.array([(1, 2.5)], [("é", "i4"), ("数", ">f4")]),
+        "objects": np.array({"w": [1, 2]}),
+    }
+    with pytest.warns(UserWarning, match="format 3.0"):
+        save(tmp_path / "f.npz", **numbers, **others)
+    loaded = taper.load(tmp_path / "f.npz")
+    assert list(loaded) == [*numbers, *others]
+    for name, array in (numbers | others).items():
+        assert isinstance(loaded[name], taper.Tensor if name in numbers else np.ndarray)
+        assert loaded[name].tolist() == array.tolist()
+    assert taper.load(tmp_path / "f.npz", "meta")["scalar"].is_meta
+    save(tmp_path / "f.npz")
+    assert taper.load(tmp_path / "f.npz") == {}
+    save(tmp_path / "f.npz", key=np.array([2**63], "u8"))
+    with pytest.raises(RuntimeError, match="^load: 'key.npy' in .*f.npz': 9.* does not fit int64"):
+        taper.load(tmp_path / "f.npz")
+
+
+def test_an_npz_entry_cannot_claim_more_than_it_has():
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        data = npy_of(np.array(["a"])).replace(b"(1,), }" + b" " * 12, b"(1000000000000,), }")
+        archive.writestr("a.npy", data)
+    with pytest.raises(RuntimeError, match="damaged"):
+        taper.load(io.BytesIO(buffer.getvalue()))
