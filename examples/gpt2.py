@@ -4,125 +4,128 @@
     python examples/gpt2.py --model distilbert/distilgpt2 --temperature 0 "Once upon a time"
     python examples/gpt2.py --model path/to/folder "Dear Ada,"
 
-A model that is named is downloaded once, from huggingface.co or from $HF_ENDPOINT.
+It needs `pip install huggingface_hub tokenizers`. A model that is named is downloaded once, into
+Hugging Face's cache. A folder is one that transformers saved.
 """
 
 import argparse
-import codecs
-import http.client
+import functools
 import itertools
 import json
 import math
-import os
-import re
 import sys
-import tempfile
-import unicodedata
-import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
+
+import tokenizers
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 
 import taper as torch
 import taper.nn.functional as F
 from taper import Tensor
-from taper.safetensors import load_file
 
-FILES = ("config.json", "vocab.json", "merges.txt", "model.safetensors")
+# The settings that change the network, and their values where config.json has none.
+DEFAULTS = {
+    "n_layer": 12,
+    "n_head": 12,
+    "activation_function": "gelu_new",
+    "layer_norm_epsilon": 1e-5,
+    "scale_attn_weights": True,
+    "scale_attn_by_inverse_layer_idx": False,
+    "tie_word_embeddings": True,
+}
+SYNONYMS = {"num_hidden_layers": "n_layer", "num_attention_heads": "n_head"}
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    **dict.fromkeys(
+        ("gelu_new", "gelu_fast", "gelu_pytorch_tanh"),
+        functools.partial(F.gelu, approximate="tanh"),
+    ),
+    "gelu": F.gelu,
+    "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
+    "relu": F.relu,
+    "relu2": lambda x: F.relu(x).square(),
+    "silu": F.silu,
+    "swish": F.silu,
+    "tanh": torch.tanh,
+}
+END = "<|endoftext|>"
 # For each layer, the keys and values of the tokens so far.
 Cache = dict[int, tuple[Tensor, Tensor]]
 
 
-def download(url: str, target: Path) -> None:
-    """Fetches a file, which appears only once it is whole."""
-    with (
-        urllib.request.urlopen(url, timeout=60) as reply,
-        tempfile.TemporaryDirectory(dir=target.parent) as scratch,
-    ):
-        partial, size = Path(scratch, target.name), reply.length
-        with partial.open("wb") as file:
-            while piece := reply.read(1 << 24):
-                file.write(piece)
-                print(f"\r{target.name}: {file.tell() / 1e6:.0f} MB", end="", file=sys.stderr)
-        print(file=sys.stderr)
-        if size not in (None, partial.stat().st_size):
-            raise OSError("the connection closed early")
-        partial.replace(target)
-
-
-def model_folder(model: str) -> Path:
-    """The folder with a model's files: the one given, or a cache of the model with that name."""
+def need(model: str, name: str) -> Path:
+    """One of the files of a folder, or of a named model."""
     if Path(model).is_dir():
-        return Path(model)
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
-        raise OSError(f"{model!r} is neither a folder nor a name like openai-community/gpt2")
-    endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "taper", model)
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in FILES:
-        url = f"{endpoint}/{model}/resolve/main/{name}"
-        try:
-            if not (folder / name).exists():
-                download(url, folder / name)
-        except (OSError, http.client.HTTPException) as error:
-            raise OSError(f"cannot download {url}: {error}") from error
-    return folder
+        return Path(model, name).resolve(strict=True)
+    return Path(hf_hub_download(model, name))
 
 
-class Tokenizer:
-    """Byte-pair encoding: splits text into words, and merges their bytes in a learnt order."""
+def find(model: str, name: str) -> Path | None:
+    """A file that the model may lack."""
+    try:
+        return need(model, name)
+    except (FileNotFoundError, EntryNotFoundError):
+        return None
 
-    WORDS = re.compile(
-        r"'s|'t|'re|'ve|'m|'ll|'d| ?[A-Za-z]+| ?\d+| ?[^\sA-Za-z\d]+|\s+(?!\S)|\s+", re.ASCII
-    )
-    END = "<|endoftext|>"
 
-    def __init__(self, folder: Path) -> None:
-        self.ids: dict[str, int] = json.loads((folder / "vocab.json").read_bytes())
-        self.tokens = {number: token for token, number in self.ids.items()}
-        merges = (folder / "merges.txt").read_text("utf-8").splitlines()
-        self.ranks = {tuple(line.split()): rank for rank, line in enumerate(merges)}
-        # The vocabulary spells each byte as a visible letter.
-        hidden = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()]
-        self.letters = [chr(256 + hidden.index(b) if b in hidden else b) for b in range(256)]
+def load_tokenizer(model: str) -> Any:
+    """From tokenizer.json, or from the two files that came before it."""
+    if path := find(model, "tokenizer.json"):
+        description = json.loads(path.read_bytes())
+    else:
+        vocab = json.loads(need(model, "vocab.json").read_bytes())
+        lines = need(model, "merges.txt").read_text("utf-8").splitlines()
+        merges = [line for line in lines if line and not line.startswith("#version")]
+        by_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+        description = {"version": "1.0", "pre_tokenizer": by_bytes, "decoder": by_bytes}
+        description["model"] = {"type": "BPE", "vocab": vocab, "merges": merges}
+    # The file keeps whatever padding and truncation were last used for training.
+    description |= {"padding": None, "truncation": None}
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(description))
+    if END in description["model"]["vocab"]:
+        tokenizer.add_special_tokens([END])
+    # Before its version 1, the package has no such step.
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
-    @staticmethod
-    def stand_in(letter: str) -> str:
-        """An ASCII character of the same kind, since `re` does not know Unicode's categories."""
-        kinds = {"L": "a", "N": "0", "Z": "\t"}
-        kind = "Z" if letter == "\x85" else unicodedata.category(letter)[0]
-        return letter if letter.isascii() else kinds.get(kind, "!")
 
-    def merged(self, word: str) -> list[str]:
-        """The tokens of one word."""
-        parts = [self.letters[byte] for byte in word.encode()]
-        while ranked := [
-            (self.ranks[pair], i)
-            for i, pair in enumerate(itertools.pairwise(parts))
-            if pair in self.ranks
-        ]:
-            _, i = min(ranked)
-            parts[i : i + 2] = [parts[i] + parts[i + 1]]
-        return parts
-
-    def encode(self, text: str) -> list[int]:
-        """The numbers of a text's tokens."""
-        words = self.WORDS.finditer("".join(map(self.stand_in, text)))
-        return [self.ids[part] for word in words for part in self.merged(text[slice(*word.span())])]
-
-    def decode(self, number: int) -> bytes:
-        """A token's bytes, which may be only a part of a character."""
-        return bytes(map(self.letters.index, self.tokens[number]))
+def load_weights(model: str) -> dict[str, Tensor]:
+    """From one file or from several, in either format that transformers writes."""
+    for name in ("model.safetensors", "pytorch_model.bin"):
+        if path := find(model, name):
+            return torch.load(path)
+        if index := find(model, f"{name}.index.json"):
+            shards = set(json.loads(index.read_bytes())["weight_map"].values())
+            return {k: v for shard in shards for k, v in torch.load(need(model, shard)).items()}
+    raise OSError(f"{model!r} has neither model.safetensors nor pytorch_model.bin")
 
 
 class GPT2:
     """The network, as functions of the weights under their published names."""
 
-    def __init__(self, folder: Path) -> None:
-        self.config = json.loads((folder / "config.json").read_bytes())
-        if self.config.get("model_type") != "gpt2":
-            raise ValueError(f"{folder} holds a {self.config.get('model_type')} model, not GPT-2")
-        stored = load_file(folder / "model.safetensors")
+    def __init__(self, model: str) -> None:
+        given = json.loads(need(model, "config.json").read_bytes())
+        self.config = (
+            DEFAULTS | given | {new: given[k] for k, new in SYNONYMS.items() if k in given}
+        )
+        if given.get("model_type") != "gpt2":
+            raise ValueError(f"{model} holds a {given.get('model_type')} model, not GPT-2")
+        if given.get("quantization_config"):
+            raise ValueError(f"{model} has quantised weights, and this needs plain ones")
+        if (activation := self.config["activation_function"]) not in ACTIVATIONS:
+            raise ValueError(f"needs an activation among {list(ACTIVATIONS)}, got {activation!r}")
+        self.activation = ACTIVATIONS[activation]
+        stored = load_weights(model)
         self.weights = {name.removeprefix("transformer."): t.float() for name, t in stored.items()}
+        if self.config["tie_word_embeddings"]:
+            # A file has either name of the one tensor.
+            for name, other in itertools.permutations(["wte.weight", "lm_head.weight"]):
+                if other in self.weights:
+                    self.weights.setdefault(name, self.weights[other])
+        last = f"h.{self.config['n_layer'] - 1}.ln_1.weight"
+        if missing := {"wte.weight", "wpe.weight", "lm_head.weight", last} - self.weights.keys():
+            raise ValueError(f"{model} lacks the weights {sorted(missing)}")
 
     def affine(self, x: Tensor, name: str) -> Tensor:
         """A linear layer. Its weight is stored as [inputs, outputs]."""
@@ -136,14 +139,17 @@ class GPT2:
     def attend(self, x: Tensor, layer: int, cache: Cache) -> Tensor:
         """Lets each token look at itself and at those before it."""
         projected = self.affine(x, f"h.{layer}.attn.c_attn")
-        query, key, value = projected.unflatten(1, (3, self.config["n_head"], -1)).permute(
-            1, 2, 0, 3
-        )
+        # A pruned layer has fewer heads, of the same width.
+        width = x.shape[1] // self.config["n_head"]
+        query, key, value = projected.unflatten(1, (3, -1, width)).permute(1, 2, 0, 3)
+        scale = width**-0.5 if self.config["scale_attn_weights"] else 1.0
+        if self.config["scale_attn_by_inverse_layer_idx"]:
+            scale /= layer + 1
         if layer in cache:
             key, value = (torch.cat(pair, 1) for pair in zip(cache[layer], (key, value)))
         cache[layer] = key, value
         visible = torch.ones(len(x), key.shape[1], dtype=torch.bool).tril(key.shape[1] - len(x))
-        mixed = F.scaled_dot_product_attention(query, key, value, visible)
+        mixed = F.scaled_dot_product_attention(query, key, value, visible, scale=scale)
         return self.affine(mixed.transpose(0, 1).flatten(1), f"h.{layer}.attn.c_proj")
 
     def logits(self, tokens: list[int], cache: Cache) -> Tensor:
@@ -156,12 +162,12 @@ class GPT2:
         for layer in range(self.config["n_layer"]):
             x = x + self.attend(self.norm(x, f"h.{layer}.ln_1"), layer, cache)
             hidden = self.affine(self.norm(x, f"h.{layer}.ln_2"), f"h.{layer}.mlp.c_fc")
-            x = x + self.affine(F.gelu(hidden, approximate="tanh"), f"h.{layer}.mlp.c_proj")
-        return self.norm(x, "ln_f") @ self.weights["wte.weight"].T
+            x = x + self.affine(self.activation(hidden), f"h.{layer}.mlp.c_proj")
+        return self.norm(x, "ln_f") @ self.weights["lm_head.weight"].T
 
     def generate(self, prompt: list[int], temperature: float, top_k: int) -> Iterator[int]:
         """Draws one token after another, until the model has no more positions."""
-        room = self.config["n_positions"] - len(prompt)
+        room = len(self.weights["wpe.weight"]) - len(prompt)
         if room < 0:
             raise ValueError(f"the prompt has {-room} tokens more than the model can take")
         cache: Cache = {}
@@ -171,6 +177,14 @@ class GPT2:
             choice = torch.multinomial((scores / temperature).softmax(0), 1) if temperature else 0
             prompt = [int(candidates[choice])]
             yield prompt[0]
+
+
+def end_tokens(model: GPT2, tokenizer: Any) -> list[int]:
+    """The tokens that end a text."""
+    given = model.config.get("eos_token_id")
+    ends = [*(given if isinstance(given, list) else [given]), tokenizer.token_to_id(END)]
+    # config.json often keeps the published model's number, which a smaller vocabulary lacks.
+    return [end for end in ends if end is not None and end < tokenizer.get_vocab_size()]
 
 
 def main() -> None:
@@ -190,17 +204,23 @@ def main() -> None:
     if options.tokens < 0 or options.top_k < 1 or not 0 <= options.temperature < math.inf:
         parser.error("--tokens and --temperature must be at least 0, and --top-k at least 1")
     torch.manual_seed(options.seed)
-    folder = model_folder(options.model)
-    tokenizer, model = Tokenizer(folder), GPT2(folder)
-    end = tokenizer.ids[Tokenizer.END]
-    tokens = model.generate(
-        tokenizer.encode(options.prompt) or [end], options.temperature, options.top_k
-    )
-    text = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    model, tokenizer = GPT2(options.model), load_tokenizer(options.model)
+    ends = end_tokens(model, tokenizer)
+    prompt = tokenizer.encode(options.prompt).ids or ends[:1]
+    if not prompt:
+        raise ValueError("this model has no token to start from, and so it needs a prompt")
+    tokens = model.generate(prompt, options.temperature, options.top_k)
     print(options.prompt, end="", flush=True)
-    for token in itertools.islice(itertools.takewhile(end.__ne__, tokens), options.tokens):
-        print(text.decode(tokenizer.decode(token)), end="", flush=True)
-    print()
+    waiting: list[int] = []
+    for token in itertools.islice(tokens, options.tokens):
+        if token in ends:
+            break
+        waiting.append(token)
+        # A token may hold only a part of a character.
+        if not (text := tokenizer.decode(waiting)).endswith("\ufffd"):
+            print(text, end="", flush=True)
+            waiting.clear()
+    print(tokenizer.decode(waiting))
 
 
 if __name__ == "__main__":
