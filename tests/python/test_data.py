@@ -34,6 +34,29 @@ class Shards(data.IterableDataset):
         return iter(range(7) if info is None else range(info.id, 7, info.num_workers))
 
 
+# Workers that are not forked can take only functions that they can import.
+
+
+def noise(_):
+    return taper.rand(()).item(), np.random.rand()
+
+
+def large(i):
+    return taper.full((100_000,), i)
+
+
+def divide_six(i):
+    return 6 // i
+
+
+def die(_):
+    os._exit(3)
+
+
+def hang(_):
+    threading.Event().wait()
+
+
 def labels(loader):
     return [y.tolist() for _, y in loader]
 
@@ -90,22 +113,20 @@ def test_each_worker_reads_its_own_stream():
 
 
 def test_workers_draw_different_numbers_that_a_seed_repeats():
-    noise = Calls(lambda _: (taper.rand(()).item(), np.random.rand()))
     first, second = (
-        list(data.DataLoader(noise, None, num_workers=2, generator=seeded())) for _ in range(2)
+        list(data.DataLoader(Calls(noise), None, num_workers=2, generator=seeded()))
+        for _ in range(2)
     )
     assert first == second and len(np.unique(first)) == 8
 
 
 def test_large_batches_arrive_in_any_order():
-    loader = data.DataLoader(
-        Calls(lambda i: taper.full((100_000,), i), 6), num_workers=2, in_order=False
-    )
+    loader = data.DataLoader(Calls(large, 6), num_workers=2, in_order=False)
     assert sorted(batch[0, -1].item() for batch in loader) == list(range(6))
 
 
 def test_a_workers_error_keeps_its_type_and_the_pass_goes_on():
-    batches = iter(data.DataLoader(Calls(lambda i: 6 // i), num_workers=1))
+    batches = iter(data.DataLoader(Calls(divide_six), num_workers=1))
     with pytest.raises(ZeroDivisionError):
         next(batches)
     assert [batch.item() for batch in batches] == [6, 3, 2]
@@ -113,10 +134,9 @@ def test_a_workers_error_keeps_its_type_and_the_pass_goes_on():
 
 def test_a_dead_or_stuck_worker_is_an_error():
     with pytest.raises(RuntimeError, match="code 3"):
-        list(data.DataLoader(Calls(lambda _: os._exit(3)), num_workers=1))
-    stuck = Calls(lambda _: threading.Event().wait())
+        list(data.DataLoader(Calls(die), num_workers=1))
     with pytest.raises(RuntimeError, match="timeout"):
-        list(data.DataLoader(stuck, num_workers=1, timeout=0.01))
+        list(data.DataLoader(Calls(hang), num_workers=1, timeout=0.01))
 
 
 def test_workers_stop_with_their_iterator():
