@@ -76,7 +76,7 @@ def load_tokenizer(model: str) -> Any:
         description = json.loads(path.read_bytes())
     else:
         vocab = json.loads(need(model, "vocab.json").read_bytes())
-        lines = need(model, "merges.txt").read_text("utf-8").splitlines()
+        lines = need(model, "merges.txt").read_text("utf-8-sig").splitlines()
         merges = [line for line in lines if line and not line.startswith("#version")]
         by_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
         description = {"version": "1.0", "pre_tokenizer": by_bytes, "decoder": by_bytes}

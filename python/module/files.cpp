@@ -4,7 +4,7 @@
 
 #include "bind.h"
 #include "io/safetensors_header.h"
-#include "program/dispatch.h"
+#include "program/deferral.h"
 #include "taper/io/npy.h"
 #include "tensor/impl.h"
 
@@ -134,9 +134,11 @@ const Encoding* encoding_named(const std::string& name) {
 Tensor decode(const Tensor& bytes, int64_t offset, const std::string& encoding, const Ints& shape,
               bool is_big_endian, const std::string& name) {
   const Value& value = value_of(bytes).innermost();
-  if (!encoding_named(encoding) || !value.device().is_cpu() || !value.has_data())
+  if (!encoding_named(encoding) || !value.device().is_cpu() || !has_elements(value))
     fail<ValueError>("load", "needs a known encoding, and bytes on the CPU");
   const StoredArray array{encoding_named(encoding), shape, is_big_endian};
+  // The readers may need the elements, which a fake mode would drop.
+  const ScopedValue unwatched(thread_state().mode, nullptr);
   return array.decode_in_place(value.storage(), offset, {"load", name});
 }
 
@@ -144,7 +146,7 @@ Tensor decode(const Tensor& bytes, int64_t offset, const std::string& encoding, 
 // address is memory 0, since two storages may wrap one array.
 Owned address_of(const Tensor& tensor) {
   const Value& value = value_of(tensor).innermost();
-  const bool is_addressable = value.device().is_cpu() && value.has_data();
+  const bool is_addressable = value.device().is_cpu() && has_elements(value);
   const int64_t address = is_addressable
                               ? reinterpret_cast<int64_t>(value.bytes())
                               : value.layout().offset.concrete() * itemsize(value.dtype());

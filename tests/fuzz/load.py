@@ -75,8 +75,8 @@ def pytorch_seeds():
     for path in SAMPLES.glob("*.pt"):
         yield path.read_bytes()
         if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                yield archive.read(archive.namelist()[0])
+            archive = _archive.Archive(_source.Source(path.read_bytes(), path.name))
+            yield archive.read(next(iter(archive.entries)))
     tensor = b"ctorch._utils\n_rebuild_tensor_v2\n((Vs\nctorch\nFloatStorage\nV0\nVcpu\nK\1tQ"
     yield tensor + b"K\0(K\2K\1t(K\0K\1t\x88N}Vneg\n\x88stR."
     for name in _torch_file.zip_reader(ARCHIVE, "objects/", SOURCE, read_elements)._builders:

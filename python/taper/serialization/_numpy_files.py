@@ -4,6 +4,7 @@ import ast
 import io
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy
@@ -13,11 +14,14 @@ from ._archive import Archive
 from ._record import Record
 from ._source import NotDamage, Place, Source
 from ._tree import is_plain_numpy_dtype
-from ._unpickler import Names, Unpickler, as_bytes, integers, sequence
+from ._unpickler import Names, Unpickler, as_bytes, integers, sequence, text
 
 
 def _dtype(record: Record, state: Any) -> Any:
-    code = "".join((state[1], sequence(record.pickled_args)[0]))
+    # Another library's dtype is named by its class.
+    if not isinstance(name := sequence(record.pickled_args)[0], str):
+        return NotImplemented
+    code = text(state[1]) + name
     if code[1:2] in ("m", "M"):
         unit, count = sequence(sequence(state[-1])[1])[:2]
         unit = as_bytes(unit).decode()
@@ -60,7 +64,7 @@ def _reconstruct(kind: Any, shape: Any, code: Any) -> Record:
     return Record("numpy.ndarray" if is_plain else kind.pickled_class, ())
 
 
-_BUILDERS = {
+_BUILDERS: dict[str, Callable[..., Any]] = {
     "multiarray.scalar": _scalar,
     "multiarray._reconstruct": _reconstruct,
     "numeric._frombuffer": _array,
@@ -104,8 +108,8 @@ def read_npz(archive: Archive, source: Source, place: Place) -> dict[str, Any]:
 def _other_array(data: bytes, end: int) -> Any:
     """Text, times and records. NumPy's own reader allocates whatever size a header claims."""
     try:
-        text = data[10 if data[6] == 1 else 12 : end].decode("utf-8" if data[6] > 2 else "latin1")
-        header = ast.literal_eval(text[: 1 << 16].strip())
+        source = data[10 if data[6] == 1 else 12 : end].decode("utf-8" if data[6] > 2 else "latin1")
+        header = ast.literal_eval(source[: 1 << 16].strip())
     except (SyntaxError, MemoryError) as error:
         raise ValueError(f"an array's header cannot be read: {error}") from None
     dtype = numpy.lib.format.descr_to_dtype(header["descr"])

@@ -40,24 +40,16 @@ class Record:
         if isinstance(items, dict):
             self.__class__ = _MappingRecord
 
-    def _contents(self) -> Any:
-        """The items of a container, the layers of a module, or the fields of a named tuple."""
-        if self._pickled_items is not None:
-            return self._pickled_items
-        if isinstance(layers := vars(self).get("_modules"), dict):
-            return list(layers.values())
-        return self.pickled_args or ()
-
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str) and self._pickled_items is None:
             return vars(self).get("_modules", vars(self))[key]
-        return self._contents()[key]
+        return _contents(self)[key]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._contents())
+        return iter(_contents(self))
 
     def __len__(self) -> int:
-        return len(self._contents())
+        return len(_contents(self))
 
     def __bool__(self) -> bool:
         return self._pickled_items is None or bool(self._pickled_items)
@@ -69,21 +61,11 @@ class Record:
             if isinstance(items, dict) and name in items:
                 return items[name]
         if name == "state_dict" and "_parameters" in vars(self):
-            return lambda: OrderedDict(self._weights(""))
+            return lambda: OrderedDict(_weights(self, ""))
         raise AttributeError(
             f"{name!r} is not among the saved attributes of {self.pickled_class}. load gives a "
             "Record of such an object's data, without its class"
         )
-
-    def _weights(self, prefix: str) -> Iterator[tuple[str, Any]]:
-        parameters, buffers, layers = (vars(self).get(part, {}) for part in _MODULE_PARTS)
-        unsaved = vars(self).get("_non_persistent_buffers_set", ())
-        for name, tensor in (*parameters.items(), *buffers.items()):
-            if tensor is not None and name not in unsaved:
-                yield prefix + name, tensor if isinstance(tensor, Record) else tensor.detach()
-        for name, layer in layers.items():
-            if layer is not None:
-                yield from layer._weights(f"{prefix}{name}.")
 
     def __repr__(self) -> str:
         names = [name for name in vars(self) if not name.startswith("_")]
@@ -92,3 +74,26 @@ class Record:
 
 class _MappingRecord(Record, Mapping[Any, Any]):
     __slots__ = ()
+
+
+# These are not methods, which a saved attribute of the same name would hide.
+
+
+def _contents(record: Record) -> Any:
+    """The items of a container, the layers of a module, or the fields of a named tuple."""
+    if record._pickled_items is not None:
+        return record._pickled_items
+    if isinstance(layers := vars(record).get("_modules"), dict):
+        return list(layers.values())
+    return record.pickled_args or ()
+
+
+def _weights(module: Record, prefix: str) -> Iterator[tuple[str, Any]]:
+    parameters, buffers, layers = (vars(module).get(part, {}) for part in _MODULE_PARTS)
+    unsaved = vars(module).get("_non_persistent_buffers_set", ())
+    for name, tensor in (*parameters.items(), *buffers.items()):
+        if tensor is not None and name not in unsaved:
+            yield prefix + name, tensor if isinstance(tensor, Record) else tensor.detach()
+    for name, layer in layers.items():
+        if layer is not None:
+            yield from _weights(layer, f"{prefix}{name}.")

@@ -128,7 +128,8 @@ class _Reader:
     ) -> None:
         self._span_of, self._source, self._is_big_endian = span_of, source, is_big_endian
         self._place = blameless(place)
-        self._by_key: dict[str, _Storage] = {}
+        # An empty storage may be saved as several types.
+        self._by_key: dict[tuple[str, str], _Storage] = {}
         # By the id of what the pickle was given: that, its storage, and its offset there.
         self._given: dict[int, tuple[Tensor, _Storage, int]] = {}
         # How many more elements may be dequantised.
@@ -145,7 +146,7 @@ class _Reader:
             "_rebuild_device_tensor_from_numpy": self._moved,
             "_rebuild_xla_tensor": self._moved,
         }
-        builders = {
+        builders: dict[str, Callable[..., Any]] = {
             **{f"torch._utils.{name}": builder for name, builder in utilities.items()},
             "torch._tensor._rebuild_from_type": self._with_state,
             "torch._tensor._rebuild_from_type_v2": self._with_state,
@@ -163,7 +164,7 @@ class _Reader:
         if sequence(reference)[0] == "module":
             return reference[1]
         kind, key, location, count = _described(reference)
-        if key not in self._by_key:
+        if (key, kind) not in self._by_key:
             encoding = _STORAGE_ENCODINGS.get(kind, "uint8")
             size = count * _internal._encoding_width(encoding)
             name = self._source.name_of(f"storage {key}")
@@ -171,8 +172,8 @@ class _Reader:
             storage.elements = self._decoded(storage, encoding)
             if kind != "UntypedStorage":
                 storage.elements, storage.span = self._place(storage.elements, location), None
-            self._by_key[key], self._spare = storage, self._spare + 4 * count
-        storage = self._by_key[key]
+            self._by_key[key, kind], self._spare = storage, self._spare + 4 * count
+        storage = self._by_key[key, kind]
         given, offset = storage.elements, 0
         # Before version 0.4 a storage could be a part of another.
         if len(reference) > 5 and reference[5] is not None:

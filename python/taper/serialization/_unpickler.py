@@ -68,10 +68,14 @@ def as_bytes(data: Any) -> bytes:
     return bytes(data)
 
 
+def _has_slots(state: Any) -> bool:
+    is_pair = isinstance(state, tuple) and len(state) == 2
+    return is_pair and isinstance(state[0], dict | None) and isinstance(state[1], dict)
+
+
 def give_state(target: Any, state: Any) -> Any:
     """Sets the attributes in an object's state, and returns whatever else the state holds."""
-    has_slots = isinstance(state, tuple) and len(state) == 2 and isinstance(state[1], dict)
-    if has_slots and isinstance(state[0], dict | None):
+    if _has_slots(state):
         state = (state[0] or {}) | state[1]
     return (set_attributes(target, state) or None) if isinstance(state, dict) else state
 
@@ -150,7 +154,7 @@ class Unpickler:
             raise ValueError(f"a {type(function).__name__} cannot be called")
         name = function.pickled_class
         if function.pickled_args is not None:
-            return Record("operator.call", (function, *self._spend(arguments)))
+            return Record("operator.call", (function, arguments))
         if name in self._builders:
             if (result := self._builders[name](*self._spend(arguments))) is not NotImplemented:
                 return result
@@ -159,10 +163,13 @@ class Unpickler:
     def _spend(self, items: Any) -> Any:
         """A short pickle must not have one long item copied again and again."""
         sized = (str, bytes, bytearray, list, tuple, dict, set, frozenset)
-        self._budget -= len(items) + sum(len(item) for item in items if isinstance(item, sized))
+        self._charge(len(items) + sum(len(item) for item in items if isinstance(item, sized)))
+        return items
+
+    def _charge(self, cost: int) -> None:
+        self._budget -= cost
         if self._budget < 0:
             raise NotDamage(RuntimeError("load: the pickle expands to far more than its size"))
-        return items
 
     def _key(self, item: Any) -> Any:
         """Hashing a tuple has no limit of its own on depth or on time."""
@@ -172,7 +179,8 @@ class Unpickler:
                 if (count := count + len(part)) > _MAX_KEY_PARTS:
                     reason = f"a key has more than {_MAX_KEY_PARTS} parts, which is past the limit"
                     raise NotDamage(RuntimeError(f"load: {reason}"))
-                waiting.extend(self._spend(part))
+                waiting.extend(part)
+        self._charge(count)
         return item
 
     def _pairs(self, items: Any = ()) -> dict[Any, Any]:
@@ -236,10 +244,14 @@ class Unpickler:
         return target
 
     def _build(self, target: Any, state: Any) -> Any:
-        self._spend(state if isinstance(state, tuple) else (state,))
+        self._spend(state if _has_slots(state) else (state,) * isinstance(state, dict))
         if isinstance(target, Record) and target.pickled_args is not None:
             finish = self._names.finishers.get(target.pickled_class)
-            if finish and (finished := finish(target, sequence(state))) is not NotImplemented:
+            if (
+                finish
+                and isinstance(state, tuple)
+                and (finished := finish(target, self._spend(state))) is not NotImplemented
+            ):
                 self._memo.update(dict.fromkeys(self._unfinished.pop(id(target), []), finished))
                 return finished
             target.pickled_state = give_state(target, state)

@@ -353,3 +353,11 @@ def test_nothing_but_the_result_holds_the_tensors(name):
         assert watched and not any(watch() is not None for watch in watched)
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("name", ["version1.pt", "checkpoint.pt", "objects.pt", "narrow.pt"])
+def test_a_mode_does_not_make_a_file_unreadable(name):
+    expected = list(taper.load(SAMPLES / name))
+    for mode in (taper.FakeTensorMode, taper.inference_mode, lambda: taper.device("meta")):
+        with mode():
+            assert list(taper.load(SAMPLES / name)) == expected

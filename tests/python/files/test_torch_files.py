@@ -216,3 +216,20 @@ def test_a_changed_pickle_gives_data_or_a_clear_error():
         with contextlib.suppress(RuntimeError):
             loaded = taper.load(zip_of(entries | {"data.pkl": data}))
             assert isinstance(loaded, (dict, Record))
+
+
+class Reader:
+    def __init__(self, words):
+        self.words = words
+
+    def __getstate__(self):
+        return (self.words,)
+
+
+def test_many_objects_may_share_one_long_item_but_not_copy_it():
+    words = "a" * 1_000_000
+    loaded = taper.load(zip_of({"data.pkl": pickle.dumps([Reader(words) for _ in range(99)], 2)}))
+    assert loaded[0].pickled_state[0] is loaded[98].pickled_state[0]
+    copies = pickle.dumps(words, 2)[:-1] + b"0(" + b"c_codecs\nencode\nh\0\x85R0" * 99 + b"t."
+    with pytest.raises(RuntimeError, match="^load: the pickle expands"):
+        taper.load(zip_of({"data.pkl": copies}))
