@@ -85,8 +85,12 @@ class Unreadable:
         return int, ("unreadable",)
 
 
+def spoil_one(item):
+    return Unreadable() if item == 1 else item
+
+
 def test_a_batch_that_cannot_be_unpickled_loses_no_other():
-    loader = data.DataLoader([0, Unreadable(), 2, 3], None, num_workers=1, timeout=60)
+    loader = data.DataLoader(range(4), None, num_workers=1, collate_fn=spoil_one, timeout=60)
     assert until_error(loader, ValueError, "unreadable") == ([0], [2, 3])
 
 
