@@ -1,5 +1,6 @@
 """Long loops and many tensors: the right answer, in memory that grows no faster than eager's."""
 
+import random
 import re
 
 import pytest
@@ -126,3 +127,44 @@ def test_slices_of_a_long_stack():
         return [rows[t] + rows[t - 1 : t + 1].sum() for t in range(1, 300, 7)]
 
     working_bytes(picks, normal(300, 3))
+
+
+def random_updates(seed):
+    """Reads and updates of two arrays, some of whose results are used long afterwards."""
+
+    def function(x):
+        rng = random.Random(seed)
+        arrays, kept = [x * 2, x.sin()], [x[0]]
+        for _ in range(30):
+            out, other = rng.sample(arrays, 2) if rng.random() < 0.3 else [rng.choice(arrays)] * 2
+            i, j, row = rng.randrange(len(x)), rng.randrange(len(x)), rng.choice(kept)
+            match rng.randrange(9):
+                case 0:
+                    out[i] = other[j].clone()
+                case 1:
+                    out[i] += row.cos()
+                case 2:
+                    out[:, i % 8] = other[:, j % 8].sin()
+                case 3:
+                    out.view(-1)[i : i + len(row)] = row
+                case 4:
+                    out.index_add_(0, taper.tensor([i, j, i]), row.expand(3, -1))
+                case 5:
+                    kept.append(other[j].clone())
+                case 6:
+                    kept.append(other.clone().view(-1)[j : j + len(row)])
+                case 7:
+                    kept.append((other * row).mean(0).tanh())
+                case 8:
+                    arrays[i % 2] = other.clone()
+        return taper.cat([*arrays, taper.stack(kept)])
+
+    return function
+
+
+@pytest.mark.parametrize("shape", [(130, 8), (600, 8), (20, 4096)])
+@pytest.mark.parametrize("seed", range(12))
+def test_random_updates(seed, shape):
+    function = random_updates(seed)
+    working_bytes(function, normal(*shape))
+    working_bytes(grad(lambda x: function(x).sin().sum()), normal(*shape))
