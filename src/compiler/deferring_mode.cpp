@@ -248,12 +248,6 @@ void materialize_operands(const Primitive& primitive, Inputs inputs) {
   }
 }
 
-[[maybe_unused]] const bool registered = [] {
-  deferral_hooks.materialize = materialize;
-  deferral_hooks.materialize_operands = materialize_operands;
-  return true;
-}();
-
 class DeferringMode final : public Mode {
  public:
   DeferringMode(StructureCache& programs, DeferredWork& work)
@@ -306,6 +300,15 @@ class DeferringMode final : public Mode {
   DeferredWork& work_;
   int64_t eager_primitives_ = 0, bytes_wasted_ = 0;
 };
+
+[[maybe_unused]] const bool registered = [] {
+  deferral_hooks.materialize = materialize;
+  deferral_hooks.materialize_operands = materialize_operands;
+  deferral_hooks.materialize_all = [] {
+    static_cast<DeferringMode*>(deferring_mode)->materialize();
+  };
+  return true;
+}();
 
 }  // namespace
 

@@ -20,6 +20,8 @@ struct DeferralHooks {
   void (*materialize)(const Storage& storage, bool may_change) = nullptr;
   /// The same for all that a primitive is about to read and write.
   void (*materialize_operands)(const Primitive& primitive, Inputs inputs) = nullptr;
+  /// Runs all that this thread's call has deferred.
+  void (*materialize_all)() = nullptr;
 };
 extern DeferralHooks deferral_hooks;
 

@@ -109,8 +109,11 @@ Backend* install_backend(DeviceType type, Backend* backend) {
 
 Value Mode::read(const Value& value) { return detail::read(value, "read"); }
 
-ModeScope::ModeScope(Mode& mode) : previous_(std::exchange(thread_state().mode, &mode)) {
+ModeScope::ModeScope(Mode& mode) : previous_(thread_state().mode) {
+  // A tracer takes a value without data for one of its own, or for a fake.
+  if (previous_ && previous_ == deferring_mode) deferral_hooks.materialize_all();
   mode.parent = previous_;
+  thread_state().mode = &mode;
 }
 
 ModeScope::~ModeScope() { thread_state().mode = previous_; }

@@ -163,6 +163,15 @@ def test_saving_keeps_what_is_shared():
     agree(body)
 
 
+def test_a_traced_function_writes_to_a_pending_tensor():
+    def body():
+        y = chain(large())
+        traced = taper.jit.trace(lambda x: y.add_(x) * 2, large(1))
+        return traced(large(2)), y
+
+    agree(body)
+
+
 def test_a_write_through_an_overlapping_view():
     def body():
         y = chain(large())
