@@ -1,6 +1,7 @@
 #include "compiler/deferring_mode.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "compiler/pending_graph.h"
 #include "primitives/contract.h"

@@ -1,6 +1,7 @@
 #include "compiler/pending_graph.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
@@ -25,30 +26,24 @@ bool stays_in_the_program(const Primitive& primitive, Inputs inputs, std::size_t
          (number.equals(2) || number.equals(3) || number.equals(0.5) || number.equals(-1));
 }
 
-bool may_overlap_itself(const Value& value) {
-  return !is_symbolic(value.layout()) && detail::may_overlap_itself(value.shape(), value.strides());
-}
-
 // Small enough that sums of many do not overflow.
 int64_t bytes_of(const Storage& storage) {
   return std::min(storage.nbytes.estimate(), int64_t{1} << 40);
 }
 
-// What a write replaced stays too, for salvage.
-void prune(Graph& graph, const Overwritten& overwritten) {
-  const std::size_t outputs = graph.outputs.size();
-  for (const auto& [after, before] : overwritten) graph.outputs.push_back(before);
-  remove_dead_nodes(graph);
-  graph.outputs.resize(outputs);
+int64_t computed(const Size& size) {
+  if (const std::optional<int64_t> value = present_value(size)) return *value;
+  fail("lazy", "the size ", size,
+       " has no value, because an operator that it depends on raised an ", "error");
 }
 
 }  // namespace
 
 Value on_host(const Value& value) {
   Layout layout = value.layout();
-  for (Size& size : layout.shape) size = *present_value(size);
-  for (Size& stride : layout.strides) stride = *present_value(stride);
-  layout.offset = *present_value(layout.offset);
+  for (Size& size : layout.shape) size = computed(size);
+  for (Size& stride : layout.strides) stride = computed(stride);
+  layout.offset = computed(layout.offset);
   layout.device = Device();
   return {std::move(layout), value.storage()};
 }
@@ -86,19 +81,16 @@ Values PendingGraph::add(const Primitive& primitive, Inputs inputs, const Attrs&
   } else {
     outputs = process(primitive, operands, attrs);
   }
-  count_memory(operands, outputs);
+  note_results(operands, outputs);
+  note_inputs();
   return outputs;
 }
 
 void PendingGraph::add_write(const Value& target, const Value& source) {
-  // Undoing an overlapping view would put old elements over the new. A value without an annotation
-  // is found by its place in memory instead.
-  const bool overlaps = recorded_.overlapping.contains(target.storage().get());
-  const Value place = overlaps ? Value(target.layout(), target.storage()) : target;
-  const int root = root_of(place);
+  const int root = root_of(target);
   const int before = root < 0 ? -1 : roots_[root].id;
   // The new elements need a graph value of their own, which salvage can replace with `before`.
-  const Value operands[] = {place, process(prim::kStopGradient, {&source, 1}, kNoAttrs)[0]};
+  const Value operands[] = {target, process(prim::kStopGradient, {&source, 1}, kNoAttrs)[0]};
   process(prim::kWrite, operands, kNoAttrs);
   if (roots_[root].id != before) recorded_.overwritten.emplace(roots_[root].id, before);
 }
@@ -111,16 +103,19 @@ Value PendingGraph::add_full(const Attrs& attrs) {
   return process(prim::kCopy, repeated, {.ints = range(0, attrs.sizes.ssize())})[0];
 }
 
-void PendingGraph::count_memory(Inputs inputs, Inputs outputs) {
+void PendingGraph::note_results(Inputs inputs, Inputs outputs) {
   for (const Value& output : outputs) {
     if (!inputs.empty() && output.storage() == inputs[0].storage()) {
-      if (may_overlap_itself(output) || may_overlap_itself(inputs[0]))
-        recorded_.overlapping.insert(output.storage().get());
+      if (is_symbolic(output.layout()) || is_symbolic(inputs[0].layout()))
+        recorded_.symbolic_views.emplace_back(output, id_of(output));
       continue;
     }
     recorded_.result_bytes += bytes_of(*output.storage());
     recorded_.largest_result = std::max(recorded_.largest_result, bytes_of(*output.storage()));
   }
+}
+
+void PendingGraph::note_inputs() {
   const auto storage_of = [&](int root) { return roots_[root].whole.storage().get(); };
   for (; recorded_.counted_inputs < input_roots_.size(); ++recorded_.counted_inputs)
     recorded_.new_input_bytes += bytes_of(*storage_of(input_roots_[recorded_.counted_inputs]));
@@ -144,11 +139,23 @@ void PendingGraph::flush() {
   if (graph_.values.empty() && graph_.nodes.empty()) return;
   begin_long_work();
   const ScopedValue unwatched(thread_state().mode, nullptr);
-  const Overwritten overwritten = std::exchange(recorded_, {}).overwritten;
+  Recorded recorded = std::exchange(recorded_, {});
+  // The tracer holds a value with symbolic sizes too.
+  std::erase_if(recorded.symbolic_views, [](const auto& view) {
+    return view.first.impl()->use_count() == (is_symbolic(view.first.layout()) ? 2 : 1);
+  });
   Trace trace = finish();
-  prune(trace.graph, overwritten);
-  if (!trace.graph.nodes.empty() || !trace.graph.outputs.empty())
-    run_and_commit(trace, overwritten);
+  // Salvage needs these nodes too. The program does without them.
+  std::vector<int>& outputs = trace.graph.outputs;
+  const std::size_t output_count = outputs.size();
+  for (const auto& [after, before] : recorded.overwritten) outputs.push_back(before);
+  for (const auto& [view, id] : recorded.symbolic_views) outputs.push_back(id);
+  remove_dead_nodes(trace.graph);
+  outputs.resize(output_count);
+  if (!trace.graph.nodes.empty() || !outputs.empty()) {
+    for (Value& input : trace.inputs) input = on_host(input);
+    commit(trace, run_or_salvage(trace, recorded.overwritten), recorded);
+  }
   outermost_lock_->spent_inputs_.push_back(std::move(trace.inputs));
   flushed();
 }
@@ -166,8 +173,7 @@ Values PendingGraph::run_graph(const Graph& graph, Inputs inputs, SizeBindings& 
   return outputs;
 }
 
-void PendingGraph::run_and_commit(Trace& trace, const Overwritten& overwritten) {
-  for (Value& input : trace.inputs) input = on_host(input);
+Salvage PendingGraph::run_or_salvage(const Trace& trace, const Overwritten& overwritten) {
   Salvage result;
   SizeBindings sizes;
   try {
@@ -183,6 +189,10 @@ void PendingGraph::run_and_commit(Trace& trace, const Overwritten& overwritten) 
     const Size& symbol = trace.graph.values[node.outputs[0]].shape[0];
     if (sizes.covers(symbol)) set_symbol_value(symbol, sizes.substitute(symbol).concrete());
   }
+  return result;
+}
+
+void PendingGraph::commit(Trace& trace, const Salvage& result, const Recorded& recorded) {
   // The versions were counted when the writes were added, and other threads may be counting more.
   for (std::size_t i = 0; i < trace.written.size(); ++i) {
     const Value operands[] = {trace.inputs[trace.written[i].input], result.outputs[i]};
@@ -190,21 +200,27 @@ void PendingGraph::run_and_commit(Trace& trace, const Overwritten& overwritten) 
       execute(prim::kWrite, operands, kNoAttrs);
   }
   Values elements;
-  std::unordered_set<const Failure*> visible;
+  std::unordered_set<const Object*> visible;
   std::size_t output = trace.written.size();
   for (const Value& value : std::exchange(trace.escaped, {})) {
     if (result.outputs[output]) {
       trace.escaped.push_back(on_host(value));
       elements.push_back(result.outputs[output]);
     } else {
-      value.storage()->annotation = result.causes[output];
-      visible.insert(result.causes[output].get());
+      value.storage()->annotation = result.causes[trace.graph.outputs[output]];
+      visible.insert(value.storage()->annotation.get());
     }
     ++output;
   }
   // Sizes stay symbolic, so that the next graph is the same whatever their values.
   trace.symbolic.clear();
   trace.fill_escaped(elements);
+  if (result.failures.empty()) return;
+  for (const auto& [view, id] : recorded.symbolic_views) {
+    if (!result.causes[id]) continue;
+    view.impl()->storage = make_ref<Storage>(0);
+    view.storage()->annotation = result.causes[id];
+  }
   for (const Ref<Failure>& failure : result.failures) {
     failure->is_urgent |= !visible.contains(failure.get());
     failures_.push_back(failure);

@@ -7,7 +7,6 @@
 
 #include <mutex>
 #include <optional>
-#include <unordered_set>
 
 #include "compiler/salvage.h"
 #include "compiler/structure_cache.h"
@@ -58,10 +57,14 @@ class PendingGraph : protected Tracer {
   virtual void flushed() {}
 
  private:
+  struct Recorded;
+
   void add_write(const Value& target, const Value& source);
   Value add_full(const Attrs& attrs);
-  void count_memory(Inputs inputs, Inputs outputs);
-  void run_and_commit(Trace& trace, const Overwritten& overwritten);
+  void note_results(Inputs inputs, Inputs outputs);
+  void note_inputs();
+  Salvage run_or_salvage(const Trace& trace, const Overwritten& overwritten);
+  void commit(Trace& trace, const Salvage& result, const Recorded& recorded);
 
   StructureCache& programs_;
   const std::size_t max_nodes_;
@@ -72,8 +75,8 @@ class PendingGraph : protected Tracer {
   /// What is known about the present graph.
   struct Recorded {
     Overwritten overwritten;
-    /// Storages with a view in which several elements are in one place.
-    std::unordered_set<const Storage*> overlapping;
+    /// Views, and their ids, that are within their storage only if some check on sizes holds.
+    std::vector<std::pair<Value, int>> symbolic_views;
     int64_t result_bytes = 0, largest_result = 0;
     /// How many inputs have been counted, and their bytes since `abandoned_bytes` was.
     std::size_t counted_inputs = 0;

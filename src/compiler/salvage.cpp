@@ -17,7 +17,6 @@ class Salvager {
         last_uses_(last_uses(graph)),
         values_(constants_),
         causes_(graph.values.size()),
-        known_sizes_(sizes),
         sizes_(sizes) {
     for (std::size_t i = 0; i < inputs.size(); ++i) values_[graph.inputs[i]] = inputs[i];
     for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
@@ -31,18 +30,9 @@ class Salvager {
 
   Salvage run() {
     for (std::size_t i = 0; i < graph_.nodes.size(); ++i) step(i);
-    for (const int id : graph_.outputs) {
-      const Ref<Failure> cause = causes_[id] ? causes_[id] : cause_of(graph_.values[id].shape);
-      result_.outputs.push_back(cause ? Value() : values_[id]);
-      result_.causes.push_back(cause);
-    }
-    SizeBindings sound = known_sizes_;
-    for (const GraphNode& node : graph_.nodes) {
-      if (!is_bind_size(node)) continue;
-      const Size& symbol = graph_.values[node.outputs[0]].shape[0];
-      if (!cause_of({symbol})) sound.bind(symbol, sizes_.substitute(symbol));
-    }
-    sizes_ = std::move(sound);
+    for (const int id : graph_.outputs)
+      result_.outputs.push_back(causes_[id] ? Value() : values_[id]);
+    result_.causes = std::move(causes_);
     return std::move(result_);
   }
 
@@ -72,8 +62,7 @@ class Salvager {
       result_.failures.push_back(failure);
       failure->is_urgent = node.primitive == &prim::kCheck;
       if (is_size_check(node)) {
-        // From the check on, the program took the two sizes for one.
-        lose_symbols(node.attrs.sizes, failure);
+        unsound_symbols_.emplace_back(symbols_in(node), failure);
       } else if (node.primitive == &prim::kCheck) {
         lose_operator_around(position, failure);
       }
@@ -81,29 +70,39 @@ class Salvager {
     }
   }
 
-  Ref<Failure> cause_of(const Shape& sizes) const {
+  // The ids of the symbols in its attributes and in the shapes of its values, in order.
+  Ints symbols_in(const GraphNode& node) const {
     std::vector<Size> symbols;
-    for (const Size& size : sizes) collect_symbols(size, symbols);
-    for (const Size& symbol : symbols) {
-      const auto lost = lost_symbols_.find(symbol_id(symbol));
-      if (lost != lost_symbols_.end()) return lost->second;
+    for (const Size& size : node.attrs.sizes) collect_symbols(size, symbols);
+    for (const ValueIds* ids : {&node.inputs, &node.outputs}) {
+      for (const int id : *ids) {
+        for (const Size& size : graph_.values[id].shape) collect_symbols(size, symbols);
+      }
+    }
+    Ints ids;
+    for (const Size& symbol : symbols) ids.push_back(symbol_id(symbol));
+    std::sort(ids.begin(), ids.end());
+    return ids;
+  }
+
+  Ref<Failure> cause_of(const GraphNode& node) const {
+    for (const ValueIds* ids : {&node.inputs, &node.outputs}) {
+      for (const int id : *ids) {
+        if (causes_[id]) return causes_[id];
+      }
+    }
+    const Ints symbols = symbols_in(node);
+    for (const auto& [together, cause] : unsound_symbols_) {
+      if (std::includes(symbols.begin(), symbols.end(), together.begin(), together.end()))
+        return cause;
     }
     return nullptr;
   }
 
-  Ref<Failure> cause_of(const GraphNode& node) const {
-    for (const int id : node.inputs) {
-      if (causes_[id]) return causes_[id];
-      if (Ref<Failure> cause = cause_of(graph_.values[id].shape)) return cause;
-    }
-    for (const int id : node.outputs) {
-      if (causes_[id]) return causes_[id];
-    }
-    return cause_of(node.attrs.sizes);
-  }
-
   void lose(const GraphNode& node, const Ref<Failure>& cause) {
-    if (is_bind_size(node)) lose_symbols(graph_.values[node.outputs[0]].shape, cause);
+    if (is_bind_size(node))
+      unsound_symbols_.emplace_back(Ints{symbol_id(graph_.values[node.outputs[0]].shape[0])},
+                                    cause);
     for (const int id : node.outputs) {
       causes_[id] = cause;
       const auto write = overwritten_.find(id);
@@ -112,14 +111,6 @@ class Salvager {
       values_[id] = prim::copy(values_[write->second]);
       causes_[id] = nullptr;
       cause->is_urgent = true;
-    }
-  }
-
-  void lose_symbols(const Shape& sizes, const Ref<Failure>& cause) {
-    std::vector<Size> symbols;
-    for (const Size& size : sizes) collect_symbols(size, symbols);
-    for (const Size& symbol : symbols) {
-      if (!known_sizes_.covers(symbol)) lost_symbols_.emplace(symbol_id(symbol), cause);
     }
   }
 
@@ -162,9 +153,9 @@ class Salvager {
   /// By id.
   std::vector<Value> values_;
   std::vector<Ref<Failure>> causes_;
-  std::unordered_map<int64_t, Ref<Failure>> lost_symbols_;
-  /// Those of earlier graphs.
-  const SizeBindings known_sizes_;
+  /// A later node is lost if it has all the symbols of one of these: those of a check that failed,
+  /// or one that could not be computed.
+  std::vector<std::pair<Ints, Ref<Failure>>> unsound_symbols_;
   SizeBindings& sizes_;
   Salvage result_;
 };

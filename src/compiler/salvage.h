@@ -22,8 +22,9 @@ struct Failure final : Object {
 using Overwritten = std::unordered_map<int, int>;
 
 struct Salvage {
-  /// Each output is either defined or has a cause.
+  /// Undefined where they are lost.
   Values outputs;
+  /// By id: why a value is lost, or null.
   std::vector<Ref<Failure>> causes;
   /// In the order in which they came.
   std::vector<Ref<Failure>> failures;

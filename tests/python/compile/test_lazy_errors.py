@@ -63,6 +63,31 @@ def test_an_error_waits_for_the_tensor_that_it_concerns():
 
 
 @pytest.mark.parametrize("is_computed", [False, True])
+def test_a_view_with_a_wrong_size_is_lost_and_its_base_is_not(is_computed):
+    two = on_lazy([1, 0, 1]).nonzero()
+    if is_computed:
+        lazy.mark_step()
+    three = on_lazy([1, 1, 1, 0]).nonzero()
+    views = [two.view(three.shape[0]), three.view(2)]
+    with pytest.raises(RuntimeError):
+        lazy.mark_step()
+    for view in views:
+        with pytest.raises(RuntimeError):
+            view.tolist()
+    assert (two.tolist(), three.tolist()) == ([[0], [2]], [[0], [1], [2]])
+
+
+def test_a_size_that_could_not_be_computed_raises_when_it_is_used():
+    x, length = on_lazy([1.0, 2.0]), FAULTS["index"]().nonzero().shape[0]
+    with pytest.raises(IndexError):
+        int(length)
+    for use in (lambda: x[:length].tolist(), lambda: taper.ones(length, device="lazy").tolist()):
+        with pytest.raises(RuntimeError):
+            use()
+    assert (x + 1).tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("is_computed", [False, True])
 def test_only_the_write_that_failed_is_left_out(is_computed):
     x = taper.zeros(3, device="lazy")
     if is_computed:
