@@ -265,14 +265,15 @@ def test_another_thread_uses_a_result_or_changes_an_operand(use):
     agree(body)
 
 
+def collate(rows):
+    return chain(taper.stack([row for (row,) in rows]).repeat(4, 1))
+
+
 def test_a_data_loader_with_workers():
     def body():
         rows = taper.utils.data.TensorDataset(chain(large()))
         loader = taper.utils.data.DataLoader(rows, N // 2, num_workers=2, collate_fn=collate)
         return list(loader), rows.tensors
-
-    def collate(rows):
-        return chain(taper.stack([row for (row,) in rows]).repeat(4, 1))
 
     agree(body)
 
