@@ -17,6 +17,22 @@ Operand scaled(const Operand& a, const Operand& b, const Scalar& alpha, const ch
   return mul(as_tensor(b, dtype, device), factor);
 }
 
+// a + alpha b, or the difference. 16-bit floats are rounded once, so the product cannot overflow.
+Tensor combine_scaled(Op op, const Operand& a, const Operand& b, const Scalar& alpha,
+                      const char* name) {
+  const DType dtype = result_type(a, b);
+  if (!is_half(dtype)) return binary(op, a, scaled(a, b, alpha, name));
+  const WidenedPair wide(a, b);
+  return binary(op, wide.a, scaled(wide.a, wide.b, alpha, name)).to(dtype);
+}
+
+const Tensor& update_scaled(Op op, const Tensor& x, const Operand& other, const Scalar& alpha,
+                            const char* name) {
+  if (!is_half(x.dtype())) return binary_in_place(op, x, scaled(x, other, alpha, name), name);
+  return in_place(x, name,
+                  [&](const Tensor& old) { return combine_scaled(op, old, other, alpha, name); });
+}
+
 void check_not_bool(const Operand& a, const Operand& b) {
   if (a.dtype() == bool_ && b.dtype() == bool_) {
     fail("sub",
@@ -37,14 +53,14 @@ Tensor overshoots(const Tensor& rest, const Operand& divisor) {
 Tensor add(const Operand& a, const Operand& b, const Scalar& alpha) {
   if (alpha.equals(1)) return binary(Op::kAdd, a, b);
   const Fusion fusion(larger_value(a, b));
-  return binary(Op::kAdd, a, scaled(a, b, alpha, "add"));
+  return combine_scaled(Op::kAdd, a, b, alpha, "add");
 }
 
 Tensor sub(const Operand& a, const Operand& b, const Scalar& alpha) {
   check_not_bool(a, b);
   if (alpha.equals(1)) return binary(Op::kSub, a, b);
   const Fusion fusion(larger_value(a, b));
-  return binary(Op::kSub, a, scaled(a, b, alpha, "sub"));
+  return combine_scaled(Op::kSub, a, b, alpha, "sub");
 }
 
 Tensor mul(const Operand& a, const Operand& b) { return binary(Op::kMul, a, b); }
@@ -150,14 +166,14 @@ Tensor bitwise_right_shift(const Operand& a, const Operand& b) {
 const Tensor& Tensor::add_(const Operand& other, const Scalar& alpha) const {
   if (alpha.equals(1)) return binary_in_place(Op::kAdd, *this, other, "add_");
   const Fusion fusion(value_of(*this));
-  return binary_in_place(Op::kAdd, *this, scaled(*this, other, alpha, "add_"), "add_");
+  return update_scaled(Op::kAdd, *this, other, alpha, "add_");
 }
 
 const Tensor& Tensor::sub_(const Operand& other, const Scalar& alpha) const {
   check_not_bool(*this, other);
   if (alpha.equals(1)) return binary_in_place(Op::kSub, *this, other, "sub_");
   const Fusion fusion(value_of(*this));
-  return binary_in_place(Op::kSub, *this, scaled(*this, other, alpha, "sub_"), "sub_");
+  return update_scaled(Op::kSub, *this, other, alpha, "sub_");
 }
 
 const Tensor& Tensor::mul_(const Operand& other) const {

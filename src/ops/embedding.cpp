@@ -1,12 +1,11 @@
 #include "taper/ops/embedding.h"
 
-#include <cmath>
-
 #include "core/operator_name.h"
 #include "ops/indices.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
 #include "taper/ops/gathering.h"
+#include "taper/ops/norms.h"
 #include "taper/ops/scattering.h"
 #include "taper/tensor/modes.h"
 #include "transforms/call.h"
@@ -20,8 +19,7 @@ namespace {
 void limit_norms(const Tensor& weight, const Tensor& indices, double limit, double p) {
   const NoGrad no_grad;
   const Tensor rows = index_select(weight.detach(), 0, indices).to(compute_dtype(weight.dtype()));
-  const Tensor norms =
-      std::isinf(p) ? amax(abs(rows), 1, true) : pow(sum(pow(abs(rows), p), 1, true), 1 / p);
+  const Tensor norms = linalg::vector_norm(rows, p, 1, true);
   index_copy_(weight, 0, indices,
               where(norms > limit, rows * (limit / (norms + 1e-7)), rows).to(weight.dtype()));
 }
@@ -86,7 +84,9 @@ Tensor embedding(const Tensor& indices, const Tensor& weight, const EmbeddingOpt
   Tensor rows = index_select(weight, 0, places);
   if (options.scale_grad_by_freq) {
     const Tensor uses = scatter_add(zeros({weight.size(0)}, places.options()), 0, places, 1);
-    rows = rows.detach() + (rows - rows.detach()) / take(uses, places).unsqueeze(1);
+    const Tensor wide = rows.to(compute_dtype(rows.dtype()));
+    rows =
+        (wide.detach() + (wide - wide.detach()) / take(uses, places).unsqueeze(1)).to(rows.dtype());
   }
   if (options.padding_idx)
     rows = where(is_used(places, weight, *options.padding_idx).unsqueeze(1), rows, rows.detach());

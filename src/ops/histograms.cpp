@@ -140,9 +140,10 @@ Tensor bincount(const Tensor& x, const Tensor& weights, const Size& min_length) 
                                    : amax(cat({bin + 1, full({1}, min_length, bin.options())}))),
                       kUnboundedSize);
   if (!weights.defined()) return scatter_add(zeros({bins}, bin.options()), 0, bin, 1);
-  const Tensor each =
-      weights.to(weights.dtype() == float32 ? float32 : promote_types(weights.dtype(), float64));
-  return scatter_add(zeros({bins}, each.options()), 0, bin, each);
+  const DType dtype =
+      weights.dtype() == float32 ? float32 : promote_types(weights.dtype(), float64);
+  const Tensor each = weights.to(promote_types(dtype, widest_float(x.device())));
+  return scatter_add(zeros({bins}, each.options()), 0, bin, each).to(dtype);
 }
 
 }  // namespace taper

@@ -4,6 +4,7 @@
 #include "ops/common.h"
 #include "primitives/contract.h"
 #include "primitives/reduce.h"
+#include "taper/tensor/modes.h"
 
 namespace taper {
 
@@ -49,6 +50,21 @@ Tensor add_scaled(const Tensor& x, const Tensor& term, const Scalar& beta, const
   if (!beta.equals(0)) return scaled(term, alpha, op) + scaled(x, beta, op);
   if (!x.requires_grad()) return scaled(term, alpha, op);
   return where(full({}, false, {.device = x.device()}), x, scaled(term, alpha, op));
+}
+
+// The product may be too large for float16 before it is scaled.
+template <class Multiply>
+Tensor add_product(const Tensor& input, const Tensor& a, const Tensor& b, const Multiply& multiply,
+                   const Scalar& beta, const Scalar& alpha, const char* op) {
+  const Tensor x = autocast_lower(input);
+  if (x.dtype() != float16 || alpha.equals(1))
+    return add_scaled(x, multiply(a, b), beta, alpha, op);
+  const Tensor u = autocast_lower(a), v = autocast_lower(b);
+  if (u.dtype() != float16 || v.dtype() != float16)
+    return add_scaled(x, multiply(u, v), beta, alpha, op);
+  const Autocast off(x.device(), float16, false);
+  return add_scaled(x.to(float32), multiply(u.to(float32), v.to(float32)), beta, alpha, op)
+      .to(float16);
 }
 
 }  // namespace
@@ -128,12 +144,12 @@ Tensor tensordot(const Tensor& a, const Tensor& b, int64_t count) {
 Tensor addmm(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& beta,
              const Scalar& alpha) {
   const OperatorName naming("addmm");
-  return add_scaled(autocast_lower(x), mm(a, b), beta, alpha, "addmm");
+  return add_product(x, a, b, taper::mm, beta, alpha, "addmm");
 }
 
 Tensor addmv(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& beta,
              const Scalar& alpha) {
-  return add_scaled(autocast_lower(x), mv(a, b), beta, alpha, "addmv");
+  return add_product(x, a, b, taper::mv, beta, alpha, "addmv");
 }
 
 Tensor addr(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& beta,
@@ -145,13 +161,15 @@ Tensor addr(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& bet
 
 Tensor baddbmm(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& beta,
                const Scalar& alpha) {
-  return add_scaled(autocast_lower(x), bmm(a, b), beta, alpha, "baddbmm");
+  return add_product(x, a, b, taper::bmm, beta, alpha, "baddbmm");
 }
 
 Tensor addbmm(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& beta,
               const Scalar& alpha) {
-  return add_scaled(autocast_lower(x), product(a, b, {{0, 1, 2}, {0, 2, 3}, {1, 3}}, "addbmm"),
-                    beta, alpha, "addbmm");
+  const auto multiply = [](const Tensor& u, const Tensor& v) {
+    return product(u, v, {{0, 1, 2}, {0, 2, 3}, {1, 3}}, "addbmm");
+  };
+  return add_product(x, a, b, multiply, beta, alpha, "addbmm");
 }
 
 }  // namespace taper

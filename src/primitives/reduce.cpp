@@ -53,13 +53,19 @@ struct Extreme final : Reduction<Primitive> {
   }
   Values jvp(const Site& site, Inputs tangents) const override {
     const Value won = winners(site);
-    const auto total = [&](const Value& x) { return bind_one(kSum, {x}, site.attrs()); };
-    return {total(masked(won, tangents[0])) / total(convert(won, tangents[0].dtype()))};
+    const DType dtype = tangents[0].dtype();
+    const auto total = [&](const Value& x) {
+      return bind_one(kSum, {convert(x, compute_dtype(dtype))}, site.attrs());
+    };
+    return {convert(total(masked(won, tangents[0])) / total(won), dtype)};
   }
   Values vjp(const Site& site, Inputs cotangents) const override {
     const Value won = winners(site);
-    const Value count = sum(convert(won, cotangents[0].dtype()), site.attrs().ints, true);
-    return {masked(won, with_reduced_axes(cotangents[0], site.attrs()) / count)};
+    // float16 cannot count far.
+    const DType dtype = cotangents[0].dtype(), wide = compute_dtype(dtype);
+    const Value count = sum(convert(won, wide), site.attrs().ints, true);
+    const Value share = convert(with_reduced_axes(cotangents[0], site.attrs()), wide) / count;
+    return {masked(won, convert(share, dtype))};
   }
 };
 

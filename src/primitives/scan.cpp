@@ -172,12 +172,13 @@ class ScatterPartials {
       of_source_ = read(base) * fellow_factors(base.type(), source);
       return;
     }
-    const Value base_won = convert(eq(base, site.output()) | ne(base, base), base.dtype());
-    const Value source_won =
-        convert(eq(source, read(site.output())) | ne(source, source), base.dtype());
+    // float16 cannot count far.
+    const DType wide = compute_dtype(base.dtype());
+    const Value base_won = convert(eq(base, site.output()) | ne(base, base), wide);
+    const Value source_won = convert(eq(source, read(site.output())) | ne(source, source), wide);
     const Value count = add(base_won, source_won);
-    of_base_ = base_won / count;
-    of_source_ = source_won / read(count);
+    of_base_ = convert(base_won / count, base.dtype());
+    of_source_ = convert(source_won / read(count), base.dtype());
   }
 
   Value jvp(Inputs tangents) const {

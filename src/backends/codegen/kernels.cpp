@@ -83,14 +83,34 @@ const Value& updated(Queue& queue, Call call) {
   return call.outputs[0];
 }
 
+// Runs `update(out, source)`, which combines many elements into one. 16-bit floats do it in
+// float32.
+template <class Update>
+void accumulate(Queue& queue, const Value& out, const Value& source, const Update& update) {
+  if (!is_half(out.dtype())) return update(out, source);
+  const auto widened = [&](const Value& x) {
+    const Value wide = queue.temporary(concrete(x.shape()), float32);
+    copy(queue, wide, x);
+    return wide;
+  };
+  const Value totals = widened(out);
+  update(totals, widened(source));
+  copy(queue, out, totals);
+}
+
 void update_slice(Queue& queue, Call call) {
   const Value& out = updated(queue, call);
   const Value& source = call.inputs[1];
-  const Value target(prim::Window::from_attrs(call.attrs).apply(out.layout()), out.storage());
+  const auto window_of = [&](const Value& whole) {
+    return Value(prim::Window::from_attrs(call.attrs).apply(whole.layout()), whole.storage());
+  };
+  const Value target = window_of(out);
   if (call.attrs.option == 0) return copy(queue, target, source);
-  if (may_overlap_itself(target.shape(), target.strides()))
-    return scatter(queue, target, source, {}, Combine::kSum);
-  elementwise(queue, Op::kAdd, target, Values{target, source});
+  if (!may_overlap_itself(target.shape(), target.strides()))
+    return elementwise(queue, Op::kAdd, target, Values{target, source});
+  accumulate(queue, out, source, [&](const Value& totals, const Value& terms) {
+    scatter(queue, window_of(totals), terms, {}, Combine::kSum);
+  });
 }
 
 void check(Queue& queue, Call call) {
@@ -138,8 +158,14 @@ Indexing indexing_of(Call call, std::size_t first) {
 }
 
 void scatter_primitive(Queue& queue, Call call) {
-  scatter(queue, updated(queue, call), call.inputs[1], indexing_of(call, 2),
-          prim::combine_of(call.attrs));
+  const Combine how = prim::combine_of(call.attrs);
+  const auto update = [&](const Value& out, const Value& source) {
+    scatter(queue, out, source, indexing_of(call, 2), how);
+  };
+  const bool rounds = (how == Combine::kSum || how == Combine::kProd) &&
+                      (call.attrs.option & prim::kUniqueIndices) == 0;
+  if (!rounds || call.inputs[1].numel().is(0)) return update(updated(queue, call), call.inputs[1]);
+  accumulate(queue, updated(queue, call), call.inputs[1], update);
 }
 
 void contract(Queue& queue, Call call) {

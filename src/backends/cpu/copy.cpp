@@ -201,10 +201,23 @@ void update_slice_kernel(const KernelCall& call) {
   const Value& source = call.inputs[1];
   if (!out.is_same_view(call.inputs[0])) copy_elements(out, call.inputs[0]);
   if (source.numel().is(0)) return;
-  const Value target(prim::Window::from_attrs(call.attrs).apply(out.layout()), out.storage());
+  const auto window_of = [&](const Value& whole) {
+    return Value(prim::Window::from_attrs(call.attrs).apply(whole.layout()), whole.storage());
+  };
+  const Value target = window_of(out);
   if (call.attrs.option == 0) return copy_elements(target, source);
-  if (may_overlap_itself(target.shape(), target.strides())) return add_to_repeating(target, source);
-  map_elements(Op::kAdd, {{target, target, source}});
+  if (!may_overlap_itself(target.shape(), target.strides()))
+    return map_elements(Op::kAdd, {{target, target, source}});
+  if (!is_half(out.dtype())) return add_to_repeating(target, source);
+  // 16-bit floats accumulate in float32.
+  const auto widened = [](const Value& x) {
+    const Value wide = host_value(contiguous_layout({x.shape(), float32, Device()}));
+    copy_elements(wide, x);
+    return wide;
+  };
+  const Value totals = widened(out);
+  add_to_repeating(window_of(totals), widened(source));
+  copy_elements(out, totals);
 }
 
 void check_kernel(const KernelCall& call) {

@@ -274,27 +274,25 @@ int64_t choose_split(const Axes& axes, const Allowed& allowed) {
   return split;
 }
 
-void gather_kernel(const KernelCall& call) {
-  const View out = call.outputs[0];
-  const View x = call.inputs[0];
-  const IndexedNest nest(out, x, call.inputs.subspan(1), call.attrs, "gather");
+void gather(const View& out, const View& x, Inputs indices, const Attrs& attrs, const char* op) {
+  const IndexedNest nest(out, x, indices, attrs, op);
   const PlaneKernel kernel = with_element_type(
       x.dtype, []<class T>() -> PlaneKernel { return gather_plane<Bytes<sizeof(T)>>; });
   const int64_t split = choose_split(nest.axes, [](const Axis& axis) { return axis.size > 1; });
   run_planes(nest, split, out, x, kernel, nullptr);
 }
 
-void scatter_kernel(const KernelCall& call) {
-  const Value& out = call.outputs[0];
-  const Value& source = call.inputs[1];
-  const Combine combine = prim::combine_of(call.attrs);
+void gather_kernel(const KernelCall& call) {
+  gather(call.outputs[0], call.inputs[0], call.inputs.subspan(1), call.attrs, "gather");
+}
+
+// Combines `source` with what `out` holds. With `checks`, a bad index raises before any write.
+void scatter(const Value& out, const Value& source, const KernelCall& call, Combine combine,
+             bool checks) {
   const char* const op = call.primitive ? call.primitive->name() : "scatter";
   const PlaneKernel kernel = find_scatter(combine, out.dtype(), op);
-  const bool is_in_place = out.is_same_view(call.inputs[0]);
-  if (!is_in_place) copy_elements(out, call.inputs[0]);
-  if (source.numel().is(0)) return;
   const IndexedNest nest(source, out, call.inputs.subspan(2), call.attrs, op);
-  if (is_in_place && nest.lookup.bounds) check_index(nest.index, nest.lookup);
+  if (checks && nest.lookup.bounds) check_index(nest.index, nest.lookup);
   const Loop row_loop = combine == Combine::kAssign ? find_convert(out.dtype(), out.dtype())
                         : is_half(out.dtype())      ? nullptr
                                                     : find_loop(op_of(combine), out.dtype(), 0);
@@ -302,6 +300,45 @@ void scatter_kernel(const KernelCall& call) {
   const int64_t split =
       choose_split(nest.axes, [](const Axis& axis) { return axis.stride[kIndexed] != 0; });
   run_planes(nest, split, source, out, kernel, row_loop);
+}
+
+// Accumulates 16-bit floats in float32, and rounds each result once. Of a large output, only the
+// elements that the indices reach are touched.
+void scatter_in_float32(const Value& out, const Value& source, const KernelCall& call,
+                        Combine combine) {
+  const auto blank = [](const Value& like, DType dtype) {
+    return host_value(contiguous_layout({like.shape(), dtype, Device()}));
+  };
+  const auto converted = [&](const Value& x, DType dtype) {
+    const Value result = blank(x, dtype);
+    copy_elements(result, x);
+    return result;
+  };
+  const auto reached = [&](const Value& x) {
+    const Value result = blank(source, x.dtype());
+    gather(result, x, call.inputs.subspan(2), call.attrs, "scatter");
+    return result;
+  };
+  const bool is_sparse = out.numel().concrete() > 8 * source.numel().concrete();
+  const Value totals = is_sparse ? blank(out, float32) : converted(out, float32);
+  if (is_sparse) scatter(totals, converted(reached(out), float32), call, Combine::kAssign, false);
+  scatter(totals, converted(source, float32), call, combine, false);
+  if (!is_sparse) return copy_elements(out, totals);
+  scatter(out, converted(reached(totals), out.dtype()), call, Combine::kAssign, false);
+}
+
+void scatter_kernel(const KernelCall& call) {
+  const Value& out = call.outputs[0];
+  const Value& source = call.inputs[1];
+  const Combine combine = prim::combine_of(call.attrs);
+  const bool is_in_place = out.is_same_view(call.inputs[0]);
+  if (!is_in_place) copy_elements(out, call.inputs[0]);
+  if (source.numel().is(0)) return;
+  if (is_half(out.dtype()) && (combine == Combine::kSum || combine == Combine::kProd) &&
+      (call.attrs.option & prim::kUniqueIndices) == 0) {
+    return scatter_in_float32(out, source, call, combine);
+  }
+  scatter(out, source, call, combine, is_in_place);
 }
 
 // (base, source, from, to). Each thread reads all the indices, and adds to its own rows.
