@@ -1,12 +1,16 @@
 #include "taper/nn/utils.h"
 
-#include "taper/ops/arithmetic.h"
-#include "taper/ops/factories.h"
-#include "taper/ops/joining.h"
+#include "nn/clipping.h"
+#include "ops/precision.h"
+#include "ops/rescaling.h"
 #include "taper/ops/norms.h"
 #include "taper/tensor/modes.h"
+#include "transforms/fusion.h"
 
-namespace taper::nn::utils {
+namespace taper {
+
+using namespace detail;
+
 namespace {
 
 Tensors gradients_of(const Tensors& parameters) {
@@ -18,33 +22,67 @@ Tensors gradients_of(const Tensors& parameters) {
   return gradients;
 }
 
+Tensor wide_norm(const Tensor& x, double p) {
+  const Fusion fusion(value_of(x));
+  const DType wide = widest_float(x.device());
+  if (p != 2 || !is_floating_point(x.dtype()))
+    return linalg::vector_norm(x, p, {}, false, promote_types(x.dtype(), wide));
+  const Value elements = value_of(x.detach().to(compute_dtype(x.dtype())));
+  return wrap(prim::reshape(root_of_squares(elements, range(0, x.dim()), wide), {}));
+}
+
 }  // namespace
 
-Tensor get_total_norm(const Tensors& tensors, double norm_type) {
+std::pair<Tensor, Tensor> detail::total_norm(const Tensors& tensors, double norm_type) {
   const NoGrad no_grad;
   Tensors norms;
+  DType dtype = bool_;
   for (const Tensor& tensor : tensors) {
     if (tensor.numel().is(0)) continue;
-    const Tensor norm = linalg::vector_norm(tensor, norm_type);
-    norms.push_back(norms.empty() ? norm : norm.to(norms[0].device()));
+    const Tensor norm = wide_norm(tensor, norm_type);
+    norms.push_back(norms.empty() ? norm : norm.to(norms[0].dtype()).to(norms[0].device()));
+    dtype = promote_types(dtype, to_real(tensor.dtype()));
   }
-  if (norms.empty()) return zeros({});
+  if (norms.empty()) return {zeros({}), zeros({})};
   // Order 0 counts, and counts add up.
-  return linalg::vector_norm(stack(norms), norm_type == 0 ? 1 : norm_type);
+  const Tensor total = linalg::vector_norm(stack(norms), norm_type == 0 ? 1 : norm_type);
+  return {total.to(dtype), total};
+}
+
+void detail::clip_gradients(const Tensors& gradients, const Operand& max_norm, const Tensor& norm) {
+  const NoGrad no_grad;
+  const Tensor scale =
+      (max_norm / (norm.to(compute_dtype(inexact(norm.dtype()))) + 1e-6)).clamp_max(1.0);
+  for (const Tensor& gradient : gradients) {
+    const Fusion fusion(value_of(gradient));
+    const DType wide = compute_dtype(gradient.dtype());
+    const Tensor factor = scale.to(to_real(wide)).to(gradient.device());
+    // A 16-bit float may not hold the factor.
+    if (wide == gradient.dtype()) {
+      gradient.mul_(factor);
+    } else {
+      gradient.copy_(gradient.to(wide) * factor);
+    }
+  }
+}
+
+namespace nn::utils {
+
+Tensor get_total_norm(const Tensors& tensors, double norm_type) {
+  return total_norm(tensors, norm_type).first;
 }
 
 void clip_grads_with_norm_(const Tensors& parameters, const Operand& max_norm,
                            const Tensor& total_norm) {
-  const NoGrad no_grad;
-  const Tensor scale = (max_norm / (total_norm + 1e-6)).clamp_max(1.0);
-  for (const Tensor& gradient : gradients_of(parameters))
-    gradient.mul_(scale.to(gradient.device()));
+  clip_gradients(gradients_of(parameters), max_norm, total_norm);
 }
 
 Tensor clip_grad_norm_(const Tensors& parameters, const Operand& max_norm, double norm_type) {
-  Tensor total = get_total_norm(gradients_of(parameters), norm_type);
-  clip_grads_with_norm_(parameters, max_norm, total);
-  return total;
+  const Tensors gradients = gradients_of(parameters);
+  const auto [rounded, wide] = total_norm(gradients, norm_type);
+  clip_gradients(gradients, max_norm, wide);
+  return rounded;
 }
 
-}  // namespace taper::nn::utils
+}  // namespace nn::utils
+}  // namespace taper

@@ -23,7 +23,9 @@ Value gelu_gate(const Value& x, bool approximate) {
 Value gelu_slope(const Value& x, bool approximate) {
   const Value gate = gelu_gate(x, approximate);
   if (!approximate) return gate + x * (prim::exp(x * x * -0.5) * (kGeluScale / 2));
-  return gate + gate * (1 - gate) * x * (x * x * (6 * kGeluScale * kGeluCubic) + 2 * kGeluScale);
+  // With the bell first, it is zero before any power of x can overflow.
+  const Value bell = gate * (1 - gate) * x;
+  return gate + (bell * x * x * (6 * kGeluScale * kGeluCubic) + bell * (2 * kGeluScale));
 }
 
 Tensor exponential_unit(const Tensor& x, double alpha, double input_scale, const char* op) {
@@ -151,13 +153,32 @@ Tensor softplus(const Tensor& x, double beta, double threshold) {
 Tensor softsign(const Tensor& x) {
   const Fusion fusion(value_of(x));
   const Tensor wide = widened(x);
-  return rounded_like(wide / (abs(wide) + 1), x);
+  if (is_complex(x.dtype())) return wide / (abs(wide) + 1);
+  const auto body = [](Inputs in) { return in[0] / (prim::apply(Op::kAbs, in[0]) + 1); };
+  // The quotient rule would cancel.
+  const auto partial = [](std::size_t, const Site& site, const Value& t) {
+    const Value divisor = prim::apply(Op::kAbs, site.input(0)) + 1;
+    return t / divisor / divisor;
+  };
+  return rounded_like(apply_pointwise({"softsign", body, partial}, {value_of(wide)}), x);
 }
 
 Tensor tanhshrink(const Tensor& x) {
   const Fusion fusion(value_of(x));
-  const Tensor wide = widened(x);
-  return rounded_like(wide - tanh(wide), x);
+  // The difference cancels near zero. There tanh(x) = x / (1 + r), for Lambert's continued fraction
+  // r = x^2 / (3 + x^2 / (5 + ...)), so it is x r / (1 + r).
+  const auto body = [](Inputs in) {
+    const Tensor at = wrap(in[0]), squared = square(at);
+    const int last = to_real(at.dtype()) == float64 ? 15 : 9;
+    Tensor rest = squared / last;
+    for (int odd = last - 2; odd > 1; odd -= 2) rest = squared / (rest + odd);
+    return value_of(where(lt(abs(at), 0.35), at * rest / (rest + 1), at - tanh(at)));
+  };
+  const auto partial = [](std::size_t, const Site& site, const Value& t) {
+    const Value slope = prim::apply(Op::kTanh, site.input(0));
+    return t * (slope * slope);
+  };
+  return rounded_like(apply_pointwise({"tanhshrink", body, partial}, {value_of(widened(x))}), x);
 }
 
 Tensor softshrink(const Tensor& x, double lambda) {

@@ -7,6 +7,7 @@
 #include "ops/loss.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
+#include "primitives/variants.h"
 #include "taper/ops/activations.h"
 #include "taper/ops/softmax.h"
 
@@ -73,7 +74,13 @@ Tensor logistic_losses(const Tensor& logits, const Tensor& target) {
     return prim::masked(prim::ne(slope, 0), slope * in[0]) - tail;
   };
   const auto partial = [](std::size_t i, const Site& site, const Value& t) {
-    return t * (i == 0 ? prim::apply(Op::kSigmoid, site.input(0)) - site.input(1) : -site.input(0));
+    const Value logit = site.input(0), label = site.input(1);
+    if (i == 1) return t * -logit;
+    // sigmoid(x) - y cancels where both are near 1, and (1 - y) - sigmoid(-x) does not.
+    const Value nearest = prim::where(prim::lt(prim::constant(0.5, label), label),
+                                      prim::constant(1, label), prim::constant(0, label));
+    const Value sign = nearest * -2 + 1;
+    return t * (prim::logistic(logit * sign) * sign + (nearest - label));
   };
   return apply_pointwise({"logistic_loss", body, partial}, {value_of(logits), value_of(target)});
 }
@@ -179,7 +186,15 @@ Tensor poisson_nll_loss(const Tensor& x, const Tensor& target, bool log_input, b
   if (!full) return loss.result(losses);
   const Tensor small = le(count, 1);
   const Tensor n = where(small, 1, count);
-  return loss.result(losses + where(small, 0, (n + 0.5) * log(n) - n + kLog2Pi / 2));
+  // With Stirling's term the large parts cancel, which leaves n (r - 1 - log(r)) for r = rate / n.
+  const Tensor log_n = log(n);
+  const Tensor guess = where(small, 1, rate);
+  const Tensor excess = log_input ? expm1(guess - log_n) : (guess - n + eps) / n;
+  const Tensor is_near = ~small & lt(abs(excess), 0.5);
+  const Tensor near = where(is_near, excess, 0);
+  const Tensor deviance = where(is_near, n * (near - log1p(near)) - (log_input ? 0 : eps),
+                                losses + where(small, 0, n * (log_n - 1)));
+  return loss.result(deviance + where(small, 0, (log_n + kLog2Pi) / 2));
 }
 
 Tensor gaussian_nll_loss(const Tensor& x, const Tensor& target, const Operand& variance, bool full,
@@ -200,7 +215,7 @@ Tensor gaussian_nll_loss(const Tensor& x, const Tensor& target, const Operand& v
               "needs a var of at least 0, got {}", value_of(spread.detach()));
   // The floor only steadies the value: a variance below it still gets a gradient.
   spread = where(lt(spread, eps), spread - spread.detach() + eps, spread);
-  const Tensor doubled = log(spread) + square(error) / spread;
+  const Tensor doubled = log(spread) + square(error / sqrt(spread));
   return loss.result((full ? doubled + kLog2Pi : doubled) * 0.5);
 }
 
@@ -250,7 +265,11 @@ Tensor binary_cross_entropy(const Tensor& probs, const Tensor& target, const Ten
   const auto partial = [](std::size_t i, const Site& site, const Value& t) {
     const Value at = site.input(0);
     if (i == 1) return t * (log_of_no(at) - log_of_yes(at));
-    return t * ((at - site.input(1)) / floored(at * (1 - at), 1e-12));
+    // Only at the ends is the slope bounded, by PyTorch's bound.
+    const Value spread = at * (1 - at), label = site.input(1);
+    const double smallest = at.dtype() == float64 ? 0x1p-1022 : 0x1p-126;
+    return t * ((at - label) / prim::where(prim::eq(spread, 0), prim::constant(1e-12, at),
+                                           floored(spread, smallest)));
   };
   return loss.result(
       loss.weighted(apply_pointwise({loss.op, body, partial}, {value_of(p), value_of(y)}), weight));

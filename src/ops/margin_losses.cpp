@@ -3,6 +3,7 @@
 #include "core/operator_name.h"
 #include "ops/loss.h"
 #include "ops/precision.h"
+#include "ops/rescaling.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
 #include "primitives/window.h"
@@ -70,7 +71,14 @@ Tensor cosine_similarity(const Tensor& a, const Tensor& b, int64_t dim, double e
 Tensor pairwise_distance(const Tensor& a, const Tensor& b, double p, double eps, bool keepdim) {
   const Fusion fusion(larger_value(a, b));
   const WidenedPair wide(a, b);
-  return linalg::vector_norm(wide.a - wide.b + eps, p, -1, keepdim).to(to_real(wide.dtype));
+  const auto differences = [&] { return wide.a - wide.b + eps; };
+  const Value u = value_of(wide.a), v = value_of(wide.b);
+  // vector_norm stores its operand for a second pass, which is seldom needed.
+  if (p == 2 && fusion.is_active() && u.is_plain() && v.is_plain() && !is_complex(u.dtype())) {
+    const Tensor squares = sum(square(differences()), -1, keepdim);
+    if (is_known_in_range(value_of(squares))) return sqrt(squares).to(wide.dtype);
+  }
+  return linalg::vector_norm(differences(), p, -1, keepdim).to(to_real(wide.dtype));
 }
 
 Tensor soft_margin_loss(const Tensor& x, const Tensor& target, const std::string& reduction) {
@@ -101,8 +109,10 @@ Tensor cosine_embedding_loss(const Tensor& a, const Tensor& b, const Tensor& tar
          b.shape(), " and ", target.shape());
   }
   const Tensor u = loss.widen(a), v = loss.widen(b);
-  const Tensor cosine =
-      sum(u * v, -1) * rsqrt(sum(square(u), -1) + 1e-12) * rsqrt(sum(square(v), -1) + 1e-12);
+  const auto unit = [](const Tensor& x) {
+    return x / hypot(linalg::vector_norm(x, 2, -1, true), as_tensor(1e-6, x.dtype(), x.device()));
+  };
+  const Tensor cosine = sum(unit(u) * unit(v), -1);
   return loss.result(
       where(eq(target, 1), 1 - cosine, where(eq(target, -1), clamp_min(cosine - margin, 0), 0)));
 }

@@ -2,6 +2,8 @@
 
 #include "core/operator_name.h"
 #include "ops/pointwise_rule.h"
+#include "ops/precision.h"
+#include "ops/rescaling.h"
 #include "primitives/reduce.h"
 #include "taper/tensor/modes.h"
 
@@ -38,7 +40,7 @@ Value standardized_slope(const Value& y, const Value& rstd, const Value& t) {
 Tensor standardize_lines(const Tensor& x, double eps) {
   const auto body = [eps](Inputs in) {
     const Value centered = in[0] - line_mean(in[0]);
-    const Value rstd = 1 / prim::sqrt(line_mean(centered * centered) + eps);
+    const Value rstd = mean_square(centered, {centered.rank() - 1}, eps).reciprocal_root;
     return Values{centered * rstd, rstd};
   };
   const auto jvp = [](const Site& site, Inputs tangents) {
@@ -110,13 +112,13 @@ class Channels {
                        x.shape());
     const Tensor center = mean(x, axes, true);
     const Tensor centered = x - center;
-    const Tensor variance = mean(square(centered), axes, true);
-    const Tensor scale = affine(rsqrt(variance + eps), spread(weight, "a weight"), {});
+    const MeanSquare variance = mean_square(value_of(centered), axes, eps);
+    const Tensor scale = affine(wrap(variance.reciprocal_root), spread(weight, "a weight"), {});
     const Tensor y = affine(centered, scale, spread(bias, "a bias"));
     check_parameter(running_var, {x.size(1)}, "a running_var", op_);
     if (running_mean.defined()) track(running_mean, center.detach(), momentum);
     if (running_var.defined())
-      track(running_var, variance.detach() * count / (count - 1), momentum);
+      track(running_var, wrap(variance.mean).detach() * count / (count - 1), momentum);
     return y;
   }
 
@@ -155,8 +157,12 @@ Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& we
   check_parameter(weight, normalized_shape, "a weight", "rms_norm");
   const Tensor wide = is_complex(x.dtype()) ? x : widened_float(x, "rms_norm");
   const double precision = to_real(wide.dtype()) == float64 ? 0x1p-52 : 0x1p-23;
-  const Tensor power = mean(square(wide), range(first, x.dim()), true);
-  return rounded_like(affine(wide * rsqrt(power + eps.value_or(precision)), weight, {}), x);
+  const Ints axes = range(first, x.dim());
+  const Tensor scale =
+      is_complex(x.dtype())
+          ? rsqrt(mean(square(wide), axes, true) + eps.value_or(precision))
+          : wrap(mean_square(value_of(wide), axes, eps.value_or(precision)).reciprocal_root);
+  return rounded_like(affine(wide * scale, weight, {}), x);
 }
 
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,
@@ -213,14 +219,22 @@ Tensor local_response_norm(const Tensor& x, int64_t size, double alpha, double b
                      " and ", size);
   }
   if (x.numel().is(0)) return x.clone();
-  const Tensor wide = widened(x);
-  const auto margin = [&](int64_t channels) {
-    Shape shape = x.shape();
-    shape[1] = channels;
-    return zeros(shape, wide.options());
+  const auto powers_of = [&](const Tensor& wide) {
+    const auto margin = [&](int64_t channels) {
+      Shape shape = x.shape();
+      shape[1] = channels;
+      return zeros(shape, wide.options());
+    };
+    const Tensor squares = cat({margin(size / 2), square(wide), margin((size - 1) / 2)}, 1);
+    return mean(unfold(squares, 1, size, 1), -1);
   };
-  const Tensor squares = cat({margin(size / 2), square(wide), margin((size - 1) / 2)}, 1);
-  return rounded_like(wide / pow(mean(unfold(squares, 1, size, 1), -1) * alpha + k, beta), x);
+  Tensor wide = widened(x), powers = powers_of(wide);
+  // Squares need more range than the result.
+  if (wide.dtype() == float32 && !is_known_in_range(value_of(powers), k)) {
+    wide = wide.to(widest_float(x.device()));
+    powers = powers_of(wide);
+  }
+  return rounded_like(wide / pow(powers * alpha + k, beta), x);
 }
 
 }  // namespace taper

@@ -4,6 +4,7 @@
 #include "core/operator_name.h"
 #include "ops/pointwise_rule.h"
 #include "ops/precision.h"
+#include "primitives/variants.h"
 
 namespace taper {
 
@@ -81,7 +82,7 @@ Tensor log_of_sum(const Tensor& a, const Tensor& b) {
     return larger + prim::apply(Op::kLog1p, prim::exp(gap_between(smaller, larger)));
   };
   const auto partial = [](std::size_t i, const Site& site, const Value& t) {
-    const Value share = prim::apply(Op::kSigmoid, gap_between(site.input(i), site.input(1 - i)));
+    const Value share = prim::logistic(gap_between(site.input(i), site.input(1 - i)));
     return t * prim::masked(prim::ne(site.input(i), -kInfinity), share);
   };
   return apply_pointwise({"logaddexp", body, partial}, {value_of(a), value_of(b)});
@@ -292,7 +293,12 @@ Tensor xlogy(const Operand& x, const Operand& y) {
 Tensor logit(const Tensor& x, std::optional<double> eps) {
   const Fusion fusion(value_of(x));
   const Tensor p = eps && *eps >= 0 ? clamp(widened(x), *eps, 1 - *eps) : widened(x);
-  const auto body = [](Inputs in) { return prim::log(in[0] / (1 - in[0])); };
+  // Around a half the odds are near 1, and what rounding took from them is put back.
+  const auto body = [](Inputs in) {
+    const Value rest = 1 - in[0], odds = in[0] / rest, excess = (in[0] * 2 - 1) / rest;
+    const Value is_near = prim::lt(prim::apply(Op::kAbs, excess), prim::constant(0.25, excess));
+    return prim::log(odds) + prim::masked(is_near, excess - (odds - 1));
+  };
   const auto partial = [](std::size_t, const Site& site, const Value& t) {
     const Value spread = site.input(0) * (1 - site.input(0));
     return prim::where(prim::lt(spread, prim::constant(0, spread)), prim::constant(kNaN, t),

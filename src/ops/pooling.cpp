@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "ops/precision.h"
 #include "primitives/convolution.h"
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
@@ -136,8 +137,9 @@ Tensor lp_pool(const char* op, int64_t rank, const Tensor& input, double power,
     return power > 0 ? greatest(abs(input)) : -greatest(-abs(input));
   }
   const Tensor x = wrap(inexact_value(input));
-  const Tensor means = avg_pool(op, rank, pow(x.to(compute_dtype(x.dtype())), power), kernel_size,
-                                stride, 0, ceil_mode, true, {});
+  // Powers need more range than their roots.
+  const Tensor powers = pow(x.to(promote_types(x.dtype(), widest_float(x.device()))), power);
+  const Tensor means = avg_pool(op, rank, powers, kernel_size, stride, 0, ceil_mode, true, {});
   const Size size = numel(pool_windows(rank, kernel_size, stride, 0, 1, op).kernel);
   // A window of zeros has no slope, rather than an infinite one.
   const Tensor is_zero = means == 0;

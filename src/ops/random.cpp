@@ -123,10 +123,8 @@ Tensor coin_flips(const Operand& p, const Tensor& like, const Generator& generat
   } else if (!(p.scalar().to_double() >= 0 && p.scalar().to_double() <= 1)) {
     fail(op, "needs a probability in [0, 1], got ", p.scalar());
   }
-  const Tensor drawn =
-      p.is_tensor()
-          ? uniform({like.shape(), compute_dtype(p.dtype()), like.device()}, generator, op)
-          : fine_uniform(like.shape(), like.device(), generator, op);
+  // Steps of 2^-24 would make a tiny probability far too likely.
+  const Tensor drawn = fine_uniform(like.shape(), like.device(), generator, op);
   return lt(drawn, p).to(like.dtype());
 }
 

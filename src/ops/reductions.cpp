@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ops/common.h"
+#include "ops/rescaling.h"
 #include "primitives/reduce.h"
 #include "transforms/fusion.h"
 
@@ -58,8 +59,13 @@ Tensor mean(const Tensor& x, const Dims& dims, bool keepdim, std::optional<DType
   const DType result = dtype.value_or(x.dtype());
   if (!is_inexact(result)) fail("mean", "needs a floating-point or complex dtype, got ", result);
   const Ints axes = reduced_axes(x, dims, "mean");
-  return (reduce(prim::kSum, x, compute_dtype(result), axes, keepdim) / reduced_count(x, axes))
-      .to(result);
+  const DType wide = compute_dtype(result);
+  const Tensor total = reduce(prim::kSum, x, wide, axes, keepdim);
+  const Tensor plain = total / reduced_count(x, axes);
+  if (is_complex(wide) || !is_known_to_overflow(value_of(total))) return plain.to(result);
+  constexpr double kHeadroom = 0x1p40;
+  const Tensor lowered = sum(x.to(wide) / kHeadroom, dims, keepdim) / reduced_count(x, axes);
+  return where(total - total == 0, plain, lowered * kHeadroom).to(result);
 }
 
 Tensor amax(const Tensor& x, const Dims& dims, bool keepdim) {

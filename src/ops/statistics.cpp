@@ -2,10 +2,13 @@
 
 #include <cmath>
 
-#include "ops/common.h"
+#include "ops/rescaling.h"
 #include "primitives/check.h"
+#include "primitives/reduce.h"
+#include "primitives/variants.h"
 #include "taper/ops/matmul.h"
 #include "taper/ops/shaping.h"
+#include "transforms/call.h"
 #include "transforms/fusion.h"
 
 namespace taper {
@@ -14,29 +17,95 @@ using namespace detail;
 
 namespace {
 
-Tensor squared_modulus(const Tensor& x) {
-  return is_complex(x.dtype()) ? square(real(x)) + square(imag(x)) : square(x);
-}
+// A variance or its root, as a call on (x, its mean, the count, the degrees of freedom). The second
+// output is the rounding error of the mean, which matters where the spread is small beside it.
+// Moving the mean changes nothing to first order, so only higher derivatives pass through it.
+struct Dispersion {
+  Values body(Inputs in) const {
+    const Value &x = in[0], &centre = in[1], &count = in[2], &freedom = in[3];
+    const Value plain = squares_of(x - centre);
+    // The plain sum will do if it is still in range without this small part of the mean's square.
+    const Value margin = plain - dot_along(centre, centre, {}) * (count * 0x1p-20);
+    if (is_known_in_range(margin)) return {finished(plain / freedom), prim::zeros(centre.type())};
+    const Value is_plain = is_in_range(margin);
+    const auto unless_plain = [&](double usual, const Value& careful) {
+      return prim::usually(is_plain, prim::constant(usual, careful), careful);
+    };
+    const auto like_x = [&](const Value& real) { return prim::convert(real, x.dtype()); };
+    const Value scale = unless_plain(1, scale_for(squares_of(x)));
+    const Value deviations = x * like_x(scale) - centre * like_x(scale);
+    const Value drift = unless_plain(0, prim::sum(deviations, axes, true));
+    const Value error = drift / like_x(count);
+    const Value squares = squares_of(deviations) - dot_along(drift, error, {});
+    const Value spread =
+        finished(prim::apply(Op::kMaximum, squares, prim::constant(0, squares)) / freedom) / scale;
+    return {takes_root ? spread : spread / scale, error / like_x(scale)};
+  }
+
+  Values jvp(const Site& site, const Value& tangent) const {
+    return {tangent ? weighted(site, dot_along(direction(site), tangent, axes)) : Value(), Value()};
+  }
+  Values vjp(const Site& site, const Value& cotangent) const {
+    const Value x = site.input(0);
+    const Fusion fusion(x);
+    const Value weight = prim::convert(weighted(site, cotangent), x.dtype());
+    return {direction(site) * weight, {}, {}, {}};
+  }
+
+  Ints axes;
+  bool takes_root;
+
+ private:
+  Value squares_of(const Value& x) const { return dot_along(x, x, axes); }
+  Value finished(const Value& variance) const {
+    return takes_root ? prim::sqrt(variance) : variance;
+  }
+
+  // The gradient is the product of these two, which keeps each in range.
+  Value direction(const Site& site) const {
+    const Value x = site.input(0), spread = site.output(0);
+    if (!takes_root) return x - site.input(1) - site.output(1);
+    const Value divisor = prim::where(prim::eq(spread, 0), prim::constant(1, spread), spread);
+    return (x - site.input(1) - site.output(1)) / prim::convert(divisor, x.dtype());
+  }
+  Value weighted(const Site& site, const Value& t) const {
+    return (takes_root ? prim::masked(prim::ne(site.output(0), 0), t) : t * 2) / site.input(3);
+  }
+};
 
 // Two passes, which do not cancel as a difference of two sums would.
 Spread spread_of(const Tensor& x, const Dims& dims, double correction, bool keepdim,
                  bool takes_root, const char* op) {
   const Fusion fusion(value_of(x));
   if (!is_inexact(x.dtype())) fail(op, "needs a floating-point or complex dtype, got ", x.dtype());
-  const Ints axes = reduced_axes(x, dims, op);
-  const Size count = reduced_count(x, axes);
+  const Dispersion rule{reduced_axes(x, dims, op), takes_root};
+  const Size size = reduced_count(x, rule.axes);
   const Tensor wide = x.to(compute_dtype(x.dtype()));
-  const Tensor centre = mean(wide, dims, true);
-  const Tensor squares = sum(squared_modulus(wide - centre), dims, keepdim);
-  Tensor spread = count.is_symbolic()
-                      ? squares / maximum(full({}, count, squares.options()) - correction, 0)
-                      : squares / std::max(static_cast<double>(count.concrete()) - correction, 0.0);
-  if (takes_root) {
-    const Tensor is_zero = spread == 0;
-    spread = where(is_zero, 0, sqrt(where(is_zero, 1, spread)));
+  const Value centre = value_of(mean(wide, dims, true));
+  const Value count = prim::size_value(size, to_real(wide.dtype()), x.device());
+  const Value freedom =
+      size.is_symbolic()
+          ? prim::apply(Op::kMaximum, count - correction, prim::constant(0, count))
+          : prim::constant(std::max(static_cast<double>(size.concrete()) - correction, 0.0), count);
+  const Value spread =
+      call_one({.name = takes_root ? "std" : "var",
+                .body = [rule](Inputs in) { return rule.body(in); },
+                .jvp = [rule](const Site& site, Inputs t) { return rule.jvp(site, t[0]); },
+                .vjp = [rule](const Site& site, Inputs g) { return rule.vjp(site, g[0]); },
+                .constant_outputs = 0b10},
+               {value_of(wide), centre, count, freedom});
+  Shape shape;
+  for (int64_t axis = 0; axis < x.dim(); ++axis) {
+    if (keepdim || !rule.axes.contains(axis)) shape.push_back(centre.size(axis));
   }
-  return {spread.to(to_real(x.dtype())),
-          wrap(prim::reshape(value_of(centre.to(x.dtype())), spread.shape()))};
+  // Under a transform these copy, because the caller may write to results that the rules read.
+  const auto result = [&](const Value& value, DType dtype) {
+    const Value shaped = prim::reshape(value, shape);
+    const bool is_shared = shaped.dtype() == dtype && !shaped.is_plain();
+    return wrap(is_shared ? prim::copy(shaped, range(0, shape.ssize()))
+                          : prim::convert(shaped, dtype));
+  };
+  return {result(spread, to_real(x.dtype())), result(centre, x.dtype())};
 }
 
 Tensor checked_weights(const Tensor& weights, const Tensor& rows, bool whole, const char* name) {
@@ -105,7 +174,13 @@ Tensor cov(const Tensor& x, double correction, const Tensor& frequencies, const 
 
 Tensor corrcoef(const Tensor& x) {
   const DType dtype = inexact(x.dtype());
-  const Tensor covariance = cov(x.to(x.dtype() == bool_ ? bool_ : compute_dtype(dtype)));
+  Tensor rows = x.to(x.dtype() == bool_ ? bool_ : compute_dtype(dtype));
+  if (x.dim() > 0 && x.dtype() != bool_) {
+    // A correlation does not depend on scale, and the covariance may be out of range.
+    const Value squares = dot_along(value_of(rows), value_of(rows), {x.dim() - 1});
+    if (!is_known_in_range(squares)) rows = rows * wrap(scale_for(squares));
+  }
+  const Tensor covariance = cov(rows);
   if (covariance.dim() == 0) return (covariance / covariance).to(dtype);
   const Tensor deviation = sqrt(real(diagonal(covariance)));
   const Tensor ratio = covariance / deviation.unsqueeze(1) / deviation;

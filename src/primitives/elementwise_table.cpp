@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "primitives/elementwise.h"
+#include "primitives/variants.h"
 
 namespace taper::detail::prim {
 namespace {
@@ -49,17 +50,18 @@ class Operation : public Elementwise {
     if (op == kConj) return {conj(cotangents[0])};
     return Elementwise::vjp(site, cotangents);
   }
-  bool reads_input(std::size_t i, const Mask& needs, const Attrs&) const final {
-    return i < 2 && (reads(needs) & (1 << i)) != 0;
+  bool reads_input(std::size_t i, const Mask& needs, const Attrs& attrs) const final {
+    return i < 2 && (reads(needs, attrs) & (1 << i)) != 0;
   }
-  bool reads_output(std::size_t, const Mask& needs, const Attrs&) const final {
-    return (reads(needs) & kZ) != 0;
+  bool reads_output(std::size_t, const Mask& needs, const Attrs& attrs) const final {
+    return (reads(needs, attrs) & kZ) != 0;
   }
 
   const Op op;
 
  private:
-  int reads(const Mask& needs) const {
+  int reads(const Mask& needs, const Attrs& attrs) const {
+    if (op == kSigmoid && attrs.option == kSlopeFromInput) return kXZ;
     int all = 0;
     for (std::size_t i = 0; i < needs.size(); ++i) all |= needs[i] ? partials_[i].reads : 0;
     return all;
@@ -110,6 +112,19 @@ Value same(At, T t) { return t; }
 Value negated(At, T t) { return -t; }
 Value asin_slope(At at, T t) { return t / sqrt((1 - at.x()) * (at.x() + 1)); }
 Value erf_slope(At at, T t) { return t * (exp(-square(at.x())) * (2 * std::numbers::inv_sqrtpi)); }
+
+Value sigmoid_slope(At at, T t) {
+  return t *
+         (at.z() * (at.site.attrs().option == kSlopeFromInput ? logistic(-at.x()) : 1 - at.z()));
+}
+
+// The result's rounding error would be magnified by a slope that was taken from it.
+Value asinh_slope(At at, T t) {
+  const Value x = at.x();
+  return t / (is_complex(x.dtype()) ? apply(kCosh, apply(kAsinh, x))
+                                    : apply(kHypot, x, constant(1, x)));
+}
+Value acosh_slope(At at, T t) { return t / (sqrt(at.x() - 1) * sqrt(at.x() + 1)); }
 
 // A tie shares the derivative evenly. `loses` says where this operand is not the result.
 Value share(At at, T t, T loses) {
@@ -173,11 +188,11 @@ const Operation kOperations[] = {
     {kSinh, "sinh", kInexact, {kX, [](At at, T t) { return t * apply(kCosh, at.x()); }}},
     {kCosh, "cosh", kInexact, {kX, [](At at, T t) { return t * apply(kSinh, at.x()); }}},
     {kTanh, "tanh", kInexact, {kZ, [](At at, T t) { return t * (1 - square(at.z())); }}},
-    {kAsinh, "asinh", kInexact, {kZ, [](At at, T t) { return t / apply(kCosh, at.z()); }}},
-    {kAcosh, "acosh", kInexact, {kZ, [](At at, T t) { return t / apply(kSinh, at.z()); }}},
+    {kAsinh, "asinh", kInexact, {kX, asinh_slope}},
+    {kAcosh, "acosh", kInexact, {kX, acosh_slope}},
     {kAtanh, "atanh", kInexact, {kX, [](At at, T t) { return t / ((1 - at.x()) * (at.x() + 1)); }}},
-    {kSigmoid, "sigmoid", kInexact, {kZ, [](At at, T t) { return t * (at.z() * (1 - at.z())); }}},
-    {kLogSigmoid, "logsigmoid", kFloat, {kX, [](At at, T t) { return t * apply(kSigmoid, -at.x()); }}},
+    {kSigmoid, "sigmoid", kInexact, {kZ, sigmoid_slope}},
+    {kLogSigmoid, "logsigmoid", kFloat, {kX, [](At at, T t) { return t * logistic(-at.x()); }}},
     {kErf, "erf", kFloat, {kX, erf_slope}},
     {kErfc, "erfc", kFloat, {kX, [](At at, T t) { return -erf_slope(at, t); }}},
     {kConj, "conj", kComplex, {kNone, [](At, T t) { return conj(t); }}},

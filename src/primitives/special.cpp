@@ -1,5 +1,6 @@
 #include "primitives/special.h"
 
+#include <cmath>
 #include <numbers>
 #include <vector>
 
@@ -43,6 +44,23 @@ Value neighbours(Special function, int64_t n, const Value& x, bool opposite) {
   return (opposite ? below - above : below + above) * 0.5;
 }
 
+// The slope of exp(-|x|) I(x) or exp(x) K(x). `near` is its form in neighbouring orders, which
+// cancels for a large x, where Hankel's expansion is differentiated instead.
+Value scaled_bessel_slope(bool is_first_kind, int64_t n, const Value& x, const Value& near) {
+  using std::numbers::pi;
+  const auto square = static_cast<double>(n * n);
+  const Value threshold = constant(40 + square, x);
+  const Value is_far = lt(threshold, is_first_kind ? apply(Op::kAbs, x) : x);
+  const Value size = where(is_far, apply(Op::kAbs, x), threshold);
+  const Value step = (is_first_kind ? -0.125 : 0.125) / size;
+  Value series = constant(0, x);
+  for (double k = x.dtype() == float64 ? 14 : 6; k > 0; --k)
+    series = (series + (k + 0.5)) * step * ((4 * square - (2 * k - 1) * (2 * k - 1)) / k);
+  Value far = (series + 0.5) * -std::sqrt(is_first_kind ? 0.5 / pi : pi / 2) / size / sqrt(size);
+  if (is_first_kind && n % 2 == 0) far = far * apply(Op::kSign, x);
+  return where(is_far, far, near);
+}
+
 Value slope_in_first(Special function, int64_t n, const Site& site) {
   using namespace std::numbers;
   const Value x = site.input(0), z = site.output();
@@ -55,8 +73,11 @@ Value slope_in_first(Special function, int64_t n, const Site& site) {
     case kBesselJ:
     case kBesselY: return neighbours(function, n, x, true);
     case kBesselI: return neighbours(function, n, x, false);
-    case kScaledBesselI: return neighbours(function, n, x, false) - apply(Op::kSign, x) * z;
-    case kScaledBesselK: return z - neighbours(function, n, x, false);
+    case kScaledBesselI:
+      return scaled_bessel_slope(true, n, x,
+                                 neighbours(function, n, x, false) - apply(Op::kSign, x) * z);
+    case kScaledBesselK:
+      return scaled_bessel_slope(false, n, x, z - neighbours(function, n, x, false));
     default: return special(function, n + 1, x, site.input_count() > 1 ? site.input(1) : Value());
   }
 }

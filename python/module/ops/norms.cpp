@@ -1,7 +1,7 @@
 #include "taper/ops/norms.h"
 
 #include "bind.h"
-#include "taper/nn/utils.h"
+#include "nn/clipping.h"
 
 namespace taper::python {
 namespace {
@@ -30,7 +30,8 @@ const Bindings bindings([] {
       of_order<linalg::norm, std::optional<double>>);
   def("linalg.norm", "A|input, ord, dim=None, keepdim=False, *, dtype=None",
       of_order<linalg::norm, std::string>);
-  def("internal._total_norm", "tensors, norm_type", nn::utils::get_total_norm);
+  def("internal._total_norm", "tensors, norm_type", detail::total_norm);
+  def("internal._clip_gradients", "gradients, max_norm, norm", detail::clip_gradients);
   def("dist", "input, other, p=2", taper::dist);
   def("cdist", "x1, x2, p=2.0, compute_mode='use_mm_for_euclid_dist_if_necessary'", taper::cdist);
   def("pdist nn.functional.pdist", "input, p=2", taper::pdist, kNoMethod);

@@ -1,6 +1,7 @@
 #include "taper/ops/pointwise.h"
 
 #include "bind.h"
+#include "ops/rescaling.h"
 #include "primitives/check.h"
 #include "taper/ops/predicates.h"
 #include "tensor/access.h"
@@ -88,6 +89,9 @@ const Bindings bindings([] {
       [](X holds, const std::string& op, const std::string& reason) {
         detail::prim::check(detail::value_of(holds), ErrorKind::kValue, op, reason);
       });
+  // Whether a shortcut is safe. It is false wherever the elements cannot be looked at for free.
+  def("internal._is_known_true", "condition",
+      [](X condition) { return detail::is_known_true(detail::value_of(condition.to(bool_))); });
 });
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/chains.h"
 #include "backends/cpu/normalize.h"
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/strided.h"
@@ -19,6 +20,8 @@ using enum Op;
 constexpr int64_t kTileBytes = 1 << 13;
 constexpr int64_t kMostTransposedBytes = 1 << 18;
 constexpr int64_t kLongLine = 64;
+/// A probability this near to 1 has lost too many digits of its complement.
+constexpr float kNearlyCertain = 0x1p-6F;
 
 template <class T>
 struct Tile {
@@ -73,12 +76,25 @@ struct Softmax {
   }
 };
 
-// Leaves log(sum(exp(x))) in `tile.second`.
+// Leaves log(sum(exp(x))) in `tile.second`, for rows whose largest element is 0.
 template <class T>
 void log_of_total(const Tile<T>& tile, const T* x) {
   tile.map(kExp, tile.work, x);
   tile.reduce(Combine::kSum, tile.second, tile.work);
+  const auto is_certain = [](T total) { return total >= 1 && total < 1 + kNearlyCertain; };
+  if (std::none_of(tile.second, tile.second + tile.rows, is_certain))
+    return tile.map_statistics(kLog, tile.second);
+  // Such a row is summed again without its 1.
+  tile.map(kTrunc, tile.spread, tile.work);
+  tile.map(kSub, tile.work, tile.work, tile.spread);
+  tile.reduce(Combine::kSum, tile.first, tile.work);
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    tile.first[row] = is_certain(tile.second[row]) ? tile.first[row] : 0;
+    tile.second[row] = is_certain(tile.second[row]) ? 1 : tile.second[row];
+  }
+  tile.map_statistics(kLog1p, tile.first);
   tile.map_statistics(kLog, tile.second);
+  for (int64_t row = 0; row < tile.rows; ++row) tile.second[row] += tile.first[row];
 }
 
 struct LogSoftmax {
@@ -96,13 +112,13 @@ struct LogSoftmax {
 struct LogSumExp {
   template <class T>
   static void run(const Tile<T>& tile) {
-    T* const y = tile.operands[0];
-    const T* const x = tile.operands[1];
-    tile.reduce(Combine::kMax, y, x);
-    for (int64_t row = 0; row < tile.rows; ++row) y[row] = std::isinf(y[row]) ? 0 : y[row];
-    tile.map_rows(kSub, tile.work, x, y);
+    const auto [rest, shift, x, unused] = tile.operands;
+    tile.reduce(Combine::kMax, shift, x);
+    for (int64_t row = 0; row < tile.rows; ++row)
+      shift[row] = std::isinf(shift[row]) ? 0 : shift[row];
+    tile.map_rows(kSub, tile.work, x, shift);
     log_of_total(tile, tile.work);
-    for (int64_t row = 0; row < tile.rows; ++row) y[row] += tile.second[row];
+    std::copy_n(tile.second, tile.rows, rest);
   }
 };
 
@@ -123,14 +139,63 @@ struct LogSoftmaxBackward {
     const auto [dx, y, dy, unused] = tile.operands;
     tile.reduce(Combine::kSum, tile.first, dy);
     tile.map(kExp, dx, y);
-    tile.map_rows(kMul, dx, dx, tile.first);
-    tile.map(kSub, dx, dy, dx);
+    const Chain step{kMul, kSub, true};
+    if (const ChainLoop loop = tile.n >= kLongLine ? find_chain(step, tile.kDType, 2) : nullptr) {
+      const auto bytes = [](T* elements) { return reinterpret_cast<char*>(elements); };
+      const int64_t row = tile.n * tile.kBytes;
+      loop(bytes(dx), bytes(dx), bytes(tile.first), bytes(dy), nullptr, tile.n,
+           {tile.rows, {row, row, tile.kBytes, row}});
+    } else {
+      tile.map_rows(kMul, dx, dx, tile.first);
+      tile.map(kSub, dx, dy, dx);
+    }
+    // Where exp(y) is nearly 1, that cancelled. The largest of each block shows where to look.
+    constexpr int64_t kBlock = 1024;
+    for (int64_t start = 0, size = tile.rows * tile.n; start < size; start += kBlock) {
+      const int64_t count = std::min(kBlock, size - start);
+      T largest;
+      find_row_reduction(Combine::kMax, tile.kDType)(&largest, y + start, count, 1, 0);
+      if (largest < -kNearlyCertain) continue;
+      for (int64_t i = start; i < start + count; ++i) {
+        if (!(y[i] > -kNearlyCertain)) continue;
+        const T total = tile.first[i / tile.n];
+        dx[i] = (dy[i] - total) - std::expm1(y[i]) * total;
+      }
+    }
   }
 };
 
 struct Normalize {
   template <class T>
   static void run(const Tile<T>& tile) {
+    run_plainly(tile);
+    const auto [y, rstd, x, unused] = tile.operands;
+    constexpr T kLargestTrusted = sizeof(T) == 4 ? T(0x1p45) : T(0x1p480);
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      if (!(rstd[row] > 0 && rstd[row] < kLargestTrusted)) [[unlikely]]
+        run_rescaled(y + row * tile.n, rstd[row], x + row * tile.n, tile.n, tile.eps);
+    }
+  }
+
+  // For a line whose sums overflowed or underflowed.
+  template <class T>
+  static void run_rescaled(T* y, T& rstd, const T* x, int64_t n, double eps) {
+    double peak = 0;
+    for (int64_t i = 0; i < n; ++i) peak = std::max<double>(peak, std::abs(x[i]));
+    if (peak == 0 || std::isinf(peak)) return;
+    const double scale = std::ldexp(1.0, -std::clamp(std::ilogb(peak), -1000, 1000));
+    const auto count = static_cast<double>(n);
+    double mean = 0, squares = 0;
+    for (int64_t i = 0; i < n; ++i) mean += x[i] * scale;
+    mean /= count;
+    for (int64_t i = 0; i < n; ++i) squares += (x[i] * scale - mean) * (x[i] * scale - mean);
+    const double deviation = std::hypot(std::sqrt(squares / count), std::sqrt(eps) * scale);
+    for (int64_t i = 0; i < n; ++i) y[i] = static_cast<T>((x[i] * scale - mean) / deviation);
+    rstd = static_cast<T>(scale / deviation);
+  }
+
+  template <class T>
+  static void run_plainly(const Tile<T>& tile) {
     const auto [y, rstd, x, unused] = tile.operands;
     if (tile.n >= kLongLine) {
       const auto forward = std::get<NormalizeLoops<T>>(normalize_loops()).forward;
@@ -255,10 +320,12 @@ template <class Body, bool kHasAxis = true>
 void lines_kernel(const KernelCall& call) {
   const Lines lines(call, kHasAxis ? call.attrs.ints[0] : -1);
   if (call.inputs[0].numel().is(0)) {
-    // Only a statistic has elements: the logarithm of an empty sum, or the spread of nothing.
+    // Only statistics have elements: the spread of nothing, or the logarithm of an empty sum,
+    // which has two parts.
     double nothing = kHasAxis ? -INFINITY : NAN;
-    return copy_elements(call.outputs.back(),
-                         View(reinterpret_cast<char*>(&nothing), float64, {}, {}));
+    for (const Value& output : call.outputs)
+      copy_elements(output, View(reinterpret_cast<char*>(&nothing), float64, {}, {}));
+    return;
   }
   if (call.inputs[0].dtype() == float32) {
     lines.run<float>(Body::run, call.attrs.scalar.to<float>());

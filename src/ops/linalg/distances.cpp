@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "ops/linalg/common.h"
+#include "ops/precision.h"
 #include "primitives/index.h"
 #include "transforms/call.h"
 
@@ -49,6 +50,14 @@ Value pull_to_rows(const Value& a, const Value& b, const Value& distances, const
                   {a, b, distances, cotangent});
 }
 
+// The matrices, with the batch of both operands.
+Value over_batch(const Tensor& x, const Tensor& a, const Tensor& b) {
+  Shape shape =
+      broadcast_shapes(prim::batch_shape(value_of(a)), prim::batch_shape(value_of(b)), "cdist");
+  shape.append(x.shape().sub(x.dim() - 2));
+  return prim::broadcast(value_of(x), std::move(shape));
+}
+
 // The CPU's kernels never store the differences.
 Tensor distances_directly(const Tensor& a, const Tensor& b, double p) {
   const auto body = [p](Inputs in) -> Values {
@@ -75,41 +84,59 @@ Tensor distances_directly(const Tensor& a, const Tensor& b, double p) {
     outputs.add(prim::batch_shape(in[0], {in[0].size(-2), in[1].size(-2)}), in[0].dtype(),
                 in[0].device());
   };
-  const Shape batch =
-      broadcast_shapes(prim::batch_shape(value_of(a)), prim::batch_shape(value_of(b)), "cdist");
-  const auto expanded = [&](const Tensor& x) {
-    Shape shape = batch;
-    shape.append(x.shape().sub(x.dim() - 2));
-    return prim::broadcast(value_of(x), std::move(shape));
-  };
   return wrap(call_one({.name = "cdist",
                         .body = body,
                         .jvp = jvp,
                         .vjp = vjp,
                         .accepts_leading_axes = true,
                         .kernel = {"distances", {.scalar = p}, infer}},
-                       {expanded(a), expanded(b)}));
+                       {over_batch(a, a, b), over_batch(b, a, b)}));
 }
 
-// |a|^2 - 2 a.b + |b|^2 as one product, whose operands have two more columns.
+// |a|^2 - 2 a.b + |b|^2 as one product, whose operands have two more columns. That cancels for
+// points that are close beside their distance from the origin, so the origin moves among them.
+struct SquaredDistances {
+  SquaredDistances(const Tensor& a, const Tensor& b) {
+    const Tensor centre = mean(b.detach(), -2, true);
+    const Tensor origin = where(centre - centre == 0, centre, 0);
+    const Tensor u = a - origin, v = b - origin;
+    of_a = square(u).sum(-1, true);
+    of_b = square(v).sum(-1, true);
+    between = prim::matmul(value_of(cat({u * -2, of_a, ones_like(of_a)}, -1)),
+                           value_of(cat({v, ones_like(of_b), of_b}, -1).mT()));
+  }
+
+  Value between;
+  /// From the origin.
+  Tensor of_a, of_b;
+};
+
+// The CPU's kernel measures the pairs that are still too close directly. The body cannot single
+// them out, and takes the product again in float64.
 Tensor distances_by_product(const Tensor& a, const Tensor& b) {
-  const Tensor a_squares = square(a).sum(-1, true);
-  const Tensor b_squares = square(b).sum(-1, true);
-  const Value squares = prim::matmul(value_of(cat({a * -2, a_squares, ones_like(a_squares)}, -1)),
-                                     value_of(cat({b, ones_like(b_squares), b_squares}, -1).mT()));
-  const auto slope = [](const Site& site, Inputs t) -> Values {
-    return {over_length(t[0] * 0.5, site.output())};
+  const SquaredDistances squares(a, b);
+  const auto slope = [](const Site& site, const Value& t) {
+    return over_length(t * 0.5, site.output());
   };
   const auto root = [](Inputs in) -> Values {
-    return {prim::sqrt(prim::apply(Op::kMaximum, in[0], prim::constant(0, in[0])))};
+    const DType dtype = widest_float(in[0].device());
+    const Value wide = SquaredDistances(wrap(in[1]).to(dtype), wrap(in[2]).to(dtype)).between;
+    return {prim::convert(prim::sqrt(prim::apply(Op::kMaximum, wide, prim::constant(0, wide))),
+                          in[0].dtype())};
   };
-  return wrap(call_one({.name = "cdist",
-                        .body = root,
-                        .jvp = slope,
-                        .vjp = slope,
-                        .reads_inputs = 0,
-                        .accepts_leading_axes = true},
-                       {squares}));
+  const auto fixed = [&](const Tensor& x) { return prim::stop_gradient(over_batch(x, a, b)); };
+  return wrap(
+      call_one({.name = "cdist",
+                .body = root,
+                .jvp = [slope](const Site& site, Inputs t) { return Values{slope(site, t[0])}; },
+                .vjp =
+                    [slope](const Site& site, Inputs g) {
+                      return Values{slope(site, g[0]), {}, {}, {}, {}};
+                    },
+                .reads_inputs = 0,
+                .accepts_leading_axes = true,
+                .kernel = {"distances_from_squares"}},
+               {squares.between, fixed(a), fixed(b), fixed(squares.of_a), fixed(squares.of_b)}));
 }
 
 }  // namespace

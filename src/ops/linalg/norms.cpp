@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "ops/linalg/common.h"
+#include "ops/rescaling.h"
 #include "primitives/reduce.h"
+#include "primitives/window.h"
 #include "transforms/call.h"
 #include "transforms/fusion.h"
 
@@ -29,22 +31,39 @@ DType norm_dtype(const Tensor& x, std::optional<DType> dtype, const char* op) {
 
 // For real x. The reduced axes stay.
 Value euclidean_length(const Value& x, const Ints& axes) {
-  const auto dot = [axes](const Value& a, const Value& b) { return prim::sum(a * b, axes, true); };
-  return call_one({.name = "vector_norm",
-                   .body = [dot](Inputs in) -> Values { return {prim::sqrt(dot(in[0], in[0]))}; },
-                   .jvp = [dot](const Site& site, Inputs t) -> Values {
-                     return {over_length(dot(site.input(0), t[0]), site.output())};
-                   },
-                   .vjp = [](const Site& site, Inputs g) -> Values {
-                     return {site.input(0) * over_length(g[0], site.output())};
-                   }},
-                  {x});
+  const auto body = [axes](Inputs in) -> Values {
+    return {root_of_squares(in[0], axes, in[0].dtype())};
+  };
+  // The direction is in range whatever the length, which a cotangent over the length is not.
+  const auto direction = [](const Site& site) {
+    const Value length = site.output();
+    return site.input(0) / prim::where(prim::eq(length, 0), prim::constant(1, length), length);
+  };
+  const auto jvp = [=](const Site& site, Inputs t) -> Values {
+    return {prim::masked(prim::ne(site.output(), 0), dot_along(direction(site), t[0], axes))};
+  };
+  const auto vjp = [=](const Site& site, Inputs g) -> Values {
+    const Fusion fusion(site.input(0));
+    const Value weight = prim::masked(prim::ne(site.output(), 0), g[0]);
+    return {direction(site) * weight};
+  };
+  return call_one({.name = "vector_norm", .body = body, .jvp = jvp, .vjp = vjp}, {x});
 }
 
 // x^p for x >= 0, with no slope at zero.
 Tensor flat_power(const Tensor& x, double p) {
   const Tensor zero = x == 0;
   return where(zero, p > 0 ? 0.0 : HUGE_VAL, pow(where(zero, 1, x), p));
+}
+
+// The size that dominates a norm of order p, or 1 if that is zero or not finite. The axes stay.
+Tensor dominant_size(const Tensor& sizes, double p, const Ints& axes) {
+  Value padded = value_of(sizes.detach());
+  for (const int64_t axis : axes) {
+    if (p > 0 && padded.size(axis).lower() == 0) padded = prim::pad(padded, axis, 0, 1);
+  }
+  const Tensor peak = wrap(prim::reduce(p > 0 ? prim::kMax : prim::kMin, padded, axes, true));
+  return where((peak > 0) & (peak < HUGE_VAL), peak, 1);
 }
 
 // The reduced axes stay.
@@ -66,7 +85,14 @@ Tensor p_norm(const Tensor& x, double p, Ints axes) {
   }
   if (p == 1) return over_axes(prim::kSum, abs(x));
   if (std::isinf(p)) return over_axes(p > 0 ? prim::kMax : prim::kMin, abs(x));
-  return flat_power(over_axes(prim::kSum, flat_power(abs(x), p)), 1 / p);
+  const auto plain = [&](const Tensor& sizes) {
+    return flat_power(over_axes(prim::kSum, flat_power(sizes, p)), 1 / p);
+  };
+  const Tensor sizes = abs(x);
+  // A power below 1 narrows the range of its arguments.
+  if (std::abs(p) <= 1) return plain(sizes);
+  const Tensor unit = dominant_size(sizes, p, axes);
+  return plain(sizes / unit) * unit;
 }
 
 Tensor without_axes(const Tensor& x, const Ints& axes, bool keep) {

@@ -25,6 +25,11 @@ testing::AssertionResult near(const Value& got, const Value& want) {
       got, [&](const Ints& i) { return at(want, i); }, got.dtype() == float32 ? 2e-5 : 1e-12);
 }
 
+Value logsumexp(const Value& x, const Attrs& attrs, const Shape& shape) {
+  const Values parts = run("logsumexp", {x}, attrs, {shape, shape});
+  return parts[0] + parts[1];
+}
+
 TEST(Fused, SoftmaxFamilyWorksAlongAnyAxis) {
   Sampler sample;
   for (int trial = 0; trial < 80; ++trial) {
@@ -36,7 +41,7 @@ TEST(Fused, SoftmaxFamilyWorksAlongAnyAxis) {
     const Value x = sample.value(shape, dtype, -6, 2);
     const Value dy = sample.value(shape, dtype, -3, 3);
     const Value log_total = prim::log(total(prim::exp(wide(x))));
-    ASSERT_TRUE(near(run("logsumexp", {x}, attrs, {log_total.shape()})[0], log_total));
+    ASSERT_TRUE(near(logsumexp(x, attrs, log_total.shape()), log_total));
     const Value log_y = run("log_softmax", {x}, attrs, {shape})[0];
     ASSERT_TRUE(near(log_y, wide(x) - log_total));
     const Value y = run("softmax", {x}, attrs, {shape})[0];
@@ -51,10 +56,8 @@ TEST(Fused, SoftmaxFamilyWorksAlongAnyAxis) {
 TEST(Fused, LogSumExpTakesInfinities) {
   const Value x = prim::reshape(
       vector_of<float>({-INFINITY, -INFINITY, INFINITY, 0, NAN, 0, 1000, -INFINITY}), {4, 2});
-  EXPECT_TRUE(
-      holds(run("logsumexp", {x}, {.ints = {-1}}, {{4, 1}})[0], {-INFINITY, INFINITY, NAN, 1000}));
-  EXPECT_TRUE(
-      holds(run("logsumexp", {blank({1, 0}, float32)}, {.ints = {-1}}, {{1, 1}})[0], {-INFINITY}));
+  EXPECT_TRUE(holds(logsumexp(x, {.ints = {-1}}, {4, 1}), {-INFINITY, INFINITY, NAN, 1000}));
+  EXPECT_TRUE(holds(logsumexp(blank({1, 0}, float32), {.ints = {-1}}, {1, 1}), {-INFINITY}));
 }
 
 TEST(Fused, NormalizesTheLastAxis) {

@@ -22,6 +22,18 @@ def _gradients(parameters: Tensors) -> list[Tensor]:
     return [x.grad for x in _listed(parameters) if x.grad is not None]
 
 
+def _total_norm(
+    tensors: list[Tensor], norm_type: float | str, error_if_nonfinite: bool
+) -> tuple[Tensor, Tensor]:
+    """The norm in the tensors' dtype, and in one that it cannot overflow."""
+    total, wide = _internal._total_norm(tensors, float(norm_type))
+    if error_if_nonfinite and not total.isfinite():
+        raise RuntimeError(
+            f"get_total_norm: the norm is non-finite ({total.item()}), and cannot be clipped"
+        )
+    return total, wide
+
+
 def get_total_norm(
     tensors: Tensors,
     norm_type: float | str = 2.0,
@@ -29,22 +41,14 @@ def get_total_norm(
     foreach: bool | None = None,
 ) -> Tensor:
     """The norm of all the tensors' elements together."""
-    total = _internal._total_norm(_listed(tensors), float(norm_type))
-    if error_if_nonfinite and not total.isfinite():
-        raise RuntimeError(
-            f"get_total_norm: the norm is non-finite ({total.item()}), and cannot be clipped"
-        )
-    return total
+    return _total_norm(_listed(tensors), norm_type, error_if_nonfinite)[0]
 
 
-@no_grad
 def clip_grads_with_norm_(
     parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
     """Scales the gradients by max_norm / total_norm, if that is less than one."""
-    scale = (max_norm / (total_norm + 1e-6)).clamp(max=1.0)
-    for gradient in _gradients(parameters):
-        gradient.mul_(scale.to(gradient.device))
+    _internal._clip_gradients(_gradients(parameters), max_norm, total_norm)
 
 
 def clip_grad_norm_(
@@ -55,9 +59,9 @@ def clip_grad_norm_(
     foreach: bool | None = None,
 ) -> Tensor:
     """Scales the gradients so that their total norm is at most `max_norm`. Returns the old norm."""
-    parameters = _listed(parameters)
-    total: Tensor = get_total_norm(_gradients(parameters), norm_type, error_if_nonfinite)
-    clip_grads_with_norm_(parameters, max_norm, total)
+    gradients = _gradients(parameters)
+    total, wide = _total_norm(gradients, norm_type, error_if_nonfinite)
+    _internal._clip_gradients(gradients, max_norm, wide)
     return total
 
 
