@@ -9,8 +9,23 @@ from taper import Tensor
 from . import constraints
 from ._discrete import _WithOdds
 from ._location_scale import EULER
+from ._special import (
+    _digamma_gap,
+    _in_widest,
+    _is_small,
+    _log,
+    _log_beta,
+    _log_beta_density,
+    _log_complement,
+    _log_gamma_density,
+    _others,
+    _polynomial,
+    _stirling,
+    _weighted,
+    _working_dtype,
+)
 from .distribution import Distribution, Shape
-from .utils import _inside_unit_interval, _log_beta
+from .utils import _inside_unit_interval
 
 
 class Uniform(Distribution):
@@ -33,7 +48,7 @@ class Uniform(Distribution):
 
     @property
     def mean(self) -> Tensor:
-        return (self.low + self.high) / 2
+        return self.low / 2 + self.high / 2
 
     @property
     def mode(self) -> Tensor:
@@ -89,16 +104,27 @@ class Dirichlet(Distribution):
 
     @property
     def variance(self) -> Tensor:
-        return self.mean * (1 - self.mean) / (self.concentration.sum(-1, True) + 1)
+        total = self.concentration.sum(-1, True)
+        return self.mean * (_others(self.concentration) / total) / (total + 1)
 
-    def _log_norm(self) -> Tensor:
-        return self.concentration.lgamma().sum(-1) - self.concentration.sum(-1).lgamma()
+    def _remainder(self) -> Tensor:
+        """The logarithm of the normaliser, less the sum of concentration * log(mean)."""
+        return _stirling(self.concentration).sum(-1) - _stirling(self.concentration.sum(-1))
+
+    def _log_gap(self) -> Tensor:
+        """The logarithm of the mean, less the mean of the logarithm."""
+        return _digamma_gap(self.concentration) - _digamma_gap(self.concentration.sum(-1, True))
+
+    def _log_mean(self) -> Tensor:
+        return -(_others(self.concentration) / self.concentration).log1p()
 
     def _mean_log(self) -> Tensor:
-        return self.concentration.digamma() - self.concentration.sum(-1, True).digamma()
+        return self._log_mean() - self._log_gap()
 
+    @_in_widest
     def entropy(self) -> Tensor:
-        return self._log_norm() - ((self.concentration - 1) * self._mean_log()).sum(-1)
+        terms = self._log_mean() + (self.concentration - 1) * self._log_gap()
+        return self._remainder() + terms.sum(-1)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         a = self.concentration.expand(self._extended_shape(sample_shape))
@@ -107,7 +133,21 @@ class Dirichlet(Distribution):
         return _inside_unit_interval(logs.softmax(-1))
 
     def _log_prob(self, x: Tensor) -> Tensor:
-        return taper.xlogy(self.concentration - 1, x).sum(-1) - self._log_norm()
+        a, total = self.concentration, self.concentration.sum(-1)
+        if not _is_small(total):
+            return self._log_prob_if_concentrated(x)
+        return (taper.xlogy(a - 1, x) - a.lgamma()).sum(-1) + total.lgamma()
+
+    @_in_widest
+    def _log_prob_if_concentrated(self, x: Tensor) -> Tensor:
+        """Independent gamma variables, given their total."""
+        a = self.concentration.to(taper.result_type(self.concentration, x))
+        total = a.sum(-1, True)
+        log_total = total.log()
+        parts = _log_gamma_density(a, total * x, log_total + _log(x)).sum(-1, True)
+        whole = _log_gamma_density(total, total, log_total)
+        off_simplex = total * (x.sum(-1, True) - 1)
+        return (parts - whole + (a.shape[-1] - 1) * log_total + off_simplex).squeeze(-1)
 
 
 class _TwoConcentrations(Distribution):
@@ -155,7 +195,10 @@ class Beta(_TwoConcentrations):
 
     def _log_prob(self, x: Tensor) -> Tensor:
         a, b = self.concentration1, self.concentration0
-        return taper.xlogy(a - 1, x) + taper.special.xlog1py(b - 1, -x) - _log_beta(a, b)
+        result = taper.result_type(x, a)
+        dtype = taper.promote_types(_working_dtype(a + b), result)
+        x = x.to(dtype)
+        return _log_beta_density(a.to(dtype), b.to(dtype), _log(x), _log_complement(x)).to(result)
 
 
 class Kumaraswamy(_TwoConcentrations):
@@ -167,6 +210,7 @@ class Kumaraswamy(_TwoConcentrations):
         )
 
     @property
+    @_in_widest
     def mean(self) -> Tensor:
         return self._moment(1)
 
@@ -176,6 +220,7 @@ class Kumaraswamy(_TwoConcentrations):
         return taper.where((a < 1) | (b < 1), math.nan, ((a - 1) / (a * b - 1)) ** (1 / a))
 
     @property
+    @_in_widest
     def variance(self) -> Tensor:
         return self._moment(2) - self._moment(1).square()
 
@@ -188,12 +233,19 @@ class Kumaraswamy(_TwoConcentrations):
             self.icdf(self._open_uniform(self.concentration1, sample_shape))
         )
 
+    def _log_rest(self, x: Tensor) -> Tensor:
+        """log(1 - x^concentration1)."""
+        a = self.concentration1
+        is_near = x**a > 0.5
+        near = _log(-(a * taper.where(is_near, x, 0.5).log()).expm1())
+        return taper.where(is_near, near, (-taper.where(is_near, 0, x**a)).log1p())
+
     def _log_prob(self, x: Tensor) -> Tensor:
         a, b = self.concentration1, self.concentration0
-        return (a * b).log() + taper.xlogy(a - 1, x) + taper.special.xlog1py(b - 1, -(x**a))
+        return a.log() + b.log() + taper.xlogy(a - 1, x) + _weighted(b - 1, self._log_rest(x))
 
     def _cdf(self, x: Tensor) -> Tensor:
-        return -(self.concentration0 * (-(x**self.concentration1)).log1p()).expm1()
+        return -(self.concentration0 * self._log_rest(x)).expm1()
 
     def icdf(self, value: Tensor) -> Tensor:
         return (-((-value).log1p() / self.concentration0).expm1()) ** (1 / self.concentration1)
@@ -202,7 +254,8 @@ class Kumaraswamy(_TwoConcentrations):
 class ContinuousBernoulli(_WithOdds):
     """The density on [0, 1] proportional to exp(logits * x).
 
-    For probabilities between the `lims`, series replace formulas that cancel.
+    For probabilities between the `lims`, series replace formulas that cancel. Just outside them
+    those still need float64.
     """
 
     support = constraints.unit_interval
@@ -231,26 +284,38 @@ class ContinuousBernoulli(_WithOdds):
         )
 
     @property
+    @_in_widest
     def mean(self) -> Tensor:
         return self._by_logit(
-            lambda t: 0.5 + t / 12 - t**3 / 720, lambda t: 0.5 + 0.5 / (t / 2).tanh() - 1 / t
+            lambda t: 0.5 + t / 12 - t**3 / 720,
+            lambda t: (-(-t).relu()).exp() / -(-t.abs()).expm1() * t.sign() - 1 / t,
         )
 
     @property
+    @_in_widest
     def variance(self) -> Tensor:
         return self._by_logit(
-            lambda t: 1 / 12 - t * t / 240, lambda t: t**-2 - (2 * (t / 2).sinh()) ** -2
+            lambda t: 1 / 12 - t * t / 240 + t**4 / 6048,
+            lambda t: t**-2 - (-t.abs()).exp() / (-t.abs()).expm1().square(),
         )
 
+    @_in_widest
     def entropy(self) -> Tensor:
-        return self._log_norm() - self.logits * self.mean
+        # Mirroring keeps the entropy, and puts the mass near 0, where nothing large cancels.
+        mirrored = ContinuousBernoulli(
+            logits=taper.where(self.logits > 0, -self.logits, self.logits), validate_args=False
+        )
+        mirrored._flat_logits = self._flat_logits
+        return mirrored._log_norm() - mirrored.logits * mirrored.mean
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        return self.icdf(self._open_uniform(self._param, sample_shape)).clamp(0, 1)
+        return self.icdf(self._open_uniform(self._param, sample_shape))
 
+    @_in_widest
     def _log_prob(self, x: Tensor) -> Tensor:
         return self.logits * x - self._log_norm()
 
+    @_in_widest
     def _cdf(self, x: Tensor) -> Tensor:
         x = x.clamp(0, 1)
         return self._by_logit(
@@ -258,10 +323,15 @@ class ContinuousBernoulli(_WithOdds):
             lambda t: (t.relu() * (x - 1)).exp() * (-t.abs() * x).expm1() / (-t.abs()).expm1(),
         )
 
+    @_in_widest
     def icdf(self, value: Tensor) -> Tensor:
         def formula(t: Tensor) -> Tensor:
-            near_end = (taper.where(t > 0, 1 - value, value) * (-t.abs()).expm1()).log1p() / t
-            return near_end + (t > 0)
+            is_steep = t > 80
+            gentle = (value * taper.where(is_steep, 1, t).expm1()).log1p() / t
+            rest = (-taper.where(is_steep, t, 1)).exp()
+            return taper.where(is_steep, 1 + _log(value + (1 - value) * rest) / t, gentle).clamp(
+                0, 1
+            )
 
         return self._by_logit(
             lambda t: value + t * value * (1 - value) * (0.5 + t * (1 - 2 * value) / 6), formula
@@ -286,9 +356,15 @@ class VonMises(Distribution):
     mode = mean
 
     @property
+    @_in_widest
     def variance(self) -> Tensor:
         """The circular variance."""
-        return 1 - taper.special.i1e(self.concentration) / taper.special.i0e(self.concentration)
+        kappa = self.concentration
+        terms = (0, 1 / 2, 1 / 8, 1 / 8, 25 / 128, 13 / 32, 1073 / 1024, 103 / 32)
+        series = _polynomial(1 / kappa.clamp(min=100), terms)
+        return taper.where(
+            kappa > 200, series, 1 - taper.special.i1e(kappa) / taper.special.i0e(kappa)
+        )
 
     def _sample(self, sample_shape: Shape) -> Tensor:
         # Best and Fisher's rejection from a wrapped Cauchy distribution accepts at least 65% of its

@@ -131,7 +131,15 @@ class MixtureSameFamily(Distribution):
 
     def _log_prob(self, x: Tensor) -> Tensor:
         parts = self.component_distribution.log_prob(x.unsqueeze(self._axis))
-        return (parts + self.mixture_distribution.logits).logsumexp(-1)
+        weights = self.mixture_distribution
+        total = (parts + weights._log_probs()).logsumexp(-1, True)
+        if "probs" in vars(weights):
+            # A weight of zero adds nothing and still has a slope, which its logarithm cannot carry.
+            is_unused = (weights.probs == 0) & total.isfinite()
+            most = math.log(taper.finfo(total.dtype).max) - 1
+            ratios = taper.where(is_unused, parts - total, -math.inf).clamp(max=most).exp()
+            total = total + (weights.probs * ratios).sum(-1, True).log1p()
+        return total.squeeze(-1)
 
     def _cdf(self, x: Tensor) -> Tensor:
         return self._averaged(self.component_distribution.cdf(x.unsqueeze(self._axis)))
@@ -202,17 +210,34 @@ class TransformedDistribution(Distribution):
             event_dim += part.domain.event_dim - part.codomain.event_dim
         return self.base_dist.log_prob(x) - sum(stretch)
 
-    def _oriented(self, probs: Tensor) -> Tensor:
+    def _oriented(self, x: Tensor, if_rising: Any, if_falling: Any) -> Tensor:
+        """A falling transform swaps the base's tails."""
         if any(part.sign is None for part in self.transforms):
             raise self._lacks("cdf or icdf through a transform that is not monotone")
         sign = ComposeTransform(self.transforms).sign
-        return sign * probs + (sign < 0)
+        if isinstance(sign, Tensor):
+            return taper.where(sign < 0, if_falling(x), if_rising(x))
+        return (if_falling if sign < 0 else if_rising)(x)  # type: ignore[no-any-return]
 
     def _cdf(self, x: Tensor) -> Tensor:
-        return self._oriented(self.base_dist.cdf(ComposeTransform(self.transforms).inv(x)))
+        base, source = self.base_dist, ComposeTransform(self.transforms).inv(x)
+        return self._oriented(source, base.cdf, base._upper_tail)
+
+    def _upper_tail(self, x: Tensor) -> Tensor:
+        base, source = self.base_dist, ComposeTransform(self.transforms).inv(x)
+        return self._oriented(source, base._upper_tail, base.cdf)
 
     def icdf(self, value: Tensor) -> Tensor:
-        return ComposeTransform(self.transforms)(self.base_dist.icdf(self._oriented(value)))
+        base = self.base_dist
+        return ComposeTransform(self.transforms)(
+            self._oriented(value, base.icdf, base._upper_quantile)
+        )
+
+    def _upper_quantile(self, tail: Tensor) -> Tensor:
+        base = self.base_dist
+        return ComposeTransform(self.transforms)(
+            self._oriented(tail, base._upper_quantile, base.icdf)
+        )
 
 
 class _TransformedNormal(TransformedDistribution):
@@ -249,7 +274,8 @@ class LogNormal(_TransformedNormal):
 
     @property
     def variance(self) -> Tensor:
-        return self.scale.square().expm1() * self.mean.square()
+        spread = self.scale.square()
+        return (2 * (self.loc + spread) + (-(-spread).expm1()).log()).exp()
 
     def entropy(self) -> Tensor:
         return self.base_dist.entropy() + self.loc

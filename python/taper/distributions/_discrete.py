@@ -7,8 +7,19 @@ import taper
 from taper import Size, Tensor
 
 from . import constraints
+from ._special import (
+    _in_widest,
+    _is_small,
+    _log,
+    _log_beta_density,
+    _log_complement,
+    _log_gamma_density,
+    _others,
+    _weighted,
+    _working_dtype,
+)
 from .distribution import Distribution, Shape
-from .utils import _Derived, _softplus, _weighted, logits_to_probs, probs_to_logits
+from .utils import _LOG_OF_ZERO, _Derived, logits_to_probs, probs_to_logits
 
 
 class _WithOdds(Distribution):
@@ -49,15 +60,23 @@ class _WithOdds(Distribution):
         """The shape of `probs`."""
         return self._param.shape
 
-    def _log_sequence(self, successes: Tensor, failures: Tensor) -> Tensor:
-        """The log-probability of one sequence of trials."""
-        logits = self.logits
-        return -_weighted(successes, _softplus(-logits)) - _weighted(failures, _softplus(logits))
+    @property
+    def _complement(self) -> Tensor:
+        """1 - probs."""
+        return 1 - self.probs if "probs" in vars(self) else (-self.logits).sigmoid()
 
+    @property
+    def _odds(self) -> Tensor:
+        return self.probs / self._complement if "probs" in vars(self) else self.logits.exp()
 
-def _log_orderings(a: Tensor, b: Tensor) -> Tensor:
-    """log((a + b)! / (a! b!))."""
-    return (a + b + 1).lgamma() - (a + 1).lgamma() - (b + 1).lgamma()
+    def _log_outcomes(
+        self, dtype: taper.dtype | None = None, at_zero: float = -math.inf
+    ) -> tuple[Tensor, Tensor]:
+        """The log-probabilities of a success and of a failure."""
+        given = self._param.to(dtype or self._param.dtype)
+        if "probs" in vars(self):
+            return _log(given, at_zero), _log_complement(given, at_zero)
+        return taper.nn.functional.logsigmoid(given), taper.nn.functional.logsigmoid(-given)
 
 
 class Bernoulli(_WithOdds):
@@ -76,17 +95,21 @@ class Bernoulli(_WithOdds):
 
     @property
     def variance(self) -> Tensor:
-        return self.probs * (1 - self.probs)
+        return self.probs * self._complement
 
     def entropy(self) -> Tensor:
-        return -self._log_prob(self.probs)
+        return -self._log_trial(self.probs, self._complement)
 
     def _sample(self, sample_shape: Shape) -> Tensor:
         return taper.bernoulli(self.probs.expand(self._extended_shape(sample_shape)))
 
     def _log_prob(self, x: Tensor) -> Tensor:
         x = x.to(self._param.dtype)
-        return self._log_sequence(x, 1 - x)
+        return self._log_trial(x, 1 - x)
+
+    def _log_trial(self, success: Tensor, failure: Tensor) -> Tensor:
+        log_p, log_q = self._log_outcomes(at_zero=_LOG_OF_ZERO)
+        return _weighted(success, log_p) + _weighted(failure, log_q)
 
     def _possible_values(self) -> Tensor:
         return taper.arange(2, dtype=self._param.dtype, device=self._param.device)
@@ -106,7 +129,7 @@ class Geometric(_WithOdds):
 
     @property
     def mean(self) -> Tensor:
-        return 1 / self.probs - 1
+        return self._complement / self.probs if "probs" in vars(self) else (-self.logits).exp()
 
     @property
     def mode(self) -> Tensor:
@@ -114,16 +137,24 @@ class Geometric(_WithOdds):
 
     @property
     def variance(self) -> Tensor:
-        return self.mean / self.probs
+        return self.mean * (1 + self.mean)
 
+    @_in_widest
     def entropy(self) -> Tensor:
-        return -self._log_prob(self.mean)
+        # The mean may overflow where the mean times log(q), which tends to -1, does not.
+        log_p, log_q = self._log_outcomes()
+        is_rare = log_p < -40
+        p = taper.where(is_rare, 1, self.probs)
+        return -log_p - taper.where(is_rare, -1, _weighted(self._complement / p, log_q))
 
     def _sample(self, sample_shape: Shape) -> Tensor:
-        return (self._open_uniform(self._param, sample_shape).log() / (-self.probs).log1p()).floor()
+        return (
+            self._open_uniform(self._param, sample_shape).log() / self._log_outcomes()[1]
+        ).floor()
 
     def _log_prob(self, x: Tensor) -> Tensor:
-        return self.probs.log() + taper.special.xlog1py(x, -self.probs)
+        log_p, log_q = self._log_outcomes()
+        return log_p + _weighted(x, log_q)
 
 
 class Binomial(_WithOdds):
@@ -157,20 +188,27 @@ class Binomial(_WithOdds):
 
     @property
     def variance(self) -> Tensor:
-        return self.mean * (1 - self.probs)
+        return self.mean * self._complement
 
     def entropy(self) -> Tensor:
         log_probs = self._log_prob(self.enumerate_support(False))
         return -_weighted(log_probs.exp(), log_probs).sum(0)
 
     def _sample(self, sample_shape: Shape) -> Tensor:
-        return taper.binomial(
-            self.total_count.expand(self._extended_shape(sample_shape)), self.probs
-        )
+        count, probs = self.total_count.expand(self._extended_shape(sample_shape)), self.probs
+        if "probs" in vars(self):
+            return taper.binomial(count, probs)
+        # A probability near 1 has lost its complement, so the rarer outcome is counted.
+        rarer = taper.binomial(count, (-self.logits.abs()).sigmoid())
+        return taper.where(self.logits > 0, count - rarer, rarer)
 
     def _log_prob(self, x: Tensor) -> Tensor:
-        x = x.to(self._param.dtype)
-        return _log_orderings(x, self.total_count - x) + self._log_sequence(x, self.total_count - x)
+        dtype = _working_dtype(self.total_count + 2)
+        n, x, (log_p, log_q) = self.total_count.to(dtype), x.to(dtype), self._log_outcomes(dtype)
+        mixed = _log_beta_density(x + 1, n - x + 1, log_p, log_q) - n.log1p()
+        # One ordering needs no count, whose rounding would swamp a log-probability near zero.
+        uniform = _weighted(n, taper.where(x == 0, log_q, log_p))
+        return taper.where((x == 0) | (x == n), uniform, mixed).to(self._param.dtype)
 
     def _possible_values(self) -> Tensor:
         most = int(self.total_count.amax())
@@ -202,24 +240,27 @@ class NegativeBinomial(_WithOdds):
 
     @property
     def mean(self) -> Tensor:
-        return self.total_count * self.logits.exp()
+        return self.total_count * self._odds
 
     @property
     def mode(self) -> Tensor:
-        return ((self.total_count - 1) * self.logits.exp()).floor().clamp(min=0)
+        return ((self.total_count - 1) * self._odds).floor().clamp(min=0)
 
     @property
     def variance(self) -> Tensor:
-        return self.mean / (-self.logits).sigmoid()
+        return self.mean * (1 + self._odds)
 
     def _sample(self, sample_shape: Shape) -> Tensor:
         counts = self.total_count.expand(self._extended_shape(sample_shape))
-        return taper.poisson(taper.standard_gamma(counts) * self.logits.exp())
+        return taper.poisson(taper.standard_gamma(counts) * self._odds)
 
     def _log_prob(self, x: Tensor) -> Tensor:
-        x = x.to(self._param.dtype)
-        earlier_failures = taper.where(self.total_count + x == 0, 0, self.total_count - 1)
-        return _log_orderings(x, earlier_failures) + self._log_sequence(x, self.total_count)
+        dtype = _working_dtype(self.total_count + x + 1)
+        r, x, (log_p, log_q) = self.total_count.to(dtype), x.to(dtype), self._log_outcomes(dtype)
+        some = taper.where(r == 0, 1, r)
+        mixed = _log_beta_density(x + 1, some, log_p, log_q) + log_q - (some + x).log()
+        mixed = taper.where((r == 0) | log_q.isinf(), -math.inf, mixed)
+        return taper.where(x == 0, _weighted(r, log_q), mixed).to(self._param.dtype)
 
 
 class Poisson(Distribution):
@@ -246,7 +287,10 @@ class Poisson(Distribution):
         return taper.poisson(self.rate.expand(self._extended_shape(sample_shape)))
 
     def _log_prob(self, x: Tensor) -> Tensor:
-        return taper.xlogy(x, self.rate) - self.rate - (x.to(self.rate.dtype) + 1).lgamma()
+        result = taper.result_type(x, self.rate)
+        dtype = taper.promote_types(_working_dtype(x + 1), result)
+        rate = self.rate.to(dtype)
+        return _log_gamma_density(x.to(dtype) + 1, rate, _log(rate)).to(result)
 
     def _cdf(self, x: Tensor) -> Tensor:
         return taper.igammac(x.floor() + 1, self.rate)
@@ -275,6 +319,10 @@ class _OverCategories(_WithOdds):
         if count == 0:
             return self._param.new_zeros(shape, dtype=taper.int64)
         return taper.multinomial(self.probs.reshape(-1, size), count, True).t().reshape(shape)
+
+    def _log_probs(self) -> Tensor:
+        """As `logits`, but -inf for a probability of zero."""
+        return _log(self.probs) if "probs" in vars(self) else self.logits
 
     def _category_entropy(self) -> Tensor:
         return -_weighted(self.probs, self.logits).sum(-1)
@@ -312,7 +360,8 @@ class Categorical(_OverCategories):
     def _log_prob(self, x: Tensor) -> Tensor:
         shape = taper.broadcast_shapes(x.shape, self.batch_shape)
         index = x.long().expand(shape).unsqueeze(-1)
-        return self.logits.expand((*shape, -1)).gather(-1, index).squeeze(-1)
+        chosen = self._param.expand((*shape, -1)).gather(-1, index).squeeze(-1)
+        return _log(chosen) if "probs" in vars(self) else chosen
 
     def _possible_values(self) -> Tensor:
         return taper.arange(self.param_shape[-1], device=self._param.device)
@@ -334,7 +383,7 @@ class OneHotCategorical(_OverCategories):
 
     @property
     def variance(self) -> Tensor:
-        return self.probs * (1 - self.probs)
+        return self.probs * _others(self.probs)
 
     def entropy(self) -> Tensor:
         return self._category_entropy()
@@ -343,7 +392,7 @@ class OneHotCategorical(_OverCategories):
         return self._one_hot(self._categories(sample_shape))
 
     def _log_prob(self, x: Tensor) -> Tensor:
-        return _weighted(x.detach(), self.logits).sum(-1)
+        return _weighted(x.detach(), self._log_probs()).sum(-1)
 
     def _possible_values(self) -> Tensor:
         return self._one_hot(taper.arange(self.param_shape[-1], device=self._param.device))
@@ -384,14 +433,16 @@ class Multinomial(_OverCategories):
 
     @property
     def variance(self) -> Tensor:
-        return self.mean * (1 - self.probs)
+        return self.mean * _others(self.probs)
 
+    @_in_widest
     def entropy(self) -> Tensor:
-        n = self.total_count
-        margins = Binomial(n, self.probs, validate_args=False)
+        # Widened probabilities add up to 1 only roughly, and n would magnify that.
+        n, probs = self.total_count, self.probs / self.probs.sum(-1, True)
+        margins = Binomial(n, probs, validate_args=False)
         counts = taper.arange(n + 1).to(self._param).reshape(-1, *[1] * self._param.ndim)
         orderings = (margins.log_prob(counts).exp() * (counts + 1).lgamma()).sum((0, -1))
-        return n * self._category_entropy() - math.lgamma(n + 1) + orderings
+        return -n * _weighted(probs, _log(probs)).sum(-1) - math.lgamma(n + 1) + orderings
 
     def _sample(self, sample_shape: Shape) -> Tensor:
         drawn = self._categories((self.total_count, *sample_shape)).movedim(0, -1)
@@ -399,5 +450,17 @@ class Multinomial(_OverCategories):
         return counts.scatter_add(-1, drawn, taper.ones_like(drawn)).to(self._param.dtype)
 
     def _log_prob(self, x: Tensor) -> Tensor:
+        if _is_small(x.sum(-1)):
+            x = x.to(self._param.dtype)
+            terms = _weighted(x, self._log_probs()) - (x + 1).lgamma()
+            return (x.sum(-1) + 1).lgamma() + terms.sum(-1)
+        return self._log_prob_of_many(x).to(self._param.dtype)
+
+    @_in_widest
+    def _log_prob_of_many(self, x: Tensor) -> Tensor:
+        """Independent Poisson counts, given their total."""
         x = x.to(self._param.dtype)
-        return (x.sum(-1) + 1).lgamma() + (_weighted(x, self.logits) - (x + 1).lgamma()).sum(-1)
+        n = x.sum(-1, True)
+        log_n = _log(n, 0.0)
+        counts = _log_gamma_density(x + 1, n * self.probs, log_n + self._log_probs())
+        return counts.sum(-1) - _log_gamma_density(n + 1, n, log_n).squeeze(-1)

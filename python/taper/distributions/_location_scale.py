@@ -1,5 +1,6 @@
 """Families that shift and scale one standard shape."""
 
+import copy
 import math
 from typing import Any
 
@@ -7,8 +8,8 @@ import taper
 from taper import Tensor
 
 from . import constraints
+from ._special import _digamma_gap, _in_widest, _log1p_square, _log_beta, _polynomial
 from .distribution import Distribution, Shape
-from .utils import _log_beta
 
 EULER = 0.5772156649015329
 HALF_LOG_2PI = math.log(2 * math.pi) / 2
@@ -45,6 +46,10 @@ class _LocationScale(Distribution):
     def variance(self) -> Tensor:
         return self.scale.square() * self._standard_variance
 
+    @property
+    def stddev(self) -> Tensor:
+        return self.scale * self._standard_variance**0.5
+
     def entropy(self) -> Tensor:
         return self.scale.log() + self._standard_entropy
 
@@ -58,7 +63,20 @@ class _LocationScale(Distribution):
         return self._standard_log_prob(self._standardized(x)) - self.scale.log()
 
 
-class Normal(_LocationScale):
+class _Symmetric(_LocationScale):
+    def _mirrored(self) -> Any:
+        mirrored = copy.copy(self)
+        mirrored.loc = -self.loc
+        return mirrored
+
+    def _upper_tail(self, x: Tensor) -> Tensor:
+        return self._mirrored().cdf(-x)
+
+    def _upper_quantile(self, tail: Tensor) -> Tensor:
+        return -self._mirrored().icdf(tail)
+
+
+class Normal(_Symmetric):
     """The Gaussian distribution with mean `loc` and standard deviation `scale`."""
 
     _standard_variance, _standard_entropy = 1.0, 0.5 + HALF_LOG_2PI
@@ -71,7 +89,7 @@ class Normal(_LocationScale):
         return self.loc + self.scale * self._noise(taper.randn, self.scale, sample_shape)
 
     def _standard_log_prob(self, z: Tensor) -> Tensor:
-        return z.square() * -0.5 - HALF_LOG_2PI
+        return z * -0.5 * z - HALF_LOG_2PI
 
     def _cdf(self, x: Tensor) -> Tensor:
         return taper.special.ndtr(self._standardized(x))
@@ -80,23 +98,28 @@ class Normal(_LocationScale):
         return self.loc + self.scale * taper.special.ndtri(value)
 
 
-class Cauchy(_LocationScale):
+class Cauchy(_Symmetric):
     """The ratio of two normal variables, with median `loc` and half width `scale`."""
 
     _standard_mean, _standard_variance = math.nan, math.inf
     _standard_entropy = math.log(4 * math.pi)
 
     def _standard_log_prob(self, z: Tensor) -> Tensor:
-        return -z.square().log1p() - math.log(math.pi)
+        return -_log1p_square(z) - math.log(math.pi)
 
     def _cdf(self, x: Tensor) -> Tensor:
-        return self._standardized(x).atan() / math.pi + 0.5
+        return taper.atan2(self.scale, self.loc - x) / math.pi
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self.loc + self.scale * (math.pi * (value - 0.5)).tan()
+        # The angle is measured from the nearest of 0, 1/2 and 1, so that it keeps its digits.
+        origin = (2 * value).round() / 2
+        slope = (math.pi * taper.where(origin == 1, -(1 - value), value - origin)).tan()
+        is_tail = origin != 0.5
+        z = taper.where(is_tail, -1 / taper.where(is_tail, slope, 1), slope)
+        return self.loc + self.scale * z
 
 
-class Laplace(_LocationScale):
+class Laplace(_Symmetric):
     """Exponential tails on both sides of `loc`."""
 
     _standard_variance, _standard_entropy = 2.0, 1 + math.log(2)
@@ -123,10 +146,17 @@ class Gumbel(_LocationScale):
         return -z - (-z).exp()
 
     def _cdf(self, x: Tensor) -> Tensor:
-        return (-(-self._standardized(x)).exp()).exp()
+        # The bound is far past underflow, and keeps the slope from being 0 times inf.
+        return (-(-self._standardized(x)).clamp(max=10).exp()).exp()
 
     def icdf(self, value: Tensor) -> Tensor:
         return self.loc - self.scale * (-value.log()).log()
+
+    def _upper_tail(self, x: Tensor) -> Tensor:
+        return -(-(-self._standardized(x)).clamp(max=10).exp()).expm1()
+
+    def _upper_quantile(self, tail: Tensor) -> Tensor:
+        return self.loc - self.scale * (-(-tail).log1p()).log()
 
 
 class StudentT(_LocationScale):
@@ -157,7 +187,10 @@ class StudentT(_LocationScale):
     @property
     def _standard_entropy(self) -> Tensor:
         half = (self.df + 1) / 2
-        return half * (half.digamma() - (self.df / 2).digamma()) + self._log_norm
+        step = (1 / self.df).log1p() + _digamma_gap(self.df / 2) - _digamma_gap(half)
+        return half * step + self._log_norm
+
+    entropy = _in_widest(_LocationScale.entropy)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         half = self.df.expand(self._extended_shape(sample_shape)) / 2
@@ -167,7 +200,7 @@ class StudentT(_LocationScale):
         )
 
     def _standard_log_prob(self, z: Tensor) -> Tensor:
-        return (self.df + 1) / -2 * (z.square() / self.df).log1p() - self._log_norm
+        return (self.df + 1) / -2 * _log1p_square(z / self.df.sqrt()) - self._log_norm
 
 
 class GeneralizedPareto(_LocationScale):
@@ -199,20 +232,36 @@ class GeneralizedPareto(_LocationScale):
     def _standard_entropy(self) -> Tensor:
         return self.concentration + 1
 
-    def _bent(self, function: Any, curvature: float, z: Tensor) -> Tensor:
-        """function(c z) / c, continued through c = 0 by its series."""
+    def _bent(self, function: Any, series: list[float], z: Tensor) -> Tensor:
+        """function(c z) / c. Near c z = 0 it is z times a series, whose slope does not cancel."""
         c = self.concentration
-        safe = taper.where(c == 0, 1, c)
-        return taper.where(c == 0, z + curvature * c * z * z, function(c * z) / safe)
+        bend = taper.where((c == 0) & z.isinf(), 0, c * z)
+        is_slight = bend.abs() < 0.05
+        slight = z * _polynomial(taper.where(is_slight, bend, 0), series)
+        return taper.where(is_slight, slight, function(bend) / taper.where(is_slight, 1, c))
+
+    def _hazard(self, z: Tensor) -> Tensor:
+        """Minus the logarithm of the probability of exceeding z."""
+        return self._bent(taper.log1p, [(-1) ** k / (k + 1) for k in range(13)], z)
 
     def _standard_log_prob(self, z: Tensor) -> Tensor:
-        return -(1 + self.concentration) * self._bent(taper.log1p, -0.5, z)
+        return -(1 + self.concentration) * self._hazard(z)
 
     def _cdf(self, x: Tensor) -> Tensor:
-        return -(-self._bent(taper.log1p, -0.5, self._standardized(x))).expm1()
+        return -(-self._hazard(self._standardized(x))).expm1()
+
+    def _at_hazard(self, hazard: Tensor) -> Tensor:
+        series = [1 / math.factorial(k + 1) for k in range(9)]
+        return self.loc + self.scale * self._bent(taper.expm1, series, hazard)
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self.loc + self.scale * self._bent(taper.expm1, 0.5, -(-value).log1p())
+        return self._at_hazard(-(-value).log1p())
+
+    def _upper_tail(self, x: Tensor) -> Tensor:
+        return (-self._hazard(self._standardized(x))).exp()
+
+    def _upper_quantile(self, tail: Tensor) -> Tensor:
+        return self._at_hazard(-tail.log())
 
 
 class _Folded(Distribution):
@@ -255,11 +304,11 @@ class _Folded(Distribution):
     def _log_prob(self, x: Tensor) -> Tensor:
         return taper.where(x < 0, -math.inf, self.base_dist.log_prob(x) + math.log(2))
 
-    def _cdf(self, x: Tensor) -> Tensor:
-        return 2 * self.base_dist.cdf(x) - 1
+    def _upper_tail(self, x: Tensor) -> Tensor:
+        return 2 * self.base_dist.cdf(-x)
 
-    def icdf(self, value: Tensor) -> Tensor:
-        return self.base_dist.icdf((value + 1) / 2)
+    def _upper_quantile(self, tail: Tensor) -> Tensor:
+        return -self.base_dist.icdf(tail / 2)
 
 
 class HalfNormal(_Folded):
@@ -267,8 +316,21 @@ class HalfNormal(_Folded):
 
     _family, _standard_mean, _standard_variance = Normal, math.sqrt(2 / math.pi), 1 - 2 / math.pi
 
+    def _cdf(self, x: Tensor) -> Tensor:
+        return (x / self.scale / math.sqrt(2)).erf()
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.scale * math.sqrt(2) * value.erfinv()
+
 
 class HalfCauchy(_Folded):
     """The absolute value of a Cauchy variable with median 0."""
 
     _family, _standard_mean, _standard_variance = Cauchy, math.inf, math.inf
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        return taper.atan2(x, self.scale) * (2 / math.pi)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        # The cosine is the sine of the complement, which keeps its digits near 1.
+        return self.scale * (math.pi / 2 * value).sin() / (math.pi / 2 * (1 - value)).sin()

@@ -9,8 +9,9 @@ from taper import Tensor, linalg
 from . import constraints
 from ._bounded import Beta
 from ._location_scale import HALF_LOG_2PI
+from ._special import _in_widest, _log_beta
 from .distribution import Distribution, Shape
-from .utils import _Derived, _diagonal, _log_beta, broadcast_all
+from .utils import _Derived, _diagonal, broadcast_all
 
 
 def _identity_like(matrix: Tensor) -> Tensor:
@@ -194,9 +195,10 @@ class LowRankMultivariateNormal(_Gaussian):
         return self.loc + _times(self._wide, shared) + self._diag.sqrt() * noise
 
     def _mahalanobis(self, offset: Tensor) -> Tensor:
-        scaled = offset / self._diag
-        explained = _whitened_square(self._capacitance, _times(self._wide.mT, scaled))
-        return (offset * scaled).sum(-1) - explained
+        # The form is the least |offset - W u|^2 / D + |u|^2. Its usual difference would cancel.
+        fit = taper.cholesky_solve(self._wide.mT / self._diag.unsqueeze(-2), self._capacitance)
+        u = _times(fit, offset)
+        return ((offset - _times(self._wide, u)).square() / self._diag).sum(-1) + u.square().sum(-1)
 
     def _half_log_det(self) -> Tensor:
         return _half_log_det(self._capacitance) + self._diag.log().sum(-1) / 2
@@ -254,6 +256,7 @@ class Wishart(_WithCovariance):
         standard = (self._half_degrees().digamma() + math.log(2)).sum(-1)
         return standard + 2 * _half_log_det(self._factor)
 
+    @_in_widest
     def entropy(self) -> Tensor:
         n = self.event_shape[0]
         return self._log_norm() - (self.df - n - 1) / 2 * self._mean_log_det() + self.df * n / 2
@@ -265,6 +268,7 @@ class Wishart(_WithCovariance):
         root = self._factor @ (noise.tril(-1) + taper.diag_embed(chi))
         return root @ root.mT
 
+    @_in_widest
     def _log_prob(self, x: Tensor) -> Tensor:
         trace = _diagonal(taper.cholesky_solve(x, self._factor)).sum(-1)
         power = self.df - self.event_shape[0] - 1

@@ -8,8 +8,32 @@ from taper import Tensor
 
 from . import constraints
 from ._location_scale import EULER
+from ._special import (
+    _digamma_gap,
+    _in_widest,
+    _log,
+    _log_beta_density,
+    _log_gamma_density,
+    _log_ratio,
+    _polynomial,
+    _stirling,
+    _weighted,
+    _working_dtype,
+)
 from .distribution import Distribution, Shape
-from .utils import _log_beta
+from .utils import _softplus
+
+# zeta(2), zeta(3), ...
+_ZETA = (
+    1.6449340668482264,
+    1.2020569031595942,
+    1.0823232337111381,
+    1.03692775514337,
+    1.0173430619844492,
+    1.008349277381923,
+    1.0040773561979444,
+    1.0020083928260821,
+)
 
 
 class _ShapeAndRate(Distribution):
@@ -20,6 +44,13 @@ class _ShapeAndRate(Distribution):
 
     def __init__(self, concentration: Any, rate: Any, validate_args: bool | None = None) -> None:
         self._set_parameters(validate_args, concentration=concentration, rate=rate)
+
+    def _operands(self, x: Tensor) -> tuple[Tensor, ...]:
+        """The concentration, the rate and x, in enough precision for the density."""
+        dtype = taper.promote_types(
+            _working_dtype(self.concentration), taper.result_type(x, self.rate)
+        )
+        return self.concentration.to(dtype), self.rate.to(dtype), x.to(dtype)
 
 
 class Gamma(_ShapeAndRate):
@@ -37,11 +68,12 @@ class Gamma(_ShapeAndRate):
 
     @property
     def variance(self) -> Tensor:
-        return self.concentration / self.rate.square()
+        return self.mean / self.rate
 
+    @_in_widest
     def entropy(self) -> Tensor:
         a = self.concentration
-        return a - self.rate.log() + a.lgamma() + (1 - a) * a.digamma()
+        return _stirling(a) + (a - 1) * _digamma_gap(a) + a.log() - self.rate.log()
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         standard = taper.standard_gamma(
@@ -50,11 +82,15 @@ class Gamma(_ShapeAndRate):
         return (standard / self.rate).clamp(min=taper.finfo(standard.dtype).tiny)
 
     def _log_prob(self, x: Tensor) -> Tensor:
-        a = self.concentration
-        return a * self.rate.log() + taper.xlogy(a - 1, x) - self.rate * x - a.lgamma()
+        a, rate, at = self._operands(x)
+        standard = _log_gamma_density(a, rate * at, rate.log() + _log(at))
+        return (standard + rate.log()).to(taper.result_type(x, self.rate))
 
     def _cdf(self, x: Tensor) -> Tensor:
         return taper.igamma(self.concentration, self.rate * x)
+
+    def _upper_tail(self, x: Tensor) -> Tensor:
+        return taper.igammac(self.concentration, self.rate * x)
 
 
 class Chi2(Gamma):
@@ -88,18 +124,24 @@ class InverseGamma(_ShapeAndRate):
             self.concentration > 2, self.mean.square() / (self.concentration - 2), math.inf
         )
 
+    @_in_widest
     def entropy(self) -> Tensor:
         a = self.concentration
-        return a + self.rate.log() + a.lgamma() - (1 + a) * a.digamma()
+        return _stirling(a) + (a + 1) * _digamma_gap(a) - a.log() + self.rate.log()
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         return 1 / Gamma(self.concentration, self.rate, False).rsample(sample_shape)
 
     def _log_prob(self, x: Tensor) -> Tensor:
-        return Gamma(self.concentration, self.rate, False).log_prob(1 / x) - 2 * x.log()
+        a, rate, at = self._operands(x)
+        standard = _log_gamma_density(a, rate / at, rate.log() - at.log())
+        return (standard + rate.log() - 2 * at.log()).to(taper.result_type(x, self.rate))
 
     def _cdf(self, x: Tensor) -> Tensor:
         return taper.igammac(self.concentration, self.rate / x)
+
+    def _upper_tail(self, x: Tensor) -> Tensor:
+        return taper.igamma(self.concentration, self.rate / x)
 
 
 class Exponential(Distribution):
@@ -125,6 +167,8 @@ class Exponential(Distribution):
     def variance(self) -> Tensor:
         return self.mean.square()
 
+    stddev = mean
+
     def entropy(self) -> Tensor:
         return 1 - self.rate.log()
 
@@ -140,6 +184,12 @@ class Exponential(Distribution):
     def icdf(self, value: Tensor) -> Tensor:
         return -(-value).log1p() / self.rate
 
+    def _upper_tail(self, x: Tensor) -> Tensor:
+        return (-self.rate * x).exp()
+
+    def _upper_quantile(self, tail: Tensor) -> Tensor:
+        return -tail.log() / self.rate
+
 
 class Weibull(Distribution):
     """`scale` times an exponential variable to the power 1 / concentration."""
@@ -153,36 +203,47 @@ class Weibull(Distribution):
     def __init__(self, scale: Any, concentration: Any, validate_args: bool | None = None) -> None:
         self._set_parameters(validate_args, scale=scale, concentration=concentration)
 
-    def _moment(self, n: int) -> Tensor:
-        return self.scale**n * (1 + n / self.concentration).lgamma().exp()
-
     @property
     def mean(self) -> Tensor:
-        return self._moment(1)
+        return (self.scale.log() + (1 + 1 / self.concentration).lgamma()).exp()
 
     @property
     def mode(self) -> Tensor:
         return self.scale * (1 - 1 / self.concentration).clamp(min=0) ** (1 / self.concentration)
 
     @property
+    @_in_widest
     def variance(self) -> Tensor:
-        return self._moment(2) - self._moment(1).square()
+        # The logarithm of the mean square over the squared mean starts at t^2.
+        t = 1 / self.concentration
+        terms = [(-1) ** n * zeta * (2**n - 2) / n for n, zeta in enumerate(_ZETA, 2)]
+        series = t * t * _polynomial(t.clamp(max=0.02), terms)
+        excess = taper.where(t < 0.01, series, (1 + 2 * t).lgamma() - 2 * (1 + t).lgamma())
+        return self.mean.square() * excess.expm1()
 
     def entropy(self) -> Tensor:
-        return EULER * (1 - 1 / self.concentration) + (self.scale / self.concentration).log() + 1
+        return (
+            EULER * (1 - 1 / self.concentration) + self.scale.log() - self.concentration.log() + 1
+        )
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         return self.icdf(self._open_uniform(self.scale, sample_shape))
 
     def _log_prob(self, x: Tensor) -> Tensor:
-        k, z = self.concentration, x / self.scale
-        return (k / self.scale).log() + taper.xlogy(k - 1, z) - z**k
+        k, log_z = self.concentration, _log_ratio(x, self.scale)
+        return k.log() - self.scale.log() + _weighted(k - 1, log_z) - (k * log_z).exp()
 
     def _cdf(self, x: Tensor) -> Tensor:
         return -(-((x / self.scale) ** self.concentration)).expm1()
 
     def icdf(self, value: Tensor) -> Tensor:
         return self.scale * (-(-value).log1p()) ** (1 / self.concentration)
+
+    def _upper_tail(self, x: Tensor) -> Tensor:
+        return (-((x / self.scale) ** self.concentration)).exp()
+
+    def _upper_quantile(self, tail: Tensor) -> Tensor:
+        return self.scale * (-tail.log()) ** (1 / self.concentration)
 
 
 class Pareto(Distribution):
@@ -213,19 +274,25 @@ class Pareto(Distribution):
         return self.mean.square() / (self.alpha * (self.alpha - 2).clamp(min=0))
 
     def entropy(self) -> Tensor:
-        return (self.scale / self.alpha).log() + 1 + 1 / self.alpha
+        return self.scale.log() - self.alpha.log() + 1 + 1 / self.alpha
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         return self.icdf(self._open_uniform(self.scale, sample_shape))
 
     def _log_prob(self, x: Tensor) -> Tensor:
-        return (self.alpha / x).log() + self.alpha * (self.scale / x).log()
+        return self.alpha.log() - x.log() - self.alpha * _log_ratio(x, self.scale)
 
     def _cdf(self, x: Tensor) -> Tensor:
-        return 1 - (self.scale / x) ** self.alpha
+        return -(-self.alpha * _log_ratio(x, self.scale)).expm1()
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self.scale * (1 - value) ** (-1 / self.alpha)
+        return self.scale * ((-value).log1p() / -self.alpha).exp()
+
+    def _upper_tail(self, x: Tensor) -> Tensor:
+        return (-self.alpha * _log_ratio(x, self.scale)).exp()
+
+    def _upper_quantile(self, tail: Tensor) -> Tensor:
+        return self.scale * tail ** (-1 / self.alpha)
 
 
 class FisherSnedecor(Distribution):
@@ -260,6 +327,10 @@ class FisherSnedecor(Distribution):
         return top / bottom
 
     def _log_prob(self, x: Tensor) -> Tensor:
-        a, b = self.df1 / 2, self.df2 / 2
-        odds = x * a / b
-        return a * odds.log() - x.log() - (a + b) * odds.log1p() - _log_beta(a, b)
+        result = taper.result_type(x, self.df1)
+        dtype = taper.promote_types(_working_dtype(self.df1 + self.df2), result)
+        a, b, log_x = self.df1.to(dtype) / 2, self.df2.to(dtype) / 2, x.to(dtype).log()
+        # x a / b is the odds of a beta variable.
+        logit = log_x + _log_ratio(a, b)
+        log_p, log_q = -_softplus(-logit), -_softplus(logit)
+        return (_log_beta_density(a, b, log_p, log_q) + log_p + log_q - log_x).to(result)

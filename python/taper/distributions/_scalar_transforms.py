@@ -57,7 +57,8 @@ class PowerTransform(_Monotone):
         return y ** (1 / self.exponent)
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return (self.exponent * y / x).abs().log()
+        exponent = taper.as_tensor(self.exponent, dtype=y.dtype, device=y.device)
+        return exponent.abs().log() + taper.xlogy(exponent - 1, x.abs())
 
 
 class SigmoidTransform(_Monotone):

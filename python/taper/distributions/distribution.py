@@ -128,6 +128,14 @@ class Distribution:
         """The inverse of cdf."""
         raise self._lacks("icdf")
 
+    def _upper_tail(self, x: Tensor) -> Tensor:
+        """1 - cdf. A family gives its own where the difference would lose the tail."""
+        return 1 - self.cdf(x)
+
+    def _upper_quantile(self, tail: Tensor) -> Tensor:
+        """The inverse of _upper_tail."""
+        return self.icdf(1 - tail)
+
     def enumerate_support(self, expand: bool = True) -> Tensor:
         """Every possible value, along a new first dimension."""
         values = self._possible_values()

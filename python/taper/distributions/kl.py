@@ -14,8 +14,9 @@ from ._discrete import Bernoulli, Binomial, Categorical, Geometric, OneHotCatego
 from ._location_scale import EULER, Cauchy, Gumbel, HalfCauchy, HalfNormal, Laplace, Normal
 from ._multivariate import LowRankMultivariateNormal, Wishart, _Gaussian
 from ._positive import Exponential, Gamma, InverseGamma, Pareto
+from ._special import _deviance, _digamma_gap, _in_widest, _log, _log_beta, _log_ratio, _stirling
 from .distribution import Distribution, ExponentialFamily
-from .utils import _log_beta, _sum_rightmost, _weighted
+from .utils import _sum_rightmost
 
 __all__ = ["kl_divergence", "register_kl"]
 
@@ -59,7 +60,8 @@ def _check_events(p: Distribution, q: Distribution) -> None:
 @register_kl(Normal, Normal)
 def _normals(p: Normal, q: Normal) -> Tensor:
     ratio = p.scale / q.scale
-    return (ratio.square() + q._standardized(p.loc).square() - 1) / 2 - ratio.log()
+    spreads = (ratio - 1) * (ratio + 1) / 2 - ratio.log()
+    return spreads + q._standardized(p.loc).square() / 2
 
 
 @register_kl(Cauchy, Cauchy)
@@ -70,9 +72,10 @@ def _cauchys(p: Cauchy, q: Cauchy) -> Tensor:
 
 
 @register_kl(Laplace, Laplace)
+@_in_widest
 def _laplaces(p: Laplace, q: Laplace) -> Tensor:
-    gap = (p.loc - q.loc).abs()
-    return (p.scale * (-gap / p.scale).exp() + gap) / q.scale + (q.scale / p.scale).log() - 1
+    ratio = p.scale / q.scale
+    return ratio * _deviance(-(p.loc - q.loc).abs() / p.scale) + (ratio - 1 - ratio.log())
 
 
 @register_kl(Normal, Laplace)
@@ -88,52 +91,64 @@ def _folded(p: Any, q: Any) -> Tensor:
     return kl_divergence(p.base_dist, q.base_dist)
 
 
+@register_kl(Gamma, Gamma)
 @register_kl(InverseGamma, InverseGamma)
-def _inverse_gammas(p: InverseGamma, q: InverseGamma) -> Tensor:
-    return kl_divergence(
-        Gamma(p.concentration, p.rate, False), Gamma(q.concentration, q.rate, False)
-    )
+@_in_widest
+def _gammas(p: Any, q: Any) -> Tensor:
+    a, b = p.concentration, q.concentration
+    means = _log_ratio(a, b) - _log_ratio(p.rate, q.rate)
+    return b * _deviance(means) + (b - a) * _digamma_gap(a) + (_stirling(b) - _stirling(a))
+
+
+@register_kl(Exponential, Exponential)
+def _exponentials(p: Exponential, q: Exponential) -> Tensor:
+    return _deviance(_log_ratio(q.rate, p.rate))
 
 
 @register_kl(Dirichlet, Dirichlet)
+@_in_widest
 def _dirichlets(p: Dirichlet, q: Dirichlet) -> Tensor:
     _check_events(p, q)
-    return (
-        ((p.concentration - q.concentration) * p._mean_log()).sum(-1)
-        + q._log_norm()
-        - p._log_norm()
-    )
+    a, b = p.concentration, q.concentration
+    terms = b * _deviance(p._log_mean() - q._log_mean()) + (b - a) * p._log_gap()
+    return terms.sum(-1) + (q._remainder() - p._remainder())
 
 
-def _outcomes(probs: Tensor, log_p: Tensor, log_q: Tensor, impossible: Tensor) -> Tensor:
-    """Each outcome's part of the divergence. `impossible` says where q rules it out."""
-    return _weighted(probs, taper.where(impossible, math.inf, log_p - log_q))
+@register_kl(Beta, Beta)
+def _betas(p: Beta, q: Beta) -> Tensor:
+    return _dirichlets(p._pair, q._pair)
+
+
+def _outcomes(log_p: Tensor, log_q: Tensor, p: Tensor, q: Tensor) -> Tensor:
+    """p log(p / q) - p + q, which is never negative. Over all outcomes, q - p adds up to zero."""
+    is_possible = log_p > -math.inf
+    gap = taper.where(is_possible, log_q - taper.where(is_possible, log_p, 0), 0)
+    is_near = is_possible & (gap.abs() < 1)
+    is_ruled_out = gap == -math.inf
+    far = q - p - p * taper.where(is_ruled_out, 0, gap)
+    near = p * _deviance(taper.where(is_near, gap, 0))
+    return taper.where(is_ruled_out, math.inf, taper.where(is_near, near, far))
 
 
 @register_kl(Categorical, Categorical)
 @register_kl(OneHotCategorical, OneHotCategorical)
 def _categoricals(p: Any, q: Any) -> Tensor:
-    return _outcomes(p.probs, p.logits, q.logits, _ruled_out(q, 0)).sum(-1)
-
-
-def _ruled_out(q: Any, probability: int) -> Tensor:
-    """Where q was given this extreme probability, which its logits round to a finite number."""
-    return (
-        q.probs == probability
-        if "probs" in vars(q)
-        else q.logits == (2 * probability - 1) * math.inf
-    )
+    return _outcomes(p._log_probs(), q._log_probs(), p.probs, q.probs).sum(-1)
 
 
 @register_kl(Bernoulli, Bernoulli)
+@_in_widest
 def _trials(p: Any, q: Any) -> Tensor:
-    log, a, b = taper.nn.functional.logsigmoid, p.logits, q.logits
-    return _outcomes(p.probs, log(a), log(b), _ruled_out(q, 0)) + _outcomes(
-        1 - p.probs, log(-a), log(-b), _ruled_out(q, 1)
-    )
+    p_logs, q_logs = p._log_outcomes(), q._log_outcomes()
+    # A sigmoid near 1 has lost its slope, and the logarithm of a zero probability has none.
+    p_probs = (p.probs, p._complement) if "probs" in vars(p) else [x.exp() for x in p_logs]
+    q_probs = (q.probs, q._complement) if "probs" in vars(q) else [x.exp() for x in q_logs]
+    success, failure = map(_outcomes, p_logs, q_logs, p_probs, q_probs)
+    return success + failure
 
 
 @register_kl(Geometric, Geometric)
+@_in_widest
 def _geometrics(p: Geometric, q: Geometric) -> Tensor:
     return _trials(p, q) / p.probs
 
@@ -146,8 +161,9 @@ def _binomials(p: Binomial, q: Binomial) -> Tensor:
 
 
 @register_kl(Poisson, Poisson)
+@_in_widest
 def _poissons(p: Poisson, q: Poisson) -> Tensor:
-    return taper.xlogy(p.rate, p.rate) - taper.xlogy(p.rate, q.rate) - p.rate + q.rate
+    return _outcomes(_log(p.rate), _log(q.rate), p.rate, q.rate)
 
 
 @register_kl(Bernoulli, Poisson)
@@ -176,6 +192,7 @@ def _gaussians(p: Any, q: Any) -> Tensor:
 
 
 @register_kl(Wishart, Wishart)
+@_in_widest
 def _wisharts(p: Wishart, q: Wishart) -> Tensor:
     _check_events(p, q)
     ratio = taper.linalg.solve_triangular(q._factor, p._factor, upper=False)
@@ -267,6 +284,7 @@ def _mean_log_prob(p: Any, q: Any) -> Tensor:
     return (a - 1) * _mean_log(p) + (b - 1) * _mean_log(mirrored) - _log_beta(a, b)
 
 
+@_in_widest
 def _by_expectations(p: Any, q: Any) -> Tensor:
     (p_low, p_high), (q_low, q_high) = _ends(p), _ends(q)
     outside = taper.as_tensor((p_low < q_low) | (p_high > q_high))

@@ -6,7 +6,13 @@ from typing import Any
 import taper
 from taper import Tensor
 
+from ._special import _log
+
 __all__ = ["broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits"]
+
+
+# What stands for log(0) where a result must be finite, as in binary_cross_entropy.
+_LOG_OF_ZERO = -100.0
 
 
 def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
@@ -36,9 +42,12 @@ def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
 
 
 def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
-    """The log-odds, or the logarithms, of clamped probabilities."""
-    clamped = clamp_probs(probs)
-    return clamped.log() - (-clamped).log1p() if is_binary else clamped.log()
+    """The log-odds, or the logarithms. They are finite: log(0) counts as -100."""
+    if not is_binary:
+        return _log(probs, _LOG_OF_ZERO)
+    is_certain = (probs == 0) | (probs == 1)
+    inside = taper.where(is_certain, 0.5, probs).logit()
+    return taper.where(is_certain, (1 - 2 * probs.detach()) * _LOG_OF_ZERO, inside)
 
 
 class _Derived:
@@ -72,15 +81,6 @@ def _diagonal(matrix: Tensor) -> Tensor:
 def _softplus(x: Tensor) -> Tensor:
     """log(1 + exp(x)), without a threshold."""
     return -taper.nn.functional.logsigmoid(-x)
-
-
-def _log_beta(a: Tensor, b: Tensor) -> Tensor:
-    return a.lgamma() + b.lgamma() - (a + b).lgamma()
-
-
-def _weighted(weight: Tensor, term: Tensor) -> Tensor:
-    """weight * term, in which a weight of zero cancels an infinite term."""
-    return weight * taper.where((weight == 0) & ~term.isfinite(), 0, term)
 
 
 def _inside_unit_interval(x: Tensor) -> Tensor:
