@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from enlarging import cotangent, repeat_rows, summary
+from invariants import comparable
 
 import taper
 
@@ -83,7 +85,7 @@ def bind(
                 raise AttributeError(f"taper.{name} is missing")
             target, args = getattr(args[0], name), args[1:]
         out = target(*args, **kwargs) if callable(target) else target
-        return tuple(flatten(out if case["pick"] is None else out[case["pick"]]))
+        return tuple(flatten(comparable(taper, name, out)))
 
     build(case["call"], {})
     free = list(given) if free is None else free
@@ -216,6 +218,33 @@ def compiled(name: str, case: Case) -> None:
     assert not whole or len(entered) < 3, "the Python body ran on every call"
 
 
+def large(name: str, case: Case) -> None:
+    if "large" not in case:
+        raise Skip
+    wanted = case["large"]["mapping"]
+    wrt = case["wrt"] if "vjp" in wanted else []
+    free = sorted({*wanted["which"], *wrt})
+    function, small = bind(name, case, tensor, free)
+    inputs = {
+        i: repeat_rows(taper, x, wanted["rows"]) if i in wanted["which"] else x
+        for i, x in zip(free, small)
+    }
+
+    def expect_summaries(tensors: Any, summaries: Any) -> None:
+        for got, want in zip(tensors, summaries, strict=True):
+            expect(summary(taper, got), want, case)
+
+    expect_summaries(function(*inputs.values()), wanted["out"])
+    if wrt:
+        primals = [inputs[i].requires_grad_() for i in wrt]
+        outputs = function(*inputs.values())
+        live = [outputs[i] for i in case["live"]]
+        given = [cotangent(taper, x) for x in live]
+        expect_summaries(
+            taper.autograd.grad(live, primals, given, materialize_grads=True), wanted["vjp"]
+        )
+
+
 def complex_value_and_vjp(name: str, case: Case) -> None:
     value(name, case)
     if "vjp" in case:
@@ -232,6 +261,7 @@ MODES = {
     "vmapjvpvjp": (vmapjvpvjp, {"float64"}),
     "meta": (meta, {"float64"}),
     "compile": (compiled, {"float64", "float32"}),
+    "large": (large, {"float64", "float32"}),
     "complex": (complex_value_and_vjp, {"complex128"}),
     "bfloat16": (value, {"bfloat16"}),
 }
