@@ -10,7 +10,7 @@ namespace taper::detail {
 
 /// An error, and the annotation of each storage that it left without elements.
 struct Failure final : Object {
-  explicit Failure(std::exception_ptr error) : error(std::move(error)) {}
+  explicit Failure(const std::exception_ptr& raised) { error = raised; }
 
   std::exception_ptr error;
   /// Whether the user may miss it unless it is raised at the next read of any tensor.

@@ -41,7 +41,7 @@ inline bool is_watched() {
 /// As has_data for a plain value, once any elements that a deferred call owes it are computed.
 inline bool has_elements(const Value& value) {
   if (!is_any_call_deferred()) return value.has_data();
-  const Ref<Storage> storage = value.storage();
+  const auto storage = Ref<Storage>::share(value.storage().get());
   deferral_hooks.materialize(*storage, false);
   return storage->data != nullptr;
 }
