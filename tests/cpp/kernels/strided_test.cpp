@@ -220,12 +220,13 @@ TEST(Index, GathersAndScatters) {
 
     const Value source = sample.value(loop, x.dtype());
     const Combine combine = trial % 3 == 0 ? Combine::kAssign : Combine::kSum;
-    const Value want = prim::copy(x);
+    const Value totals = prim::copy(prim::convert(x, compute_dtype(x.dtype())));
     for_indices(loop, [&](const Ints& i) {
       const Ints to = place(i);
-      const double kept = combine == Combine::kSum ? at(want, to) : 0;
-      Scalar(kept + at(source, i)).store(address(want, to), x.dtype());
+      const double kept = combine == Combine::kSum ? at(totals, to) : 0;
+      Scalar(kept + at(source, i)).store(address(totals, to), totals.dtype());
     });
+    const Value want = prim::convert(totals, x.dtype());
     ASSERT_TRUE(holds(prim::scatter(x, source, indices, axes, combine, prim::kWrapNegative),
                       [&](const Ints& i) { return at(want, i); }));
   }
