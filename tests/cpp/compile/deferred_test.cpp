@@ -37,10 +37,10 @@ TEST(Deferred, RunsTheBodyOnceAndStoresNoIntermediate) {
     Tensor total;
     const auto body = [&] {
       ++runs;
-      total = (chain(x) - (12 - step)).mean();
+      total = (chain(x) - (12 - step)).sum();
     };
     EXPECT_LT(peak_megabytes([&] { calls.run(body); }), 8);
-    EXPECT_EQ(total.item<float>(), step);
+    EXPECT_EQ(total.item<float>(), 16 * kLength * step);
   }
   EXPECT_EQ(runs, 3);
   EXPECT_EQ(calls.program_count(), 1);
