@@ -12,6 +12,7 @@ from ._location_scale import EULER
 from ._special import (
     _digamma_gap,
     _in_widest,
+    _in_widest_if_concentrated,
     _is_small,
     _log,
     _log_beta,
@@ -116,12 +117,14 @@ class Dirichlet(Distribution):
         return _digamma_gap(self.concentration) - _digamma_gap(self.concentration.sum(-1, True))
 
     def _log_mean(self) -> Tensor:
+        if _is_small(total := self.concentration.sum(-1, True)):
+            return self.concentration.log() - total.log()
         return -(_others(self.concentration) / self.concentration).log1p()
 
     def _mean_log(self) -> Tensor:
         return self._log_mean() - self._log_gap()
 
-    @_in_widest
+    @_in_widest_if_concentrated
     def entropy(self) -> Tensor:
         terms = self._log_mean() + (self.concentration - 1) * self._log_gap()
         return self._remainder() + terms.sum(-1)

@@ -11,6 +11,7 @@ from ._location_scale import EULER
 from ._special import (
     _digamma_gap,
     _in_widest,
+    _in_widest_if_concentrated,
     _log,
     _log_beta_density,
     _log_gamma_density,
@@ -70,7 +71,7 @@ class Gamma(_ShapeAndRate):
     def variance(self) -> Tensor:
         return self.mean / self.rate
 
-    @_in_widest
+    @_in_widest_if_concentrated
     def entropy(self) -> Tensor:
         a = self.concentration
         return _stirling(a) + (a - 1) * _digamma_gap(a) + a.log() - self.rate.log()
@@ -124,7 +125,7 @@ class InverseGamma(_ShapeAndRate):
             self.concentration > 2, self.mean.square() / (self.concentration - 2), math.inf
         )
 
-    @_in_widest
+    @_in_widest_if_concentrated
     def entropy(self) -> Tensor:
         a = self.concentration
         return _stirling(a) + (a + 1) * _digamma_gap(a) - a.log() + self.rate.log()
@@ -280,16 +281,21 @@ class Pareto(Distribution):
         return self.icdf(self._open_uniform(self.scale, sample_shape))
 
     def _log_prob(self, x: Tensor) -> Tensor:
-        return self.alpha.log() - x.log() - self.alpha * _log_ratio(x, self.scale)
+        return self.alpha.log() - self.scale.log() - (self.alpha + 1) * _log_ratio(x, self.scale)
+
+    def _log_tail(self, x: Tensor) -> Tensor:
+        is_end = x == math.inf
+        ratio = _log_ratio(taper.where(is_end, self.scale, x), self.scale)
+        return taper.where(is_end, -math.inf, -self.alpha * ratio)
 
     def _cdf(self, x: Tensor) -> Tensor:
-        return -(-self.alpha * _log_ratio(x, self.scale)).expm1()
+        return -self._log_tail(x).expm1()
 
     def icdf(self, value: Tensor) -> Tensor:
         return self.scale * ((-value).log1p() / -self.alpha).exp()
 
     def _upper_tail(self, x: Tensor) -> Tensor:
-        return (-self.alpha * _log_ratio(x, self.scale)).exp()
+        return self._log_tail(x).exp()
 
     def _upper_quantile(self, tail: Tensor) -> Tensor:
         return self.scale * tail ** (-1 / self.alpha)

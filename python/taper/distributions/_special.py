@@ -18,6 +18,8 @@ from taper._C import _internal
 
 # Up to here the plain formulas lose few digits, and from here the series have float64's precision.
 _LARGE = 30.0
+# float64 has digits to spare: up to here the plain formulas are within 1e-11.
+_LARGE_IN_FLOAT64 = 4096.0
 # B(2), B(4), ...
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66)
 
@@ -31,7 +33,8 @@ def _widest(x: Tensor) -> taper.dtype:
 
 def _is_small(size: Tensor) -> bool:
     """Whether no element is large. It is false if that cannot be seen for free, as in a trace."""
-    return bool(_internal._is_known_true(size <= _LARGE))
+    limit = _LARGE_IN_FLOAT64 if size.dtype == taper.float64 else _LARGE
+    return bool(_internal._is_known_true(size <= limit))
 
 
 def _working_dtype(size: Tensor) -> taper.dtype:
@@ -63,6 +66,19 @@ def _in_widest(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return widened
 
 
+def _in_widest_if_concentrated(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """As _in_widest, for a function of distributions, unless their concentrations are small."""
+    widened = _in_widest(method)
+
+    @functools.wraps(method)
+    def either(*arguments: Any) -> Tensor:
+        sizes = [each.concentration for each in arguments]
+        is_plain = all(size.element_size() >= 4 and _is_small(size) for size in sizes)
+        return (method if is_plain else widened)(*arguments)
+
+    return either
+
+
 def _polynomial(x: Tensor, coefficients: Any) -> Tensor:
     """The coefficients are lowest power first."""
     *rest, total = coefficients
@@ -90,6 +106,8 @@ def _log_complement(x: Tensor, at_one: float = -math.inf) -> Tensor:
 
 def _log_ratio(a: Tensor, b: Tensor) -> Tensor:
     """log(a / b), where that is near 1 or out of range too."""
+    dtype = taper.result_type(a, b)
+    a, b = a.to(dtype), b.to(dtype)
     is_near = (a - b).abs() < b / 2
     near = (taper.where(is_near, a - b, 0) / taper.where(is_near, b, 1)).log1p()
     return taper.where(is_near, near, _log(a) - _log(b))

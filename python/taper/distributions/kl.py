@@ -14,7 +14,16 @@ from ._discrete import Bernoulli, Binomial, Categorical, Geometric, OneHotCatego
 from ._location_scale import EULER, Cauchy, Gumbel, HalfCauchy, HalfNormal, Laplace, Normal
 from ._multivariate import LowRankMultivariateNormal, Wishart, _Gaussian
 from ._positive import Exponential, Gamma, InverseGamma, Pareto
-from ._special import _deviance, _digamma_gap, _in_widest, _log, _log_beta, _log_ratio, _stirling
+from ._special import (
+    _deviance,
+    _digamma_gap,
+    _in_widest,
+    _in_widest_if_concentrated,
+    _log,
+    _log_beta,
+    _log_ratio,
+    _stirling,
+)
 from .distribution import Distribution, ExponentialFamily
 from .utils import _sum_rightmost
 
@@ -93,7 +102,7 @@ def _folded(p: Any, q: Any) -> Tensor:
 
 @register_kl(Gamma, Gamma)
 @register_kl(InverseGamma, InverseGamma)
-@_in_widest
+@_in_widest_if_concentrated
 def _gammas(p: Any, q: Any) -> Tensor:
     a, b = p.concentration, q.concentration
     means = _log_ratio(a, b) - _log_ratio(p.rate, q.rate)
@@ -106,7 +115,7 @@ def _exponentials(p: Exponential, q: Exponential) -> Tensor:
 
 
 @register_kl(Dirichlet, Dirichlet)
-@_in_widest
+@_in_widest_if_concentrated
 def _dirichlets(p: Dirichlet, q: Dirichlet) -> Tensor:
     _check_events(p, q)
     a, b = p.concentration, q.concentration

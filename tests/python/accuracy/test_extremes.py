@@ -235,6 +235,10 @@ def test_impossible_outcomes():
         close(D.Beta(1, taper.tensor(n)).log_prob(p), [math.log(n), -math.inf])
 
 
+def test_the_end_of_a_half_line_has_no_slope():
+    close(slope(lambda a: D.Pareto(1, a).cdf(taper.tensor(math.inf)), taper.tensor(2.0)), 0)
+
+
 def test_an_unused_component_of_a_mixture_has_a_slope():
     means = taper.tensor([-1.0, 0.5, 2.0])
     weights, density = taper.tensor([0.25, 0, 0.75]), (-(means**2) / 2).exp()
@@ -306,5 +310,5 @@ def test_a_low_rank_normal_with_little_noise():
     ],
 )
 def test_large_and_small_parameters_together_under_transforms(way, function):
-    n = taper.tensor([2.0, 25, 4e6])
-    close(way(function)(n), [function(each).item() for each in n], rtol=1e-4)
+    n = taper.tensor([2.0, 12, 25, 1500, 4e6])
+    close(way(function)(n), [function(each).item() for each in n], rtol=1e-5)
