@@ -1,10 +1,8 @@
-// Function, hooks, grad_fn and forward_ad, and what lets the collector see through a graph.
-#include <unordered_map>
-
+// Function, hooks, grad_fn and forward_ad.
 #include "autograd/function.h"
 #include "autograd/hooks.h"
 #include "bind.h"
-#include "nanobind.h"
+#include "collector.h"
 #include "taper/autograd/forward_ad.h"
 
 namespace taper::python {
@@ -15,13 +13,6 @@ using autograd::Context;
 using autograd::GradFn;
 using X = const Tensor&;
 
-// A Python object that the graph holds, and that the collector may take away.
-struct Held final : Object {
-  explicit Held(nb::handle held) : object(std::in_place, held) {}
-  nb::handle get() const { return object ? object->get() : Py_None; }
-  std::optional<Kept> object;
-};
-
 nb::list as_list(const std::vector<bool>& flags) {
   nb::list list;
   for (const bool flag : flags) list.append(flag);
@@ -29,10 +20,10 @@ nb::list as_list(const std::vector<bool>& flags) {
 }
 
 // Forwards to an _Application of taper/autograd/function.py.
-class PythonFunction final : public UserFunction {
+class PythonFunction final : public HostedFunction {
  public:
   PythonFunction(nb::handle application, std::string name)
-      : application(make_ref<Held>(application)), name_(std::move(name)) {}
+      : HostedFunction(application), name_(std::move(name)) {}
 
   std::string name() const override { return name_; }
   Tensors forward(Context& ctx, const Tensors& inputs) const override {
@@ -54,8 +45,6 @@ class PythonFunction final : public UserFunction {
     return nb::cast<Tensors>(method("vmap")(inputs, as_list(info.mapped), info.batch_size,
                                             static_cast<int>(info.randomness)));
   }
-
-  const Ref<Held> application;
 
  private:
   nb::object method(const char* name) const { return application->get().attr(name); }
@@ -81,88 +70,17 @@ class PythonFunction final : public UserFunction {
   std::string name_;
 };
 
-// All of one tensor's Python hooks of one kind, as one callable.
-struct HookTable {
-  Tensor operator()(X tensor) const { return nb::cast<Tensor>(table->get()(tensor)); }
-  Ref<Held> table;
-};
-
-Held* hook_table_of(const Node::Listener& entry) {
-  const auto* user = dynamic_cast<const UserHook*>(entry.listener.get());
-  const HookTable* hooks = user ? user->hook->target<HookTable>() : nullptr;
-  return hooks ? hooks->table.get() : nullptr;
-}
-
 // The tensor's table, which is `spare` if it had none.
 Owned hook_table(X tensor, bool after_accumulation, PyObject* spare) {
   const Edge& edge = gradient_edge(tensor, "register_hook");
   for (const Node::Listener& entry : edge.node->listeners) {
-    const Held* table = hook_table_of(entry);
+    const Held* table = hook_table_of(*entry.listener);
     if (table && entry.index == edge.index && entry.listener->is_sink() == after_accumulation) {
       return Owned(Py_NewRef(table->get().ptr()));
     }
   }
   add_hook(tensor, HookTable{make_ref<Held>(spare)}, after_accumulation);
   return Owned(Py_NewRef(spare));
-}
-
-// Young collections are frequent and graphs can be long, so only a full one looks at every node.
-bool is_full_collection = false;
-
-// Visits the Python objects that only this tensor keeps alive.
-template <class Visit>
-int visit_held(X tensor, const Visit& visit) {
-  const std::size_t most_nodes = is_full_collection ? SIZE_MAX : 64;
-  const TensorImpl& impl = *own_impl(tensor);
-  if (impl.value.is_plain() || impl.use_count() != 1) return 0;
-  SmallVector<const Node*, 8> nodes;
-  std::unordered_map<const Node*, int32_t> edges_met;
-  const auto reach = [&](const Edge& edge) {
-    const Node* node = edge.node.get();
-    if (!node || nodes.size() >= most_nodes) return;
-    if (node->use_count() == 1 || ++edges_met[node] == node->use_count()) nodes.push_back(node);
-  };
-  for (const Value* at = &impl.value; !at->is_plain() && at->impl()->use_count() == 1;
-       at = &at->wrapper()->inner) {
-    if (const Recorded* recorded = as_recorded(*at)) reach(recorded->edge);
-  }
-  SmallVector<Held*, 8> found;
-  // NOLINTNEXTLINE(modernize-loop-convert): the list grows while it is walked.
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    for (const Node::Listener& entry : nodes[i]->listeners) {
-      if (entry.listener->use_count() == 1) found.push_back(hook_table_of(entry));
-    }
-    const FunctionOfNode parts = function_of(*nodes[i]);
-    if (const auto* function = dynamic_cast<const PythonFunction*>(parts.function);
-        function && parts.is_exclusive) {
-      found.push_back(function->application.get());
-      found.push_back(static_cast<Held*>(parts.host));
-    }
-    for (const Node::Slot& input : nodes[i]->inputs) reach(input.edge);
-  }
-  for (Held* held : found) {
-    if (const int stop = held && held->use_count() == 1 ? visit(*held) : 0) return stop;
-  }
-  return 0;
-}
-
-void install_collector_hooks() {
-  const nb::object watch = nb::cpp_function([](const nb::str& phase, const nb::dict& info) {
-    is_full_collection = phase.equal(nb::str("start")) && nb::cast<int>(info["generation"]) == 2;
-  });
-  nb::module_::import_("gc").attr("callbacks").attr("append")(watch);
-  collector_hooks.traverse = [](X tensor, visitproc visit, void* argument) {
-    return visit_held(tensor, [&](const Held& held) { return visit(held.get().ptr(), argument); });
-  };
-  collector_hooks.clear = [](X tensor) {
-    // Releasing an object runs arbitrary code, which must wait until the walk has ended.
-    std::vector<Ref<Held>> all;
-    visit_held(tensor, [&](Held& held) {
-      all.push_back(Ref<Held>::share(&held));
-      return 0;
-    });
-    for (const Ref<Held>& held : all) held->object.reset();
-  };
 }
 
 nb::object as_object(GradFn node) { return node ? nb::cast(std::move(node)) : nb::none(); }
@@ -177,7 +95,6 @@ const Bindings bindings([] {
 });
 
 const Extension extension([](nb::module_& module) {
-  install_collector_hooks();
   module.def("_apply_function", [](nb::handle application, const nb::str& name, bool has_backward,
                                    bool has_jvp, bool has_vmap, const Tensors& inputs) {
     auto function = make_ref<PythonFunction>(application, name.c_str());
@@ -196,14 +113,21 @@ const Extension extension([](nb::module_& module) {
   });
 
   module.def("_grad_fn", [](X tensor) { return as_object(autograd::grad_fn(tensor)); });
-  nb::class_<GradFn>(module, "_Edge")
+  static const PyType_Slot edge_slots[] = {
+      {Py_tp_traverse, reinterpret_cast<void*>(+[](PyObject* self, visitproc visit, void* arg) {
+         Py_VISIT(Py_TYPE(self));
+         return traverse_graph_of(self, visit, arg);
+       })},
+      {}};
+  nb::class_<GradFn>(module, "_Edge", nb::type_slots(edge_slots))
       .def("name", [](const GradFn& self) { return nb::str(self.name().c_str()); })
       .def("output_nr", &GradFn::output_nr)
       .def("variable", &GradFn::variable)
       .def("sequence", [](const GradFn& self) { return self._node().sequence; })
       .def("context",
            [](const GradFn& self) {
-             const auto* host = dynamic_cast<const Held*>(function_of(self._node()).host);
+             const auto* host =
+                 dynamic_cast<const Held*>(function_of(self._node().attrs.payload.get()).host);
              return host ? nb::borrow(host->get()) : nb::none();
            })
       .def("next", [](const GradFn& self) {

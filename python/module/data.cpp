@@ -178,6 +178,13 @@ Tensor tensor_from_data(PyObject* data, const Options& options) {
   if (plain) return from_numbers(nest, options);
   Tensors parts;
   for (PyObject* leaf : nest.leaves) parts.push_back(from_leaf(leaf, options.dtype));
+  // Among nested sequences, a tensor with one element counts as a number.
+  const auto is_number = [](PyObject* leaf) {
+    return is_tensor(leaf) ? tensor_of(leaf).numel().is(1) : !is_numpy_array(leaf);
+  };
+  if (!nest.shape.empty() && std::all_of(nest.leaves.begin(), nest.leaves.end(), is_number)) {
+    for (Tensor& part : parts) part = part.numel().is(1) ? part.reshape({}) : part;
+  }
   Shape shape = nest.shape;
   shape.append(parts[0].shape());
   Tensor whole = nest.shape.empty() ? parts[0] : wrap(prim::reshape(value_of(stack(parts)), shape));

@@ -11,12 +11,13 @@ namespace {
 
 namespace flat = detail::flat;
 
-// The callable returns a pair of lists: outputs and auxiliary tensors.
+// The callable is a _Flat of taper/func/_transforms.py.
 flat::Function function_from(const nb::callable& f) {
-  return [&f](const Tensors& inputs) {
+  const auto call = [&f](const Tensors& inputs) {
     const nb::object results = f(inputs);
     return flat::Results{nb::cast<Tensors>(results[0]), nb::cast<Tensors>(results[1])};
   };
+  return {call, [&f] { return nb::cast<Tensors>(f.attr("other_tensors")()); }};
 }
 
 nb::tuple to_tuple(const flat::Derived& derived) {

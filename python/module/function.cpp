@@ -5,7 +5,8 @@
 #include "core/thread_state.h"
 #include "primitives/create.h"
 #include "signature.h"
-#include "tensor/impl.h"
+#include "taper/ops/storage.h"
+#include "tensor/writes.h"
 #include "transforms/fusion.h"
 
 namespace taper::python {
@@ -81,13 +82,39 @@ Definition& definition_of(PyObject* self) {
   return *reinterpret_cast<FunctionObject*>(self)->definition;
 }
 
+// An out= tensor keeps its memory if the result fits there, so that what shares that sees the
+// write.
+void resize_out(const Tensor& out, const Shape& shape, const char* op) {
+  if (out.requires_grad()) fail(op, "cannot resize an out= tensor that requires grad");
+  const Size count = detail::numel(shape);
+  const detail::TensorImpl& impl = *out._impl();
+  const detail::Storage& storage = *detail::value_of(out).innermost().storage();
+  const bool is_view = impl.base
+                           ? impl.base->use_count() > 1
+                           : impl.shares_storage && (storage.exported || storage.use_count() > 1);
+  if (!is_view && (count.is_data_dependent() || count > out.numel())) {
+    return detail::set_data(out, detail::wrap(prim::empty({shape, out.dtype(), out.device()})));
+  }
+  if (count == out.numel() && detail::view_strides(out.shape(), out.strides(), shape))
+    return detail::become(out, out.reshape(shape));
+  if (is_view && out.numel() != 0 && (!out.is_contiguous() || count > out.numel())) {
+    fail(op, "the result has the shape ", shape, ", and out= is a view of shape ", out.shape(),
+         " that cannot take it without leaving its base. Pass a view of the result's shape");
+  }
+  resize_(out, shape);
+}
+
 void store_in(PyObject* out, PyObject* result, const char* op) {
   const Tensor target = from_python<Tensor>(out, op);
-  const Tensor& value = tensor_of(result);
+  Tensor value = tensor_of(result);
   if (!detail::known_equal(target.shape(), value.shape())) {
-    if (target.requires_grad()) fail(op, "cannot resize an out= tensor that requires grad");
-    detail::set_data(target,
-                     detail::wrap(prim::empty({value.shape(), target.dtype(), target.device()})));
+    const std::string_view name = op;
+    const bool is_range = name == "arange" || name == "linspace" || name == "logspace";
+    if (is_range && target.numel() == value.numel()) {
+      value = value.reshape(target.shape());
+    } else {
+      resize_out(target, value.shape(), op);
+    }
   }
   detail::store_result(target, value, op);
 }
@@ -125,7 +152,24 @@ Owned named(Form& form, const Definition& definition, const Owned& result) {
   return Owned(PyObject_CallObject(form.tuple_type, result.get()));
 }
 
-PyObject* run(Form& form, const Definition& definition, const Slots& slots) {
+// Whether an operand would broadcast the written tensor to a shape that is costly to compute.
+bool may_outgrow(const Tensor& written, const Call& call) {
+  constexpr int64_t kMinElements = 1 << 16;
+  const std::size_t total = call.positional + (call.keywords ? PyTuple_GET_SIZE(call.keywords) : 0);
+  Shape shape = written.shape();
+  for (PyObject* argument : std::span(call.arguments, total)) {
+    if (!is_tensor(argument)) continue;
+    const Shape& other = tensor_of(argument).shape();
+    while (shape.size() < other.size()) shape.insert_at(0, 1);
+    for (std::size_t i = 1; i <= other.size(); ++i) {
+      if (shape[shape.size() - i].is(1)) shape[shape.size() - i] = other[other.size() - i];
+    }
+  }
+  return !detail::known_equal(shape, written.shape()) &&
+         detail::numel(shape).lower() >= kMinElements;
+}
+
+PyObject* run(Form& form, const Definition& definition, const Call& call, const Slots& slots) {
   const char* op = definition.name.c_str();
   const detail::ScopedValue naming(detail::thread_state().operator_name, definition.op());
   const auto invoke = [&] {
@@ -135,6 +179,9 @@ PyObject* run(Form& form, const Definition& definition, const Slots& slots) {
     if (slots.out)
       fail<TypeError>(op, "writes to its first argument, and cannot take out= as well");
     const Tensor& written = from_python<Tensor>(slots.items[0], op);
+    if (may_outgrow(written, call))
+      detail::check_result_fits(
+          written, [&] { return tensor_of(invoke().get()); }, op);
     const detail::Fusion fusion(detail::value_of(written));
     detail::in_place(written, op, [&](const Tensor&) { return tensor_of(invoke().get()); });
     return Py_NewRef(slots.items[0]);
@@ -171,7 +218,7 @@ PyObject* call_function(PyObject* self, PyObject* const* arguments, std::size_t 
     }
     Slots slots;
     for (Form& form : definition.forms) {
-      if (form.parsed().match(call, slots, nullptr)) return run(form, definition, slots);
+      if (form.parsed().match(call, slots, nullptr)) return run(form, definition, call, slots);
     }
     if (definition.name.starts_with("__") && total == 2) Py_RETURN_NOTIMPLEMENTED;
     refuse(definition, call);

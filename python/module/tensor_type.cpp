@@ -1,5 +1,6 @@
 // The Tensor type itself: its life cycle, and the slots that are worth a direct path.
 #include "bind.h"
+#include "collector.h"
 #include "taper/ops/arithmetic.h"
 #include "taper/ops/factories.h"
 #include "tensor/impl.h"
@@ -7,14 +8,13 @@
 namespace taper::python {
 
 PyTypeObject* tensor_type = nullptr;
-CollectorHooks collector_hooks;
 
 namespace {
 
 TensorObject* as_object(PyObject* self) { return reinterpret_cast<TensorObject*>(self); }
 
-// Tensor(sizes...) is uninitialised, Tensor(data) has the default dtype, and Tensor(tensor) is a
-// view.
+// Tensor(sizes...) is uninitialised, and Tensor(tensor) is a view. Tensor(data) has the default
+// dtype, and shares an array of that dtype.
 PyObject* construct(PyTypeObject* type, PyObject* arguments, PyObject* keywords) {
   return guarded<PyObject*>(nullptr, [&] {
     if (type == tensor_type && keywords && PyDict_Size(keywords) > 0) {
@@ -31,6 +31,11 @@ PyObject* construct(PyTypeObject* type, PyObject* arguments, PyObject* keywords)
     static PyObject* const size_type = package_attribute("taper._types", "Size");
     if (PyObject_TypeCheck(first, reinterpret_cast<PyTypeObject*>(size_type)))
       return new_tensor_object(type, empty(from_python<Shape>(first, "Tensor")));
+    if (is_numpy_array(first)) {
+      static PyObject* const as_tensor = package_attribute("taper._numpy", "as_tensor");
+      const Tensor shared = tensor_of(Owned(PyObject_CallOneArg(as_tensor, first)).get());
+      return new_tensor_object(type, shared.to(get_default_dtype()));
+    }
     return new_tensor_object(type, tensor_from_data(first, {get_default_dtype()}));
   });
 }
@@ -91,12 +96,11 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
     if (grad.defined() && detail::own_impl(grad)->use_count() == 1 && state_of(grad))
       Py_VISIT(state_of(grad)->dict);
   }
-  return collector_hooks.traverse ? collector_hooks.traverse(tensor, visit, arg) : 0;
+  return traverse_graph_of(self, visit, arg);
 }
 
 int clear(PyObject* self) {
   Py_CLEAR(as_object(self)->dict);
-  if (collector_hooks.clear) collector_hooks.clear(as_object(self)->tensor);
   return 0;
 }
 
@@ -169,6 +173,21 @@ int setter(PyObject* self, PyObject* value, void*) {
   });
 }
 
+PyObject* read_grad(PyObject* self, void*) {
+  return guarded<PyObject*>(nullptr, [&] {
+    const Tensor& tensor = tensor_of(self);
+    Tensor grad = tensor.grad();
+    if (!grad.defined() && !tensor.is_leaf() && !tensor._impl()->retains_grad &&
+        PyErr_WarnEx(PyExc_UserWarning,
+                     "grad: this tensor is not a leaf, so backward does not fill its .grad. Read "
+                     "that of the leaf that it was made from, or call retain_grad() on it",
+                     1) < 0) {
+      throw_python_error();
+    }
+    return to_python(std::move(grad));
+  });
+}
+
 void write_grad(const Tensor& tensor, PyObject* grad) {
   tensor.set_grad(from_python<std::optional<Tensor>>(grad, "grad").value_or(Tensor()));
 }
@@ -218,7 +237,7 @@ void add_tensor_type(PyObject* module) {
       /// The number of dimensions.
       {"ndim", getter<&Tensor::dim>},
       {"is_leaf", getter<&Tensor::is_leaf>},
-      {"grad", getter<&Tensor::grad>, setter<write_grad>},
+      {"grad", read_grad, setter<write_grad>},
       /// `detach()`. Assigning to it makes this a tensor on other elements.
       {"data", getter<&Tensor::detach>, setter<write_data>},
       {"requires_grad", getter<&Tensor::requires_grad>, setter<write_requires_grad>},

@@ -6,7 +6,8 @@ from typing import Any
 
 from . import _types
 from ._C import Tensor
-from ._C._functions import empty, get_default_dtype, set_default_dtype, tensor
+from ._C._functions import empty, get_default_dtype, set_default_dtype
+from ._numpy import as_tensor
 
 __all__ = [
     "BFloat16Tensor",
@@ -75,8 +76,10 @@ class _TensorOfDtype(type):
     dtype: _types.dtype
 
     def __call__(cls, *args: Any, device: Any = None) -> Tensor:
+        if len(args) == 1 and isinstance(args[0], Tensor):
+            return Tensor(args[0]).to(device, cls.dtype)
         if len(args) == 1 and not isinstance(args[0], (numbers.Integral, _types.Size)):
-            return tensor(args[0], dtype=cls.dtype, device=device)
+            return as_tensor(args[0], dtype=cls.dtype, device=device)
         return empty(*args or (0,), dtype=cls.dtype, device=device)
 
     def __instancecheck__(cls, instance: Any) -> bool:

@@ -124,7 +124,7 @@ def __format__(self: Tensor, format_spec: str) -> str:
 
 @method
 def __reversed__(self: Tensor) -> Tensor:
-    return self[::-1] if self.ndim else self
+    return self.flip(0) if self.ndim else self
 
 
 @method

@@ -2,7 +2,8 @@
 //
 // The rules may meet other values than the forward did: mapped, traced or differentiated ones. So a
 // saved tensor is remembered only as a place among the call's inputs and outputs, and one that is
-// neither becomes an extra output with no derivative.
+// neither becomes an extra output. Nothing records how the forward made that, so if it is active
+// in an input, a higher derivative through it raises. Otherwise it is a constant.
 #include "autograd/function.h"
 
 #include <cxxabi.h>
@@ -10,7 +11,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <limits>
 
+#include "autograd/activity.h"
+#include "autograd/function_views.h"
 #include "primitives/create.h"
 #include "primitives/layout.h"
 #include "program/deferral.h"
@@ -42,6 +46,8 @@ struct Place {
   int64_t input = -1, output = -1;
   /// In eager mode, a tensor that has a history of its own.
   Tensor held = {};
+  /// Whether the host has kept the tensor, and needs another only for its history.
+  bool is_with_host = false;
 };
 using Places = std::vector<Place>;
 
@@ -54,17 +60,33 @@ Tensor leaf_or_new(const Value& value) {
   return is_same ? leaf : wrap(value);
 }
 
-Tensors fetch(const Places& places, const Site& site) {
-  Tensors tensors;
-  for (const Place& place : places) {
-    if (place.input >= 0) {
-      tensors.push_back(leaf_or_new(site.input(place.input)));
-    } else {
-      tensors.push_back(place.output >= 0 ? wrap(site.output(place.output)) : place.held);
-    }
+template <class Visit>
+void for_each_tangent(const Value& value, const Visit& visit) {
+  for (const Wrapper* at = value.wrapper(); at; at = at->inner.wrapper()) {
+    if (!at->companion() || !at->interpreter->is_open()) continue;
+    visit(*at->companion());
+    for_each_tangent(*at->companion(), visit);
   }
-  return tensors;
 }
+
+// A site without its extra outputs.
+class ReturnedSite final : public Site {
+ public:
+  ReturnedSite(const Site& site, std::size_t count) : site_(site), count_(count) {}
+
+  const Attrs& attrs() const override { return site_.attrs(); }
+  std::size_t input_count() const override { return site_.input_count(); }
+  std::size_t output_count() const override { return count_; }
+  Value input(std::size_t i) const override { return site_.input(i); }
+  Value output(std::size_t i) const override { return site_.output(i); }
+  const Type& input_type(std::size_t i) const override { return site_.input_type(i); }
+  const Type& output_type(std::size_t i) const override { return site_.output_type(i); }
+  bool needs(std::size_t i) const override { return site_.needs(i); }
+
+ private:
+  const Site& site_;
+  std::size_t count_;
+};
 
 // One application. Its members describe the one time that its body or its batching rule runs.
 class Application final : public Callable {
@@ -88,12 +110,26 @@ class Application final : public Callable {
       }
       if (o < output_count_) outputs.push_back(target >= 0 ? inputs[target] : wrap(results[o]));
     }
+    for (const auto& [o, view] : std::exchange(views_, {})) {
+      if (!view.is_of_input && view.source >= outputs.size()) outputs.resize(view.source + 1);
+      if (!view.is_of_input && !outputs[view.source].defined())
+        outputs[view.source] = wrap(results[view.source]);
+      const Tensor& source = view.is_of_input ? inputs[view.source] : outputs[view.source];
+      outputs[o] = rebuild_view(view, source, results[o], describe());
+    }
+    outputs.resize(output_count_);
+    for (std::size_t o = 0; o < output_count_; ++o) outputs[o] = outputs[firsts_[o]];
     return outputs;
   }
 
   FunctionOfNode parts() const {
-    return {function_.get(), context_._record.host.get(),
-            use_count() == 1 && function_->use_count() == 1};
+    FunctionOfNode parts{function_.get(), context_._record.host.get(), {}};
+    for (const Places* places : {&for_backward_, &for_forward_, &attributes_}) {
+      for (const Place& place : *places) {
+        if (place.held.defined()) parts.tensors.push_back(&place.held);
+      }
+    }
+    return parts;
   }
 
   std::string describe() const override { return function_->name(); }
@@ -130,13 +166,14 @@ class Application final : public Callable {
                            : wrap(written_[i] ? prim::copy(values[i]) : values[i]));
       stamps.push_back(write_count(inputs[i]));
     }
-    begin();
+    std::optional<Activity> activity;
+    begin(inputs, activity);
     const NoGrad silent;
     const AutocastAsApplied casting(autocast_);
     const Tensors outputs = function_->forward(context_, with_undefined(inputs));
     for (std::size_t i = 0; i < inputs.size(); ++i)
       written_[i] |= write_count(inputs[i]) != stamps[i];
-    return settle(inputs, outputs);
+    return settle(inputs, outputs, activity);
   }
 
   Values batch(Inputs values, const Batch& batch) const override {
@@ -164,16 +201,22 @@ class Application final : public Callable {
                                                         : wrap(scope.input(value_of(result))));
     }
     written_.resize(values.size());
-    begin();
+    std::optional<Activity> activity;
+    begin(inputs, activity);
+    for (std::size_t o = 0; activity && o < outputs.size(); ++o)
+      activity->mark(value_of(outputs[o]), ~Activity::Sources());
     function_->setup_context(context_, with_undefined(inputs), outputs);
-    Values settled = settle(inputs, outputs);
+    Values settled = settle(inputs, outputs, activity);
     for (Value& value : settled) value = scope.output(value);
     return settled;
   }
 
   Values vjp(const Site& site, Inputs cotangents) const override {
+    for (std::size_t o = output_count_; o < cotangents.size(); ++o) {
+      if (cotangents[o] && varies(o, site)) refuse_higher_derivative();
+    }
     if (!function_->has_backward) {
-      if (function_->has_jvp) return Callable::vjp(site, cotangents);
+      if (function_->has_jvp) return Callable::vjp(ReturnedSite(site, output_count_), cotangents);
       fail<NotImplementedError>(describe(),
                                 "cannot be differentiated: it has neither a backward nor a jvp");
     }
@@ -181,7 +224,7 @@ class Application final : public Callable {
     Tensors grads;
     for (std::size_t o = 0; o < output_count_; ++o)
       grads.push_back(materialized(cotangents[o], site.output_type(o)));
-    const Tensors results = function_->backward(context, grads);
+    const Tensors results = run_rule(&UserFunction::backward, context, grads);
     if (results.size() != defined_.size()) {
       fail(describe() + "Backward", "returned ", results.size(), " gradients for ", defined_.size(),
            " tensor arguments");
@@ -200,17 +243,31 @@ class Application final : public Callable {
   }
 
   Values jvp(const Site& site, Inputs tangents) const override {
-    if (!function_->has_jvp) return Callable::jvp(site, tangents);
+    Values pushed = function_->has_jvp ? own_jvp(site, tangents)
+                                       : Callable::jvp(ReturnedSite(site, output_count_), tangents);
+    pushed.resize(site.output_count());
+    // These tangents are unknown, and a first derivative does not use them. See run_rule.
+    for (std::size_t o = output_count_; o < pushed.size(); ++o) {
+      if (!varies(o, site)) continue;
+      const Type& type = site.output_type(o);
+      pushed[o] =
+          prim::full({{}, type.dtype, type.device}, std::numeric_limits<double>::quiet_NaN());
+    }
+    return pushed;
+  }
+
+ private:
+  Values own_jvp(const Site& site, Inputs tangents) const {
     Context context = context_at(site, for_forward_);
     Tensors given;
     for (std::size_t i = 0; i < tangents.size(); ++i)
       given.push_back(materialized(tangents[i], site.input_type(i)));
-    const Tensors results = function_->jvp(context, with_undefined(given));
+    const Tensors results = run_rule(&UserFunction::jvp, context, with_undefined(given));
     if (results.size() != output_count_) {
       fail(describe(), "its jvp returned ", results.size(), " tangents for ", output_count_,
            " outputs");
     }
-    Values pushed(site.output_count(), Value());
+    Values pushed(output_count_, Value());
     for (std::size_t o = 0; o < output_count_; ++o) {
       if (!results[o].defined() || !differentiable_[o]) continue;
       pushed[o] = check_tangent(value_of(results[o]), site.output_type(o), describe() + ".jvp");
@@ -218,7 +275,65 @@ class Application final : public Callable {
     return pushed;
   }
 
- private:
+  // Raises if a tangent of the results comes from the unknown one of an extra output.
+  Tensors run_rule(Tensors (UserFunction::*rule)(Context&, const Tensors&) const, Context& context,
+                   const Tensors& derivatives) const {
+    std::optional<Activity> activity;
+    const auto mark = [&](const Places& places, const Tensors& tensors) {
+      for (std::size_t i = 0; i < places.size(); ++i) {
+        if (!is_extra(places[i]) || !tensors[i].defined()) continue;
+        for_each_tangent(value_of(tensors[i]), [&](const Value& tangent) {
+          (activity ? *activity : activity.emplace()).mark(tangent, 1);
+        });
+      }
+    };
+    mark(rule == &UserFunction::jvp ? for_forward_ : for_backward_, context._record.for_backward);
+    mark(attributes_, context._record.attributes);
+    Tensors results = (*function_.*rule)(context, derivatives);
+    for (const Tensor& result : results) {
+      if (!activity || !result.defined()) continue;
+      for_each_tangent(value_of(result), [&](const Value& tangent) {
+        if (activity->sources_of(tangent) != 0) refuse_higher_derivative();
+      });
+    }
+    return results;
+  }
+
+  [[noreturn]] void refuse_higher_derivative() const {
+    fail(describe(),
+         "cannot be differentiated twice: its rule uses a tensor that forward computed ",
+         "from the inputs and did not return. Compute it in the rule from saved inputs, return it ",
+         "as an output, or detach() it in the rule if it is meant as a constant");
+  }
+
+  bool is_extra(const Place& place) const {
+    return place.output >= static_cast<int64_t>(output_count_);
+  }
+
+  // Whether an extra output is active in an input that is being differentiated.
+  bool varies(std::size_t o, const Site& site) const {
+    for (std::size_t i = 0; i < site.input_count(); ++i) {
+      if (site.needs(i) && (sources_[o] & Activity::source(i)) != 0) return true;
+    }
+    return false;
+  }
+
+  Tensors fetch(const Places& places, const Site& site) const {
+    const bool is_recorded = is_grad_enabled();
+    Tensors tensors;
+    for (const Place& place : places) {
+      if (place.input >= 0) {
+        tensors.push_back(leaf_or_new(site.input(place.input)));
+      } else if (place.output < 0 || (place.is_with_host && !is_recorded)) {
+        tensors.push_back(place.held);
+      } else {
+        const Value value = site.output(place.output);
+        tensors.push_back(wrap(is_extra(place) && !is_recorded ? without_history(value) : value));
+      }
+    }
+    return tensors;
+  }
+
   // A replay runs outside the autocast block that the first run was in.
   struct AutocastAsApplied {
     explicit AutocastAsApplied(const Autocasts& applied) : other(applied) { swap(); }
@@ -248,22 +363,31 @@ class Application final : public Callable {
     return all;
   }
 
-  void begin() const {
+  void begin(const Tensors& inputs, std::optional<Activity>& activity) const {
+    for (std::size_t i = 0; i < inputs.size() && (!is_eager_ || is_grad_enabled()); ++i) {
+      if (!needs_[i]) continue;
+      (activity ? *activity : activity.emplace()).mark(value_of(inputs[i]), Activity::source(i));
+    }
     context_ = {};
     context_._record.is_eager = is_eager_;
     const bool* next = needs_.begin();
     for (const bool defined : defined_) context_._record.needs.push_back(defined && *next++);
   }
 
-  Values settle(const Tensors& inputs, const Tensors& outputs) const {
+  Values settle(const Tensors& inputs, const Tensors& outputs,
+                const std::optional<Activity>& activity) const {
     FunctionRecord& record = context_._record;
     Values values;
     output_count_ = outputs.size();
     targets_.clear();
     differentiable_.clear();
+    sources_.clear();
+    firsts_.clear();
+    views_.clear();
     const auto add = [&](Value value, int64_t target, bool differentiable) {
       differentiable_.push_back(differentiable && is_inexact(value.dtype()));
       targets_.push_back(target);
+      sources_.push_back(0);
       values.push_back(std::move(value));
       return values.ssize() - 1;
     };
@@ -273,40 +397,54 @@ class Application final : public Callable {
         fail(describe(), "a tensor that is marked dirty must be an input, and must be returned");
       written_[i] = true;
     }
+    const Tensors viewed = with_overlapped_bases(outputs, inputs);
     for (const Tensor& output : outputs) {
       const Value value = without_history(value_of(output));
+      const std::size_t o = values.size();
+      const bool is_dirty = position_of(output, record.dirty) >= 0;
+      firsts_.push_back(position_of(output, outputs));
       // A write to an alias of another tensor would bypass that tensor's history.
-      bool aliases = position_of(output, outputs) < values.ssize();
+      bool aliases = firsts_.back() < values.ssize();
+      if (!aliases && !is_dirty && originals_) {
+        if (auto view = find_view(o, viewed, inputs, *originals_)) {
+          views_.emplace_back(o, std::move(*view));
+          aliases = true;
+        }
+      }
       for (const Tensor& input : inputs)
         aliases |= value_of(input).innermost().storage() == value.innermost().storage();
-      add(aliases ? prim::copy(value) : value,
-          position_of(output, record.dirty) >= 0 ? position_of(output, inputs) : -1,
+      add(aliases ? prim::copy(value) : value, is_dirty ? position_of(output, inputs) : -1,
           position_of(output, record.non_differentiable) < 0);
     }
+    for (std::size_t o = outputs.size(); o < viewed.size(); ++o)
+      add(without_history(value_of(viewed[o])), -1, false);
     // Other writes have landed in the caller's memory, unless a transform is running.
     for (int64_t i = 0; i < written_.ssize() && thread_state().transform && originals_; ++i) {
       if (written_[i] && !targets_.contains(i)) add(value_of(inputs[i]), i, false);
     }
-    const auto place_all = [&](const Tensors& tensors) {
+    const auto place_of = [&](const Tensor& tensor, bool is_attribute) -> Place {
+      if (!tensor.defined()) return {};
+      const int64_t i = position_of(tensor, record.dirty) < 0 ? position_of(tensor, inputs) : -1;
+      const int64_t o = position_of(tensor, outputs);
+      const bool is_with_host = is_attribute && is_eager_ && o < 0;
+      if (i >= 0) return {.input = is_with_host ? -1 : i};
+      if (o >= 0) return {.output = o};
+      if (is_eager_ && tensor.requires_grad()) return {.held = is_with_host ? Tensor() : tensor};
+      const Activity::Sources sources = activity ? activity->sources_of(value_of(tensor)) : 0;
+      if (is_with_host && sources == 0) return {};
+      const int64_t extra = add(without_history(value_of(tensor)), -1, sources != 0);
+      sources_.back() = sources;
+      return {.output = extra, .is_with_host = is_with_host};
+    };
+    const auto place_all = [&](const Tensors& tensors, bool are_attributes) {
       Places places;
-      for (const Tensor& tensor : tensors) {
-        Place place;
-        if (position_of(tensor, record.dirty) < 0) place.input = position_of(tensor, inputs);
-        if (place.input < 0) place.output = position_of(tensor, outputs);
-        if (tensor.defined() && place.input < 0 && place.output < 0) {
-          if (is_eager_ && tensor.requires_grad()) {
-            place.held = tensor;
-          } else {
-            place.output = add(without_history(value_of(tensor)), -1, false);
-          }
-        }
-        places.push_back(std::move(place));
-      }
+      for (const Tensor& tensor : tensors) places.push_back(place_of(tensor, are_attributes));
       return places;
     };
-    for_backward_ = place_all(record.for_backward);
-    for_forward_ = record.for_forward.empty() ? for_backward_ : place_all(record.for_forward);
-    attributes_ = place_all(record.attributes);
+    for_backward_ = place_all(record.for_backward, false);
+    for_forward_ =
+        record.for_forward.empty() ? for_backward_ : place_all(record.for_forward, false);
+    attributes_ = place_all(record.attributes, true);
     record = {.host = std::move(record.host), .materialize_grads = record.materialize_grads};
     return values;
   }
@@ -352,6 +490,12 @@ class Application final : public Callable {
   mutable std::size_t output_count_ = 0;
   /// For each output, the input that it must be written to, or -1.
   mutable Ints targets_;
+  /// For each returned output, the first that is the same tensor.
+  mutable Ints firsts_;
+  /// For each extra output, the inputs in which it is active.
+  mutable SmallVector<Activity::Sources, 4> sources_;
+  /// The outputs that are views, until `apply` has rebuilt them.
+  mutable std::vector<std::pair<std::size_t, ReturnedView>> views_;
   mutable Mask differentiable_, written_;
   /// For each input, whether a derivative in it may be asked for.
   mutable Mask needs_;
@@ -367,8 +511,8 @@ bool is_plain_eager() {
   return !state.transform && !is_watched() && !state.dual_level;
 }
 
-FunctionOfNode function_of(const Node& node) {
-  const auto* application = dynamic_cast<const Application*>(node.attrs.payload.get());
+FunctionOfNode function_of(const Payload* payload) {
+  const auto* application = dynamic_cast<const Application*>(payload);
   return application ? application->parts() : FunctionOfNode();
 }
 

@@ -11,13 +11,14 @@ bool is_plain_eager();
 /// While set, it is told of a gradient that a Function gives in another dtype than its input's.
 extern constinit thread_local std::string* gradient_dtype_fault;
 
-/// The Function that made a node, and its record's host. Both are null for any other node.
+/// What the payload of a Function's node holds: one reference to each. It is empty for any other.
 struct FunctionOfNode {
   const UserFunction* function = nullptr;
+  /// Its record's.
   Object* host = nullptr;
-  /// Whether nothing but the node holds them.
-  bool is_exclusive = false;
+  /// The saved tensors that have histories of their own.
+  SmallVector<const Tensor*, 2> tensors;
 };
-FunctionOfNode function_of(const Node& node);
+FunctionOfNode function_of(const Payload* payload);
 
 }  // namespace taper::detail

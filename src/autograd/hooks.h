@@ -13,6 +13,7 @@ class UserHook final : public CotangentListener {
 
   bool is_sink() const override { return static_cast<bool>(slot_); }
   Value receive(Value cotangent) override;
+  const GradSlot* slot() const { return slot_.get(); }
 
   const std::shared_ptr<autograd::Hook> hook;
 

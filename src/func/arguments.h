@@ -1,55 +1,94 @@
+// Writes to a transform's arguments.
+//
+// The function gets a new base for each tensor that is mapped or differentiated, and the caller's
+// own tensor for the others. Such an "other" is adopted if it has to hold a transformed value: its
+// base is functional until the transform ends. Then what was written goes to the caller's tensors.
+// Meanwhile a write to one argument is copied to each that shares memory with it.
+//
+// None of that is needed for vmap while no derivative is involved. Its writes then land in the
+// caller's memory at once, as they do in eager.
 #pragma once
 
-#include "primitives/layout.h"
-#include "tensor/impl.h"
+#include <functional>
+#include <optional>
+
+#include "tensor/writes.h"
 
 namespace taper::detail::flat {
 
-/// The tensors that a transform hands to its function. What the function writes to them is written
-/// to the caller's tensors once the transform's scope has ended.
-class Arguments {
+/// What to write to the caller's tensors, once the transform's scope has ended.
+class Writes {
  public:
-  void add(const Tensor& outer, Tensor inner) {
-    outers_.push_back(outer);
-    inners_.push_back(std::move(inner));
+  void add(Tensor target, Value value) {
+    writes_.emplace_back(std::move(target), std::move(value));
   }
-  const Tensors& tensors() const { return inners_; }
-
-  /// Call it inside the scope. `unwrap(value, i)` gives argument i's value as the caller sees it.
-  template <class Unwrap>
-  void collect_writes(const Unwrap& unwrap) {
-    for (std::size_t i = 0; i < inners_.size(); ++i) {
-      const TensorImpl* inner =
-          inners_[i].is_same(outers_[i]) ? nullptr : inners_[i]._impl()->first_base();
-      writes_.push_back(inner && inner->epoch > 0 ? unwrap(inner->value, i) : Value());
-    }
-  }
-
-  void commit_writes(const char* transform) const {
-    for (std::size_t i = 0; i < writes_.size(); ++i) {
-      // requires_grad_() also gives a tensor a new value, with the same elements.
-      if (!writes_[i] || writes_[i].innermost().is_same_view(value_of(outers_[i]).innermost()))
-        continue;
-      assign(outers_[i], writes_[i], transform);
-    }
-  }
-
-  /// Copies the results that are on the memory of an argument with a history, which a write to them
-  /// would not reach. Call it after the scope.
-  void separate(Values& results) const {
-    for (const Tensor& outer : outers_) {
-      const Value& argument = value_of(outer);
-      if (argument.is_plain() || outer._impl()->root().is_functional()) continue;
-      for (Value& result : results) {
-        if (result.innermost().storage() == argument.innermost().storage())
-          result = prim::copy(result);
-      }
-    }
-  }
+  void commit(const char* transform) const;
 
  private:
+  std::vector<std::pair<Tensor, Value>> writes_;
+};
+
+/// It must be made inside the transform's scope.
+class Arguments final : WriteObserver {
+ public:
+  /// Between the value of the function's argument i and that of the caller's tensor.
+  using Convert = std::function<Value(const Value&, std::size_t i)>;
+
+  /// `others` lists the tensors that the function gets as they are, and is seldom called. vmap
+  /// gives `unmap` and `map`, because its arguments have other shapes than the caller's.
+  Arguments(const char* transform, std::function<Tensors()> others, Convert unmap = {},
+            Convert map = {});
+  ~Arguments();
+
+  void add(const Tensor& outer, Tensor inner);
+  const Tensors& tensors() const { return inners_; }
+  const Tensors& outers() const { return outers_; }
+  /// The argument that has this base, if it is one that the transform made.
+  std::optional<std::size_t> find(const TensorImpl& base) const;
+  /// Whether this base was made before the transform began.
+  bool is_outside(const TensorImpl& base) const;
+
+  /// Ends the adoptions. `unwrap` removes the transform's derivative from a value.
+  Writes take_writes(const std::function<Value(const Value&)>& unwrap);
+
+ private:
+  struct Adopted {
+    Ref<TensorImpl> base;
+    Value value;
+    Ref<Interpreter> scope;
+    bool shares_storage;
+    uint32_t generation;
+    bool is_written = false;
+  };
+  struct Written;
+
+  void before_write_from_inside(TensorImpl& base, int64_t level) override;
+  bool writes_in_place(const TensorImpl& base, const Value& source) override;
+  void after_write(TensorImpl& target) override;
+
+  bool is_running() const;
+  TensorImpl* inner_base(std::size_t i) const;
+  const Tensors& others();
+  bool is_other(const TensorImpl& base);
+  void adopt(TensorImpl& base);
+  void release(Adopted& adopted);
+  /// A value that lies in memory as a tensor from outside does, or did before it was adopted.
+  Value place_of(TensorImpl& tensor) const;
+  Value as_outside(const Value& value, std::size_t i) const;
+  void copy_to_relatives(const Written& written);
+
+  const char* const transform_;
+  Interpreter& scope_;
+  const int64_t recording_floor_;
+  const std::function<Tensors()> list_others_;
+  const Convert unmap_, map_;
   Tensors outers_, inners_;
-  Values writes_;
+  /// For each argument, whether the function wrote to it, and not just to a relative.
+  Mask is_written_;
+  /// The base that is being written in the caller's memory.
+  const TensorImpl* in_place_ = nullptr;
+  std::optional<Tensors> others_;
+  std::vector<Adopted> adopted_;
 };
 
 }  // namespace taper::detail::flat

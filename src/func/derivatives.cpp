@@ -1,6 +1,6 @@
 #include <unordered_set>
 
-#include "func/arguments.h"
+#include "func/returned.h"
 #include "ops/common.h"
 #include "primitives/window.h"
 #include "taper/func/flat.h"
@@ -56,28 +56,57 @@ Tensors presentable(Inputs derivatives, const Types& types, Inputs given = {}) {
   return tensors;
 }
 
+Tensors joined(const Results& results) {
+  Tensors all = results.outputs;
+  all.insert(all.end(), results.aux.begin(), results.aux.end());
+  return all;
+}
+
+// What the function gave, and how its scope ended.
+struct Ending {
+  template <class Unwrap>
+  Ending(const Results& results, Arguments& arguments, const Unwrap& unwrap)
+      : output_count(results.outputs.size()),
+        count(output_count + results.aux.size()),
+        returned(joined(results), arguments,
+                 [&](const Value& value) { return Returned::Outside{unwrap(value)}; }),
+        writes(arguments.take_writes(unwrap)) {}
+
+  /// Call it after the scope.
+  Results commit(const char* op) {
+    writes.commit(op);
+    Results results;
+    for (std::size_t i = 0; i < count; ++i)
+      (i < output_count ? results.outputs : results.aux).push_back(returned.tensor(i));
+    return results;
+  }
+
+  std::size_t output_count, count;
+  Returned returned;
+  Writes writes;
+};
+
 struct Recording {
-  Values outputs, aux;
+  Values outputs;
+  Results results;
   Pullback pullback;
-  Results results() const { return {wrap_all(outputs), wrap_all(aux)}; }
 };
 
 Recording record(const Function& f, const Tensors& primals, const char* op) {
   check_differentiable(values_of(primals), op, "inputs");
   Recording recording;
-  Arguments arguments;
+  std::optional<Ending> ending;
   {
     ReverseScope scope;
+    Arguments arguments(op, f.others);
     for (const Tensor& primal : primals) arguments.add(primal, wrap(scope.input(value_of(primal))));
-    const Results results = f(arguments.tensors());
+    const Results results = f.call(arguments.tensors());
     for (const Tensor& output : results.outputs)
       recording.outputs.push_back(scope.output(value_of(output)));
-    for (const Tensor& aux : results.aux) recording.aux.push_back(scope.unwrap(value_of(aux)));
-    arguments.collect_writes([&](const Value& value, std::size_t) { return scope.unwrap(value); });
+    ending.emplace(results, arguments, [&](const Value& value) { return scope.unwrap(value); });
     recording.pullback = scope.take_pullback();
   }
-  arguments.commit_writes(op);
-  arguments.separate(recording.outputs);
+  recording.results = ending->commit(op);
   check_differentiable(recording.outputs, op, "outputs");
   return recording;
 }
@@ -94,27 +123,25 @@ LinearMap linear_map(Pullback pullback, Types from, Types to, const char* op) {
 }
 
 struct Pushed {
-  Values outputs, aux, tangents;
+  Results results;
+  Values tangents;
 };
 
 Pushed push(const Function& f, const Tensors& primals, Inputs tangents, const char* op) {
   Pushed pushed;
-  Arguments arguments;
+  std::optional<Ending> ending;
   {
     ForwardScope scope;
+    Arguments arguments(op, f.others);
     for (std::size_t i = 0; i < primals.size(); ++i) {
       arguments.add(primals[i], wrap(scope.input(value_of(primals[i]), tangents[i])));
     }
-    const Results results = f(arguments.tensors());
-    for (const Tensor& output : results.outputs) {
-      pushed.outputs.push_back(scope.primal(value_of(output)));
+    const Results results = f.call(arguments.tensors());
+    for (const Tensor& output : results.outputs)
       pushed.tangents.push_back(scope.tangent(value_of(output)));
-    }
-    for (const Tensor& aux : results.aux) pushed.aux.push_back(scope.primal(value_of(aux)));
-    arguments.collect_writes([&](const Value& value, std::size_t) { return scope.primal(value); });
+    ending.emplace(results, arguments, [&](const Value& value) { return scope.primal(value); });
   }
-  arguments.commit_writes(op);
-  arguments.separate(pushed.outputs);
+  pushed.results = ending->commit(op);
   return pushed;
 }
 
@@ -169,15 +196,14 @@ Derived grad(const Function& f, const Tensors& primals) {
          ". Use vjp or jacrev for others");
   }
   const Value one = prim::full(output.type(), 1);
-  return {recording.results(),
+  return {recording.results,
           presentable(recording.pullback({&one, 1}, true), types_of(values_of(primals)))};
 }
 
 Linearized vjp(const Function& f, const Tensors& primals) {
   Recording recording = record(f, primals, "vjp");
-  return {recording.results(),
-          linear_map(std::move(recording.pullback), types_of(recording.outputs),
-                     types_of(values_of(primals)), "vjp")};
+  return {recording.results, linear_map(std::move(recording.pullback), types_of(recording.outputs),
+                                        types_of(values_of(primals)), "vjp")};
 }
 
 Derived jvp(const Function& f, const Tensors& primals, const Tensors& tangents, bool strict) {
@@ -194,8 +220,8 @@ Derived jvp(const Function& f, const Tensors& primals, const Tensors& tangents, 
     if (!pushed.tangents[i])
       fail("jvp", "output ", i, " does not depend on the inputs, which strict=True forbids");
   }
-  return {{wrap_all(pushed.outputs), wrap_all(pushed.aux)},
-          presentable(pushed.tangents, types_of(pushed.outputs), checked)};
+  return {pushed.results,
+          presentable(pushed.tangents, types_of(values_of(pushed.results.outputs)), checked)};
 }
 
 Linearized linearize(const Function& f, const Tensors& primals) {
@@ -213,7 +239,7 @@ Linearized linearize(const Function& f, const Tensors& primals) {
       scope.output(pulled[i] ? pulled[i] : prim::zeros(inputs[i]));
     pushforward = scope.take_pullback();
   }
-  return {recording.results(), linear_map(std::move(pushforward), inputs, outputs, "linearize")};
+  return {recording.results, linear_map(std::move(pushforward), inputs, outputs, "linearize")};
 }
 
 Derived jacrev(const Function& f, const Tensors& primals, std::optional<int64_t> chunk_size) {
@@ -224,7 +250,7 @@ Derived jacrev(const Function& f, const Tensors& primals, std::optional<int64_t>
   check_differentiable(recording.outputs, "jacrev", "outputs", false);
   const Types inputs = types_of(values_of(primals));
   const Types outputs = types_of(recording.outputs);
-  Derived derived{recording.results(), {}};
+  Derived derived{recording.results, {}};
   if (outputs.size() == 1 && outputs[0].shape.empty()) {
     const Value one = prim::full(outputs[0], 1);
     derived.derivatives = presentable(recording.pullback({&one, 1}, true), inputs);
@@ -260,22 +286,22 @@ Derived jacfwd(const Function& f, const Tensors& primals, Randomness randomness)
   const Size total = total_elements(inputs);
   Values tangents = basis(inputs, 0, total);
   Pushed pushed;
+  std::optional<Ending> ending;
   {
     const BatchScope scope(total, randomness);
     for (Value& tangent : tangents) tangent = scope.input(tangent);
     pushed = push(f, primals, tangents, "jacfwd");
-    check_differentiable(pushed.outputs, "jacfwd", "outputs", false);
-    for (std::size_t o = 0; o < pushed.outputs.size(); ++o) {
-      pushed.tangents[o] = leave(scope, pushed.tangents[o], pushed.outputs[o].type());
-    }
-    for (Values* values : {&pushed.outputs, &pushed.aux}) {
-      for (Value& value : *values) {
-        value = scope.is_mapped(value) ? prim::select(scope.output(value), 0, 0)
-                                       : scope.unmapped(value);
-      }
-    }
+    const Values outputs = values_of(pushed.results.outputs);
+    check_differentiable(outputs, "jacfwd", "outputs", false);
+    for (std::size_t o = 0; o < outputs.size(); ++o)
+      pushed.tangents[o] = leave(scope, pushed.tangents[o], outputs[o].type());
+    Arguments none("jacfwd", {});
+    ending.emplace(pushed.results, none, [&](const Value& value) {
+      return scope.is_mapped(value) ? prim::select(scope.output(value), 0, 0)
+                                    : scope.unmapped(value);
+    });
   }
-  Derived derived{{wrap_all(pushed.outputs), wrap_all(pushed.aux)}, {}};
+  Derived derived{ending->commit("jacfwd"), {}};
   for (const Value& columns : pushed.tangents) {
     const Values parts = blocks(columns, inputs);
     for (std::size_t i = 0; i < inputs.size(); ++i) {

@@ -1,4 +1,4 @@
-#include "func/arguments.h"
+#include "func/returned.h"
 #include "ops/common.h"
 #include "taper/func/flat.h"
 #include "transforms/batch.h"
@@ -35,10 +35,24 @@ Tensors map_once(const MappedFunction& f, const Tensors& inputs, const MappedDim
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     fronted.push_back(prim::move_axis(value_of(inputs[i]), in_dims[i].value_or(0), 0));
   }
-  Arguments arguments;
-  Values outputs;
+  std::optional<Returned> returned;
+  Writes writes;
   {
     const BatchScope scope(size, randomness);
+    const auto unmapped = [&] {
+      Tensors tensors;
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (!in_dims[i]) tensors.push_back(inputs[i]);
+      }
+      return tensors;
+    };
+    const auto unmap = [&](const Value& value, std::size_t i) {
+      return prim::move_axis(scope.output(value), 0, *in_dims[i]);
+    };
+    const auto map = [&](const Value& value, std::size_t i) {
+      return scope.input(prim::move_axis(value, *in_dims[i], 0));
+    };
+    Arguments arguments("vmap", unmapped, unmap, map);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       std::size_t first = 0;
       while (!inputs[first].is_same(inputs[i]) || in_dims[first] != in_dims[i]) ++first;
@@ -49,26 +63,34 @@ Tensors map_once(const MappedFunction& f, const Tensors& inputs, const MappedDim
       }
     }
     out_dims.clear();
-    const Tensors results = f(arguments.tensors(), out_dims);
+    Tensors results = f(arguments.tensors(), out_dims);
     out_dims.resize(results.size(), 0);
     for (std::size_t i = 0; i < results.size(); ++i) {
-      const Value& result = value_of(results[i]);
-      if (!out_dims[i] && scope.is_mapped(result)) {
+      if (out_dims[i]) {
+        out_dims[i] = wrap_dim(*out_dims[i], results[i].dim() + 1, "vmap");
+      } else if (scope.is_mapped(value_of(results[i]))) {
         fail<ValueError>("vmap", "output ", i,
                          " differs from example to example, so its out_dim cannot be None");
+      } else if (arguments.find(results[i]._impl()->root())) {
+        results[i] = results[i].clone();  // The caller's tensor has it once for each example.
       }
-      outputs.push_back(out_dims[i]
-                            ? prim::move_axis(scope.output(result), 0,
-                                              wrap_dim(*out_dims[i], result.rank() + 1, "vmap"))
-                            : scope.unmapped(result));
     }
-    arguments.collect_writes([&](const Value& value, std::size_t i) {
-      return prim::move_axis(scope.output(value), 0, in_dims[i].value_or(0));
-    });
+    const auto leave = [&](const Value& value) {
+      return scope.is_mapped(value) ? Returned::Outside{scope.output(value), 0}
+                                    : Returned::Outside{scope.unmapped(value)};
+    };
+    returned.emplace(results, arguments, leave, in_dims);
+    writes = arguments.take_writes([&](const Value& value) { return scope.unmapped(value); });
   }
-  arguments.commit_writes("vmap");
-  arguments.separate(outputs);
-  return wrap_all(outputs);
+  writes.commit("vmap");
+  Tensors outputs;
+  for (std::size_t i = 0; i < out_dims.size(); ++i) {
+    Tensor output = returned->tensor(i);
+    if (out_dims[i] && !returned->is_mapped(i))
+      output = output.expand(prepend(size, output.shape()));
+    outputs.push_back(out_dims[i].value_or(0) == 0 ? output : movedim(output, {0}, {*out_dims[i]}));
+  }
+  return outputs;
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // requires_grad and .grad.
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
+#include "program/deferral.h"
 #include "taper/tensor/modes.h"
 #include "tensor/impl.h"
 #include "transforms/forward.h"
@@ -19,6 +20,21 @@ Value beneath_dual(const Value& value, const Change& change) {
   const Wrapper* wrapper = open.wrapper();
   return wrapper && is_dual_level(*wrapper->interpreter) ? wrapper->rewrap(change(wrapper->inner))
                                                          : change(open);
+}
+
+// A real tensor would keep a fake value after its mode had ended, and be spoilt.
+void check_not_fake(const Value& value, const TensorImpl* holder, const char* op) {
+  const Value& plain = value.innermost();
+  const DeviceType device = plain.device().type;
+  if (plain.has_data() || !holder || device == DeviceType::kMeta || device == DeviceType::kLazy)
+    return;
+  for (const Mode* mode = thread_state().mode; mode; mode = mode->parent) {
+    // A traced value gets its elements later. Of the modes, only tracers follow sizes.
+    if (mode == deferring_mode || dynamic_cast<const SizeObserver*>(mode)) return;
+  }
+  if (has_elements(plain) || !has_elements(holder->value.innermost())) return;
+  fail(op, "cannot give a real tensor (", holder->value.type(), ") a fake gradient or fake data. ",
+       "Make it inside FakeTensorMode, or convert it with from_tensor()");
 }
 
 void listen(TensorImpl& impl) {
@@ -48,6 +64,7 @@ void GradSlot::set(Tensor tensor) {
 
 Value GradSlot::receive(Value cotangent) {
   if (owner && owner->former_leaf) return {};  // It was frozen after the forward pass.
+  check_not_fake(cotangent, owner, "backward");
   std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) {
     const LongWork waiting;  // The holder may need the GIL to finish.
@@ -88,6 +105,7 @@ void set_data(const Tensor& tensor, const Tensor& source) {
   if (elements.level() > (impl.root().is_functional() ? impl.root().scope->level() : 0)) {
     fail("data", "cannot give a tensor from outside vmap a value from inside it");
   }
+  check_not_fake(elements, &impl, "data");
   // `x.data -= step` ends here, and must neither cut off x's views nor disturb other threads.
   if (const Value& now = impl.current(); elements.is_plain() && now.device() == elements.device() &&
                                          known_equal(now.strides(), elements.strides()) &&
@@ -165,6 +183,7 @@ void Tensor::set_grad(const Tensor& grad) const {
       fail("grad", "a tensor of type ", value_of(*this).type(), " on ", device(),
            " needs a gradient like it, got ", value_of(grad).type(), " on ", grad.device());
     }
+    check_not_fake(value_of(grad), _impl(), "grad");
   }
   _impl()->grad_slot().set(grad);
 }

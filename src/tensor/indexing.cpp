@@ -93,12 +93,11 @@ class Selection {
 
   Tensor read() const {
     const Tensor viewed = view();
-    if (picks_.empty()) return reverses_ ? viewed.clone() : viewed;
+    if (picks_.empty()) return viewed;
     const auto is_plain_position = [](const Pick& pick) {
       return pick.is_position() && pick.value.is_plain();
     };
-    if (!reverses_ && std::all_of(picks_.begin(), picks_.end(), is_plain_position))
-      return select_from(viewed);
+    if (std::all_of(picks_.begin(), picks_.end(), is_plain_position)) return select_from(viewed);
     if (picks_.size() == 1 && picks_[0].is_mask && viewed.is_contiguous())
       return read_through_mask(value_of(viewed));
     const Loop loop = plan();
@@ -176,7 +175,6 @@ class Selection {
     } else if (index.kind == Kind::kSlice) {
       Run run = slice_run(index.slice, tensor_.shape()[axis_]);
       const int64_t step = run.length.upper() > 1 ? index.slice.step : 1;
-      reverses_ = reverses_ || index.slice.step < 0;
       window_.start[axis_] = std::move(run.start);
       window_.add_axis(std::move(run.length), axis_++, step);
     } else if (index.kind == Kind::kNewAxis) {
@@ -335,7 +333,6 @@ class Selection {
   prim::Window window_;
   std::vector<Pick> picks_;
   int64_t axis_ = 0;
-  bool reverses_ = false;
 };
 
 }  // namespace

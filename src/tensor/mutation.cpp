@@ -6,7 +6,8 @@
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/window.h"
-#include "tensor/impl.h"
+#include "program/deferral.h"
+#include "tensor/writes.h"
 #include "transforms/forward.h"
 #include "transforms/fusion.h"
 #include "transforms/wrappers.h"
@@ -16,6 +17,8 @@ namespace detail {
 namespace {
 
 using Update = std::function<Value(const Value&)>;
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local WriteObserver* write_observer = nullptr;
 
 bool is_recording(const Recorded* recorded) {
   return recorded && static_cast<const Tape&>(*recorded->interpreter).is_recording();
@@ -37,7 +40,50 @@ Value with_silent_history(const Value& before, Value after) {
   return recorded->rewrap(with_silent_history(recorded->inner, std::move(after)));
 }
 
-void check_writable(TensorImpl& target, const Value& source, Piece op) {
+// Whether a tape that records now, and that did not when the view was made, has wrapped the value.
+bool is_hidden_from(const TensorImpl& view, const Value& value) {
+  for (const Value* at = &value; !at->is_plain(); at = &at->wrapper()->inner) {
+    const Recorded* recorded = as_recorded(*at);
+    if (is_recording(recorded) && recorded->interpreter->is_open() && at->level() < view.view_floor)
+      return true;
+  }
+  return false;
+}
+
+// These views lack the history of their elements in the base, so a write would cut it.
+void check_history_of_view(TensorImpl& view, const Value& source, bool is_partial, Piece op) {
+  if (view.view_floor == 0 && !view.is_gathered()) return;
+  const Value& whole = view.root().value;
+  for (const ViewStep* step = view.view.get(); step; step = step->parent.get()) {
+    if (&step->primitive == &prim::kStopGradient) return;
+    const std::string* function = function_at(*step);
+    if (function && (is_partial || step != view.view.get()) &&
+        (is_tracked(view.value) || is_tracked(source))) {
+      fail(op, "cannot write to a part of a view that ", *function,
+           " returned, because that would ", "bypass its derivative. clone() the result first");
+    }
+  }
+  if (is_hidden_from(view, whole) || is_hidden_from(view, source)) {
+    fail(op, "a view that was made under no_grad or inference_mode cannot be written to while its ",
+         "base or the source records a gradient. Make the view and the write in the same mode");
+  }
+}
+
+void check_same_shape(const Shape& result, const Tensor& tensor, Piece op) {
+  if (!require_equal(result, tensor.shape(), op))
+    fail(op, "the result has the shape ", result, ", and the written tensor ", tensor.shape());
+}
+
+// The view that shows each element of an expanded tensor once.
+Tensor without_repeats(const Tensor& tensor) {
+  prim::Window window = prim::Window::all_of(tensor.shape());
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    if (tensor.strides()[axis].is(0)) window.shape[axis] = Size::min(window.shape[axis], 1);
+  }
+  return make_view(tensor, prim::kSlice, window.to_attrs());
+}
+
+void check_writable(TensorImpl& target, const Value& source, bool is_partial, Piece op) {
   TensorImpl& root = target.root();
   if (is_expanded(target.value.shape(), target.value.strides())) {
     fail(op,
@@ -50,9 +96,14 @@ void check_writable(TensorImpl& target, const Value& source, Piece op) {
          "a leaf tensor that requires grad cannot be used in an ",
          "in-place operation. Use no_grad(), or clone() it first");
   }
-  int64_t newest = 3;
-  if (root.is_functional()) newest += root.scope->level();
-  if (without_closed_wrappers(source).level() > newest) {
+  if (target.base) check_history_of_view(target, source, is_partial, op);
+  const int64_t level = without_closed_wrappers(source).level();
+  const auto is_too_new = [&] {
+    return level > 3 + (root.is_functional() ? root.scope->level() : 0);
+  };
+  for (WriteObserver* at = is_too_new() ? write_observer : nullptr; at; at = at->outer)
+    at->before_write_from_inside(root, level);
+  if (is_too_new()) {
     fail(op, "cannot write a value from inside vmap, grad or jvp into a tensor made outside it. ",
          "Make the tensor inside the function, or pass it as an argument");
   }
@@ -70,7 +121,7 @@ Value updated_base(TensorImpl& target, const Value& whole, const Update* update)
   return with_silent_history(base, std::move(next));
 }
 
-void write_functionally(TensorImpl& target, Value whole, const Update* update) {
+void write_functionally(TensorImpl& target, Value whole, const Update* update, bool in_place) {
   TensorImpl& root = target.root();
   // The view's own hold on the buffer would prevent its reuse. Only its layout must remain.
   if (target.base) {
@@ -80,9 +131,10 @@ void write_functionally(TensorImpl& target, Value whole, const Update* update) {
   const bool whole_is_spare = !whole || is_exclusive(whole);
   Value next;
   {
-    const Donation donation(root.value);
+    const Donation donation(root.value, in_place);
     next = updated_base(target, whole, update);
   }
+  if (in_place) return root.replace(std::move(next));
   const Value& before = root.value;
   const bool borrowed =
       !whole_is_spare && next.innermost().storage() == whole.innermost().storage();
@@ -116,16 +168,49 @@ void write_to_storage(TensorImpl& target, const Value& source, const Value& whol
 void write(const Tensor& tensor, const Value& source, Value whole, const Update* update, Piece op) {
   TensorImpl& target = *tensor._impl();
   target.current();
-  check_writable(target, update ? source : whole, op);
+  check_writable(target, update ? source : whole, update != nullptr, op);
   // The update of a part needs a donated buffer, which no mode allows.
   const Fusion::Pause pause(
-      update || target.root().is_functional() ||
+      update || write_observer || target.root().is_functional() ||
       (target.base && (is_tracked(target.root().value) || is_tracked(whole))));
-  if (target.root().is_functional()) return write_functionally(target, std::move(whole), update);
-  write_to_storage(target, update ? source : whole, whole, update);
+  if (target.root().is_functional()) {
+    const bool in_place =
+        write_observer && write_observer->writes_in_place(target.root(), update ? source : whole);
+    write_functionally(target, std::move(whole), update, in_place);
+  } else {
+    write_to_storage(target, update ? source : whole, whole, update);
+  }
+  for (WriteObserver* at = write_observer; at; at = at->outer) at->after_write(target);
 }
 
 }  // namespace
+
+WriteObserver::WriteObserver() : outer(std::exchange(write_observer, this)) {}
+WriteObserver::~WriteObserver() { write_observer = outer; }
+
+void check_broadcasts_to(const Tensor& tensor, const Operand& operand, Piece op) {
+  if (operand.is_tensor() && !known_equal(operand.tensor().shape(), tensor.shape()))
+    check_same_shape(broadcast_shapes(tensor.shape(), operand.tensor().shape(), op), tensor, op);
+}
+
+void check_result_fits(const Tensor& tensor, const std::function<Tensor()>& function, Piece op) {
+  struct ShapesOnly final : Mode {
+    Values process(const Primitive& primitive, Inputs inputs, const Attrs& attrs) override {
+      return execute_without_data(primitive, inputs, attrs);
+    }
+  } mode;
+  // A tracer or a fake mode runs no kernel anyway.
+  if (is_watched()) return;
+  Shape shape;
+  try {
+    const ModeScope scope(mode);
+    const ScopedValue silent(thread_state().recording_floor, kNoLevel);
+    shape = function().shape();
+  } catch (const Error&) {
+    return;  // It needs the elements, or will raise again.
+  }
+  check_same_shape(shape, tensor, op);
+}
 
 void assign(const Tensor& tensor, Value replacement, Piece op) {
   write(tensor, {}, std::move(replacement), nullptr, op);
@@ -140,10 +225,7 @@ void store_result(const Tensor& tensor, Tensor result, Piece op) {
     fail(op, "the result type ", result.dtype(), " cannot be cast to the written tensor's ",
          tensor.dtype());
   }
-  if (!require_equal(result.shape(), tensor.shape(), op)) {
-    fail(op, "the result has the shape ", result.shape(), ", and the written tensor ",
-         tensor.shape());
-  }
+  check_same_shape(result.shape(), tensor, op);
   if (result.device() != tensor.device()) {
     fail(op, "the result is on ", result.device(), ", and the written tensor on ", tensor.device());
   }
@@ -191,11 +273,12 @@ const Tensor& binary_in_place(Op op, const Tensor& tensor, const Operand& other,
   const Value& target = value_of(tensor);
   TensorImpl& impl = *tensor._impl();
   if (dtype == target.dtype() && !impl.root().is_functional() && !impl.is_gathered() &&
-      !is_tracked(impl.root().value)) {
+      !write_observer && !is_tracked(impl.root().value)) {
     const Value operand = operand_value(other, dtype);
     const Value plain[] = {target.innermost(), operand.innermost()};
     if (!is_tracked(operand) && try_execute_in_place(prim::primitive_of(op), plain)) return tensor;
   }
+  check_broadcasts_to(tensor, other, name);
   const Fusion fusion(target);
   return in_place(tensor, name, [&](const Tensor& x) { return binary(op, x, other, to_float); });
 }
@@ -211,6 +294,12 @@ const Tensor& Tensor::copy_(const Operand& source) const {
   if (!detail::is_expandable_to(value.shape(), shape(), "copy_")) {
     detail::fail("copy_", "cannot write a source of shape ", value.shape(),
                  " to a tensor of shape ", shape());
+  }
+  // Elements that share a place cannot disagree about one number.
+  if (value.rank() == 0 && detail::is_expanded(shape(), strides())) {
+    const Tensor distinct = detail::without_repeats(*this);
+    detail::assign(distinct, prim::broadcast(value, distinct.shape()), "copy_");
+    return *this;
   }
   detail::assign(*this, prim::broadcast(value, shape()), "copy_");
   return *this;

@@ -4,6 +4,7 @@
 #include "primitives/elementwise.h"
 #include "primitives/index.h"
 #include "primitives/layout.h"
+#include "program/primitive_observer.h"
 #include "tensor/impl.h"
 
 namespace taper {
@@ -16,13 +17,7 @@ std::atomic<uint32_t> observer_count = 0;
 
 uint32_t version_of(const TensorImpl& base) { return base.value.innermost().storage()->version; }
 
-Value apply_view(const Primitive& primitive, const Attrs& attrs, const Value& whole) {
-  if (&primitive == &prim::kBitcast) return prim::bitcast(whole, attrs.dtype);
-  if (&primitive == &prim::kGather) return gather_selected(whole, attrs);
-  return std::move(bind(primitive, {&whole, 1}, attrs)[0]);
-}
-
-// A loop that keeps taking a view of its last view must not grow one chain for ever.
+// However a view that shows its whole base in order was made, one reshape gives it.
 void shorten_chain(TensorImpl& impl) {
   const ViewStep& last = *impl.view;
   if (!last.parent || !last.parent->parent || !last.is_layout_only) return;
@@ -127,6 +122,7 @@ Tensor finish(Value value, const Options& options) {
 }
 
 Tensor from_host(Value host, const Options& options) {
+  if (primitive_observer) primitive_observer->after_import(host);
   // A mode must see the tensor being made, and a traced program must get a new one on each run.
   if (thread_state().mode) host = prim::copy(host);
   host = prim::convert(host, options.dtype.value_or(host.dtype()));
@@ -152,15 +148,26 @@ Tensor from_memory(void* first, Layout layout, Ref<Object> owner) {
   storage->exported = true;
   Tensor tensor = wrap(Value(std::move(layout), std::move(storage)));
   tensor._impl()->shares_storage = true;
+  if (primitive_observer) primitive_observer->after_import(tensor._impl()->value);
   return tensor;
 }
 
 Tensor make_view(const Tensor& tensor, const Primitive& primitive, Attrs attrs) {
   TensorImpl& parent = *tensor._impl();
   const Value& whole = parent.current();
+  // Bytes that are seen as bools may be neither 0 nor 1. See program/bools.h.
+  if (&primitive == &prim::kBitcast && attrs.dtype == bool_ && itemsize(whole.dtype()) == 1) {
+    const Value& plain = whole.innermost();
+    if (thread_state().mode || parent.root().is_functional() || !plain.device().is_cpu()) {
+      attrs = truths_attrs();
+    } else {
+      plain.storage()->exported = true;
+    }
+  }
   auto impl = make_ref<TensorImpl>(apply_view(primitive, attrs, whole));
   TensorImpl& root = parent.root();
   const bool aliases = &primitive == &prim::kGather ||
+                       (&primitive == &prim::kBitcast && attrs.payload) ||
                        impl->value.innermost().storage() == whole.innermost().storage();
   // Under vmap a reshape may have to copy the batch, although it is a view of each example.
   if (!aliases && (&primitive != &prim::kReshape ||
@@ -168,7 +175,7 @@ Tensor make_view(const Tensor& tensor, const Primitive& primitive, Attrs attrs) 
     return Tensor(std::move(impl));
   }
   impl->base = Ref<TensorImpl>::share(&root);
-  impl->view = make_ref<ViewStep>(parent.view, primitive, std::move(attrs));
+  impl->view = followed_by(parent.view, primitive, std::move(attrs));
   impl->view_floor = std::max(parent.base ? parent.view_floor : 0, thread_state().recording_floor);
   impl->epoch = root.epoch;
   impl->generation = root.generation;

@@ -51,6 +51,7 @@ class BatchedCallable final : public Callable {
     return make_ref<BatchedCallable>(example_->renewed(), batch_, randomness_);
   }
 
+  const Callable* example() const { return example_.get(); }
   void before_call(Inputs inputs) const override { example_->before_call(inputs); }
   std::string describe() const override { return example_->describe(); }
   bool has_jvp() const override { return example_->has_derivative(); }
@@ -253,6 +254,11 @@ Values Callable::batch(Inputs inputs, const Batch& batch) const {
 Values call(Ref<const Callable> callable, Inputs inputs) {
   callable->before_call(inputs);
   return bind(kCall, inputs, {.payload = std::move(callable)});
+}
+
+const Callable* example_of(const Callable& callable) {
+  const auto* batched = dynamic_cast<const BatchedCallable*>(&callable);
+  return batched ? batched->example() : nullptr;
 }
 
 bool carries_derivative(const Value& value) {

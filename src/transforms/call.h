@@ -56,6 +56,9 @@ inline const Callable* callable_of(const Primitive& primitive, const Attrs& attr
 
 Values call(Ref<const Callable> callable, Inputs inputs);
 
+/// The callable that this one maps over a batch, or null.
+const Callable* example_of(const Callable& callable);
+
 /// Whether a running tape or forward-mode transform has wrapped it, at any depth.
 bool carries_derivative(const Value& value);
 

@@ -10,6 +10,7 @@
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
+#include "program/bools.h"
 #include "program/deferral.h"
 #include "program/region_cache.h"
 #include "transforms/call.h"
@@ -319,7 +320,8 @@ class Fusion::Queue final : public Mode {
     for (const Value& input : inputs) {
       const bool is_pending = !input.has_data() && owes(input);
       waits = waits || is_pending;
-      can_defer = can_defer && input.device().is_cpu() && (is_pending || input.has_data());
+      can_defer = can_defer && input.device().is_cpu() && (is_pending || input.has_data()) &&
+                  !may_hold_any_byte(input);
     }
     const bool is_map = map_of(primitive).has_value();
     if (can_defer &&

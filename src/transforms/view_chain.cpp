@@ -1,11 +1,14 @@
 #include "transforms/view_chain.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "core/thread_state.h"
+#include "primitives/elementwise.h"
 #include "primitives/index.h"
 #include "primitives/layout.h"
 #include "primitives/window.h"
+#include "program/deferral.h"
 #include "transforms/call.h"
 
 namespace taper::detail {
@@ -24,6 +27,105 @@ struct OwnHistory final : Payload {
   mutable Value value;
 };
 
+// Marks a bitcast to bool that compares the bytes with zero.
+struct Truths final : Payload {
+  std::string describe() const override { return ""; }
+};
+
+struct FunctionView final : Payload {
+  explicit FunctionView(std::string function) : function(std::move(function)) {}
+  std::string describe() const override { return function; }
+  const std::string function;
+  mutable bool is_in_base = false;
+};
+
+// The same elements, with a derivative that raises.
+Value after_write_to_base(const FunctionView& view, const Value& whole) {
+  if (view.is_in_base || !(carries_derivative(whole) || is_watched())) return whole;
+  const auto refuse = [name = view.function](const Site&, Inputs) -> Values {
+    fail(name, "it returned a view, whose base has since been modified by an inplace operation. ",
+         "clone() the result, in forward or after it");
+  };
+  return call_one({.name = "stale_view",
+                   .body = [](Inputs inputs) { return Values{inputs[0]}; },
+                   .jvp = refuse,
+                   .vjp = refuse,
+                   .reads_inputs = 0,
+                   .reads_outputs = 0,
+                   .accepts_leading_axes = true},
+                  {whole});
+}
+
+// The step as a window onto a value of this shape, if it is one.
+std::optional<prim::Window> as_window(const Primitive& primitive, const Attrs& attrs,
+                                      const Shape& shape) {
+  if (&primitive == &prim::kSlice) return prim::Window::from_attrs(attrs);
+  prim::Window window{Shape(shape.size(), 0), {}, {}};
+  if (&primitive == &prim::kPermute) {
+    for (const int64_t axis : attrs.ints) window.add_axis(shape[axis], axis);
+    return window;
+  }
+  window.shape = attrs.sizes;
+  if (&primitive == &prim::kBroadcast) {
+    const int64_t lead = attrs.sizes.ssize() - shape.ssize();
+    for (int64_t axis = 0; axis < shape.ssize(); ++axis) {
+      if (shape[axis].is(1)) continue;
+      if (!known_equal(shape[axis], attrs.sizes[lead + axis])) return std::nullopt;
+      window.walks.push_back({lead + axis, axis, 1});
+    }
+    return window;
+  }
+  if (&primitive != &prim::kReshape) return std::nullopt;
+  // Only a reshape that adds or removes axes of size 1.
+  int64_t whole = 0;
+  for (int64_t part = 0; part < attrs.sizes.ssize(); ++part) {
+    if (attrs.sizes[part].is(1)) continue;
+    while (whole < shape.ssize() && shape[whole].is(1)) ++whole;
+    if (whole == shape.ssize() || !known_equal(shape[whole], attrs.sizes[part]))
+      return std::nullopt;
+    window.walks.push_back({part, whole++, 1});
+  }
+  while (whole < shape.ssize() && shape[whole].is(1)) ++whole;
+  return whole == shape.ssize() ? std::optional(window) : std::nullopt;
+}
+
+// The window `inner` onto the window `outer`.
+prim::Window composed(const prim::Window& outer, const prim::Window& inner) {
+  prim::Window window{outer.start, inner.shape, {}};
+  for (const prim::Window::Walk& first : outer.walks) {
+    window.start[first.whole] += inner.start[first.part] * first.step;
+    for (const prim::Window::Walk& second : inner.walks) {
+      if (second.whole != first.part) continue;
+      const auto same = std::find_if(window.walks.begin(), window.walks.end(), [&](const auto& at) {
+        return at.part == second.part && at.whole == first.whole;
+      });
+      if (same == window.walks.end()) {
+        window.walks.push_back({second.part, first.whole, first.step * second.step});
+      } else {
+        same->step += first.step * second.step;
+      }
+    }
+  }
+  return window;
+}
+
+// How many of the first steps make one `slice` of a value of this shape. If no two do, it is 1.
+std::size_t as_one_slice(std::span<const ViewStep* const> steps, const Shape& shape,
+                         std::optional<Attrs>& slice) {
+  std::size_t count = 1;
+  std::optional<prim::Window> window;
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const auto next =
+        as_window(steps[i]->primitive, steps[i]->attrs, window ? window->shape : shape);
+    if (!next || numel(next->shape).is(0)) break;
+    window = window ? composed(*window, *next) : *next;
+    if (i == 0 || &steps[i]->primitive != &prim::kSlice || window->may_repeat()) continue;
+    count = i + 1;
+    slice = window->to_attrs();
+  }
+  return count;
+}
+
 Values aligned_indices(const Attrs& attrs, int64_t rank) {
   Values indices = attrs.payload_as<Selected>().indices;
   for (Value& index : indices) index = prim::reshape(index, Shape(rank, 1));
@@ -36,9 +138,7 @@ Value apply_step(const ViewStep& step, const Value& whole) {
     return history ? detached_write(history, prim::stop_gradient(whole))
                    : prim::stop_gradient(whole);
   }
-  if (&step.primitive == &prim::kBitcast) return prim::bitcast(whole, step.attrs.dtype);
-  if (&step.primitive == &prim::kGather) return gather_selected(whole, step.attrs);
-  return bind_one(step.primitive, {whole}, step.attrs);
+  return apply_view(step.primitive, step.attrs, whole);
 }
 
 // A write through detach() changes the elements and leaves the history.
@@ -62,6 +162,10 @@ Value undo_step(const ViewStep& step, const Value& whole, const Value& part) {
   if (primitive == &prim::kPermute)
     return prim::permute(part, inverse_permutation(step.attrs.ints));
   if (primitive == &prim::kBitcast) return prim::bitcast(part, whole.dtype());
+  if (primitive == &kCall) {
+    step.attrs.payload_as<FunctionView>().is_in_base |= thread_state().recording_floor != kNoLevel;
+    return part;
+  }
   if (primitive == &prim::kStopGradient) {
     // Under no_grad a write changes the elements and leaves the history.
     const bool is_silent = thread_state().recording_floor == kNoLevel && !carries_derivative(part);
@@ -81,11 +185,21 @@ Value undo_step(const ViewStep& step, const Value& whole, const Value& part) {
 // `make_part` gets the last step, if any, and the value that it applies to.
 template <class MakePart>
 Value rebuild(const ViewStep* last, const Value& base, const MakePart& make_part) {
-  const auto steps = steps_from_base(last);
+  const auto all = steps_from_base(last);
+  SmallVector<Ref<const ViewStep>, 4> steps;
   Values wholes{base};
-  for (std::size_t i = 0; i + 1 < steps.size(); ++i)
-    wholes.push_back(apply_step(*steps[i], wholes.back()));
-  Value part = make_part(wholes.back());
+  for (std::size_t i = 0; i < all.size();) {
+    if (i > 0) wholes.push_back(apply_step(*steps.back(), wholes.back()));
+    // One update serves for a run of steps, and reaches through an expansion that a slice undoes.
+    std::optional<Attrs> slice;
+    const std::size_t count =
+        i + 1 < all.size() ? as_one_slice({&all[i], all.size() - i}, wholes.back().shape(), slice)
+                           : 1;
+    steps.push_back(slice ? make_ref<ViewStep>(nullptr, prim::kSlice, std::move(*slice))
+                          : Ref<const ViewStep>::share(all[i]));
+    i += count;
+  }
+  Value part = make_part(steps.empty() ? nullptr : steps.back().get(), wholes.back());
   for (std::size_t i = steps.size(); i-- > 0;) part = undo_step(*steps[i], wholes[i], part);
   return part;
 }
@@ -96,7 +210,9 @@ ViewStep::ViewStep(Ref<const ViewStep> earlier, const Primitive& primitive, Attr
     : parent(std::move(earlier)),
       primitive(primitive),
       attrs(std::move(attrs)),
-      is_gathered(&primitive == &prim::kGather || (parent && parent->is_gathered)),
+      is_gathered(&primitive == &prim::kGather || &primitive == &kCall ||
+                  (&primitive == &prim::kBitcast && this->attrs.payload) ||
+                  (parent && parent->is_gathered)),
       is_layout_only(!is_gathered && &primitive != &prim::kBitcast &&
                      &primitive != &prim::kStopGradient && (!parent || parent->is_layout_only)) {}
 
@@ -139,6 +255,41 @@ Ref<const ViewStep> detaching_step(Ref<const ViewStep> parent) {
                             Attrs{.payload = make_ref<OwnHistory>()});
 }
 
+Ref<const ViewStep> function_step(Ref<const ViewStep> parent, std::string function) {
+  return make_ref<ViewStep>(std::move(parent), kCall,
+                            Attrs{.payload = make_ref<FunctionView>(std::move(function))});
+}
+
+const std::string* function_at(const ViewStep& step) {
+  if (&step.primitive != &kCall) return nullptr;
+  const auto& view = step.attrs.payload_as<FunctionView>();
+  return view.is_in_base ? nullptr : &view.function;
+}
+
+Ref<const ViewStep> followed_by(Ref<const ViewStep> last, const Primitive& primitive, Attrs attrs) {
+  // Most chains are short, and are not worth the work.
+  if (last && last->parent && &last->primitive == &prim::kSlice) {
+    const prim::Window window = prim::Window::from_attrs(last->attrs);
+    const auto next = as_window(primitive, attrs, window.shape);
+    if (next && !numel(next->shape).is(0)) {
+      const prim::Window both = composed(window, *next);
+      if (!both.may_repeat())
+        return make_ref<ViewStep>(last->parent, prim::kSlice, both.to_attrs());
+    }
+  }
+  return make_ref<ViewStep>(std::move(last), primitive, std::move(attrs));
+}
+
+Attrs truths_attrs() { return {.dtype = bool_, .payload = make_ref<Truths>()}; }
+
+Value apply_view(const Primitive& primitive, const Attrs& attrs, const Value& whole) {
+  if (&primitive == &prim::kBitcast)
+    return attrs.payload ? prim::convert(whole, bool_) : prim::bitcast(whole, attrs.dtype);
+  if (&primitive == &prim::kGather) return gather_selected(whole, attrs);
+  if (&primitive == &kCall) return after_write_to_base(attrs.payload_as<FunctionView>(), whole);
+  return std::move(bind(primitive, {&whole, 1}, attrs)[0]);
+}
+
 Value derive_view(const ViewStep* last, const Value& base) {
   Value value = base;
   for (const ViewStep* step : steps_from_base(last)) value = apply_step(*step, value);
@@ -146,13 +297,13 @@ Value derive_view(const ViewStep* last, const Value& base) {
 }
 
 Value replace_view(const ViewStep* last, const Value& base, const Value& replacement) {
-  return rebuild(last, base, [&](const Value&) { return replacement; });
+  return rebuild(last, base, [&](const ViewStep*, const Value&) { return replacement; });
 }
 
 Value update_view(const ViewStep* last, const Value& base,
                   const std::function<Value(const Value&)>& update) {
-  return rebuild(last, base, [&](const Value& whole) {
-    return update(last ? apply_step(*last, whole) : whole);
+  return rebuild(last, base, [&](const ViewStep* step, const Value& whole) {
+    return update(step ? apply_step(*step, whole) : whole);
   });
 }
 

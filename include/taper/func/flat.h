@@ -12,7 +12,11 @@ namespace taper::detail::flat {
 struct Results {
   Tensors outputs, aux;
 };
-using Function = std::function<Results(const Tensors&)>;
+struct Function {
+  std::function<Results(const Tensors&)> call;
+  /// Lists the tensors among its other arguments, to which it may write transformed values.
+  std::function<Tensors()> others = {};
+};
 using LinearMap = std::function<Tensors(const Tensors&)>;
 
 struct Derived {

@@ -88,10 +88,11 @@ class Flat {
       : inputs(std::move(inputs)), call_(std::move(call)) {}
 
   flat::Function function() {
-    return [this](const Tensors& leaves) {
+    const auto call = [this](const Tensors& leaves) {
       parts_.emplace(split(call_(tree_unflatten(inputs, leaves))));
       return flat::Results{tree_leaves(parts_->first), tree_leaves(parts_->second)};
     };
+    return {call, others};
   }
   Outputs outputs(const Tensors& leaves) const { return tree_unflatten(parts_->first, leaves); }
   /// A tuple of the given results and then the auxiliary tree, or one result alone.
@@ -107,6 +108,7 @@ class Flat {
   }
 
   const Inputs inputs;
+  std::function<Tensors()> others;
 
  private:
   Call call_;
@@ -137,6 +139,12 @@ auto in_arguments(F f, Aux<kHasAux> aux, Run run) {
         chosen(merged) = std::move(inputs);
         return std::apply(f, merged);
       });
+      flat.others = [&] {
+        std::tuple<Arguments...> rest = all;
+        const Tensors none(tree_leaves(flat.inputs).size());
+        chosen(rest) = tree_unflatten(flat.inputs, none);
+        return tree_leaves(std::move(rest));
+      };
       return run(flat);
     }
   };
@@ -316,7 +324,7 @@ auto vmap(F f, VmapOptions options = {}) {
       detail::tree::Flat flat(detail::NoAux(), All(std::move(arguments)...),
                               [&](All inputs) { return std::apply(f, inputs); });
       const auto mapped = [&](const Tensors& leaves, detail::flat::MappedDims& out_dims) {
-        Tensors outputs = flat.function()(leaves).outputs;
+        Tensors outputs = flat.function().call(leaves).outputs;
         for (std::size_t i = 0; i < outputs.size(); ++i)
           out_dims.push_back(detail::tree::dim_at(options.out_dims, i, outputs.size(), "out_dims"));
         return outputs;

@@ -2,7 +2,7 @@
 
 #include "bind.h"
 #include "taper/ops/matmul.h"
-#include "tensor/access.h"
+#include "tensor/writes.h"
 
 namespace taper::python {
 namespace {
@@ -18,6 +18,7 @@ Tensor reflected(Y self, Y other) {
 
 template <Binary kFunction>
 Tensor augmented(X self, Y other) {
+  detail::check_broadcasts_to(self, other, "in-place operator");
   return detail::in_place(self, "in-place operator", [&](X x) { return kFunction(x, other); });
 }
 
@@ -55,6 +56,7 @@ const Bindings bindings([] {
   def("Tensor.mul_ Tensor.multiply_ Tensor.__imul__", pair, [](X a, Y b) { return a.mul_(b); });
   def("Tensor.div_ Tensor.divide_ Tensor.__itruediv__", rounded,
       [](X a, Y b, const std::optional<std::string>& mode) {
+        detail::check_broadcasts_to(a, b, "div_");
         return mode ? detail::in_place(a, "div_", [&](X x) { return taper::div(x, b, mode); })
                     : a.div_(b);
       });

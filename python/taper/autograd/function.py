@@ -43,16 +43,28 @@ def _tensors_among(items: Sequence[Any]) -> list[Tensor]:
     return [item for item in items if isinstance(item, Tensor)]
 
 
+def _like(result: Tensor, returned: Tensor) -> Any:
+    """The result, with the class and the attributes of the tensor that forward returned."""
+    # A class that operators do not pass on, such as Parameter, is not passed on here.
+    if result is returned or getattr(type(returned), "__torch_function__", None) is None:
+        return result
+    if type(result) is not type(returned):
+        result = _internal._as_subclass(result, type(returned), False)
+    vars(result).update(vars(returned))
+    return result
+
+
 class FunctionCtx:
     """Carries tensors, and any attributes that it is given, from a forward to its rules."""
 
-    __slots__ = ("__dict__", "__weakref__", "_hoisted", "_marks", "_saved", "needs_input_grad")
+    __slots__ = ("__dict__", "__weakref__", "_tensors", "_marks", "_saved", "needs_input_grad")
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self._marks: dict[str, Any] = {}
         self._saved: Tensors | None = None
-        self._hoisted: tuple[list[Any], _tree.Structure] | None = None
+        # For each attribute with tensors: how many, and what is left of it if it was hoisted.
+        self._tensors: dict[str, tuple[int, tuple[list[Any], _tree.Structure] | None]] = {}
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keeps tensors for backward, and for jvp unless it has its own."""
@@ -82,24 +94,42 @@ class FunctionCtx:
         return self._saved
 
     def _hand_over(self, is_hoisted: Callable[[Tensor], bool]) -> tuple[Any, ...]:
-        """Gives up its tensors, those among its attributes included, to the extension module."""
-        names = [
-            name
-            for name, value in vars(self).items()
-            if any(map(is_hoisted, _tensors_among(_tree.flatten(value)[0])))
-        ]
-        leaves, structure = _tree.flatten({name: vars(self).pop(name) for name in names})
-        self._hoisted = (_emptied(leaves), structure) if names else None
+        """Shows its tensors to the extension module, and gives up the saved and the hoisted."""
+        attributes: list[Tensor] = []
+        for name, value in list(vars(self).items()):
+            leaves, structure = _tree.flatten(value)
+            if not (tensors := _tensors_among(leaves)):
+                continue
+            attributes += tensors
+            self._tensors[name] = len(tensors), None
+            if any(map(is_hoisted, tensors)):
+                rest = [_HOLE if isinstance(x, Tensor) and is_hoisted(x) else x for x in leaves]
+                self._tensors[name] = len(tensors), (rest, structure)
+                del vars(self)[name]
         marks, self._marks = self._marks, {}
         lists = (marks.get(kind, ()) for kind in ("backward", "forward", "dirty", "constant"))
-        return self, marks.get("materialize", True), *lists, _tensors_among(leaves)
+        return self, marks.get("materialize", True), *lists, attributes
+
+    def _restored(self, tensors: Tensors) -> dict[str, Any]:
+        """The attributes that differ in a rule. None stands for a tensor that it has kept."""
+        restored, start = {}, 0
+        for name, (count, hoisted) in self._tensors.items():
+            given, start = list(tensors[start : start + count]), start + count
+            if hoisted is None and (name not in vars(self) or not _tensors_among(given)):
+                continue
+            leaves, structure = hoisted or _tree.flatten(vars(self)[name])
+            leaves = list(leaves)
+            places = [i for i, x in enumerate(leaves) if x is _HOLE or isinstance(x, Tensor)]
+            for place, tensor in zip(places, given):
+                leaves[place] = leaves[place] if tensor is None else tensor
+            restored[name] = _tree.unflatten(leaves, structure)
+        return restored
 
     def _run(
         self, rule: Any, saved: Tensors, attributes: Tensors, needs: tuple[bool, ...], given: Any
     ) -> Any:
-        restored = {}
-        if self._hoisted:
-            restored = _tree.unflatten(_filled(self._hoisted[0], attributes), self._hoisted[1])
+        restored = self._restored(attributes)
+        kept = {name: vars(self)[name] for name in restored if name in vars(self)}
         outer = self._saved, self.needs_input_grad
         self._saved, self.needs_input_grad = saved, needs
         vars(self).update(restored)
@@ -109,6 +139,7 @@ class FunctionCtx:
             self._saved, self.needs_input_grad = outer
             for name in restored:
                 vars(self).pop(name, None)
+            vars(self).update(kept)
 
 
 class _Application:
@@ -121,6 +152,8 @@ class _Application:
         self.nested: dict[int, tuple[list[Any], _tree.Structure]] = {}
         self.outputs: list[Any] = []
         self.is_tuple = False
+        # What forward returned, until `apply` has used it. A replay finds it empty.
+        self.returned: list[Tensor] | None = None
 
     def take_nested_tensors(self) -> list[Tensor]:
         """Makes tensors inside containers inputs too, so that graphs and vmap follow them."""
@@ -167,6 +200,8 @@ class _Application:
         else:
             result = self.function.forward(ctx, *args)
         outputs = self._take_outputs(result)
+        if self.returned is None:
+            self.returned = outputs
         marks = ctx._hand_over(lambda tensor: not is_eager or any(tensor is o for o in outputs))
         return marks, outputs
 
@@ -299,7 +334,12 @@ class Function:
         if not is_eager:
             tensors += application.take_nested_tensors()
         rules = cls._has("backward") or cls._has("vjp"), cls._has("jvp"), cls._has("vmap")
-        outputs = _C._apply_function(application, cls.__name__, *rules, tensors)
+        outputs = list(_C._apply_function(application, cls.__name__, *rules, tensors))
+        made: dict[int, Any] = {}
+        for i, returned in enumerate(application.returned or ()):
+            if type(returned) is not Tensor or vars(returned):
+                outputs[i] = made.setdefault(id(returned), _like(outputs[i], returned))
+        application.returned = []
         result = application.result(outputs)
         if is_eager:
             application.args = []

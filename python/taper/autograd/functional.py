@@ -80,6 +80,11 @@ class _Recorded:
             raise RuntimeError(
                 f"{self.name}: strict=True, and the result is independent of input {unused[0]}"
             )
+        if self.strict and self.create_graph and not all(found.requires_grad for found in grads):
+            raise RuntimeError(
+                f"{self.name}: strict=True and create_graph=True, and a derivative is independent "
+                "of the inputs"
+            )
         leading = (batch,) if batch >= 0 else ()
         return tuple(
             x.new_zeros((*leading, *x.shape), requires_grad=keep) if found is None else found

@@ -56,6 +56,11 @@ class _Flat:
         self.primals, self.inputs = _tensor_leaves(name, "inputs", primals)
         self.outputs: _tree.Structure = None
         self._aux: tuple[list[Any], _tree.Structure] = [None], None
+        self.others: Any = None
+
+    def other_tensors(self) -> list[Tensor]:
+        """The tensors among the arguments that are not differentiated."""
+        return [leaf for leaf in _tree.flatten(self.others)[0] if isinstance(leaf, Tensor)]
 
     def __call__(self, leaves: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         result = self.function(_tree.unflatten(leaves, self.inputs))
@@ -95,7 +100,9 @@ def _in_arguments(
         return func(*merged, **kwargs)
 
     primals = tuple(args[p] for p in places) if isinstance(argnums, tuple) else args[places[0]]
-    return _Flat(name, partial, primals, has_aux)
+    flat = _Flat(name, partial, primals, has_aux)
+    flat.others = [arg for place, arg in enumerate(args) if place not in places], kwargs
+    return flat
 
 
 def _wraps(name: str, func: Function) -> Callable[[Function], Function]:
@@ -261,6 +268,9 @@ def vmap(
             return [leaf for leaf in results[0] if isinstance(leaf, Tensor)], places
 
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        if kwargs:  # These may share memory with the others.
+            named = [leaf for leaf in _tree.flatten(kwargs)[0] if isinstance(leaf, Tensor)]
+            tensors, dims = tensors + named, dims + [None] * len(named)
         outputs = _C._vmap(flat, tensors, dims, code, chunk_size)
         return _put_back(results[0], outputs, results[1])
 

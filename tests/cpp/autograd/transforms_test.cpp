@@ -88,6 +88,16 @@ TEST(Transforms, VmapOptions) {
   EXPECT_THROW(vmap(twice, {.in_dims = {0, 0}})(x), ValueError);
 }
 
+TEST(Transforms, WriteToAnArgumentThatIsNotDifferentiated) {
+  const auto energy = [](const Tensor& x, const std::string&, const Layer& workspace) {
+    workspace.weight[0] = x * x;
+    return workspace.weight.sum() * x;
+  };
+  const Layer workspace{doubles({1, 1})};
+  EXPECT_TRUE(close(grad(energy)(doubles(2), std::string("name"), workspace), doubles(13)));
+  EXPECT_TRUE(close(workspace.weight, doubles({4, 1})));
+}
+
 TEST(Transforms, RunOnSeveralThreadsAtOnce) {
   const Tensor shared = doubles({1, 2}).requires_grad_();
   std::vector<std::thread> threads;

@@ -231,14 +231,15 @@ def test_a_saved_tensor_that_changed_is_refused():
         y.backward()
 
 
-def test_a_write_to_a_returned_input_leaves_the_input():
+def test_a_write_to_a_returned_input_reaches_the_input():
     class Reverse(Function):
         forward = staticmethod(lambda ctx, x: x.view_as(x))
         backward = staticmethod(lambda ctx, grad: -grad)
 
     x = vector(1.0, requires_grad=True)
-    Reverse.apply(x).mul_(3).backward()
-    close(x, [1.0])
+    y = x.clone()
+    Reverse.apply(y).mul_(3).backward()
+    close(y, [3.0])
     close(x.grad, [-3.0])
 
 
