@@ -237,7 +237,7 @@ Values Tracer::record(const Primitive& primitive, Inputs inputs, const Attrs& at
     Origin origin = locate(inputs[aliases[i]]);
     origin.id = node.outputs[i];
     if (origin.root >= 0) {
-      origin.view = make_ref<ViewStep>(std::move(origin.view), primitive, attrs);
+      origin.view = followed_by(std::move(origin.view), primitive, attrs);
       origin.version = roots_[origin.root].version;
       origin.no_grad |= node.no_grad;
     }

@@ -168,3 +168,17 @@ def test_random_updates(seed, shape):
     function = random_updates(seed)
     working_bytes(function, normal(*shape))
     working_bytes(grad(lambda x: function(x).sin().sum()), normal(*shape))
+
+
+def test_writes_to_ever_deeper_views_make_a_graph_of_linear_size():
+    def carry(x):
+        whole = rest = x.clone()
+        for _ in range(len(x) - 1):
+            first, rest = rest[0], rest[1:]
+            rest[0] += first
+        return whole
+
+    x = normal(200)
+    graph = taper.capture(carry, x)
+    same(graph(x), x.cumsum(0))
+    assert len(graph.nodes) < 20 * len(x)

@@ -104,7 +104,7 @@ def test_the_gradient_of_a_traced_write_to_a_window():
         return taper.cat([x[:2], x[:4].sin(), x[6:]]).square().sum()
 
     x = normal(12)
-    same(grad(taper.jit.trace(by_window, x))(x), grad(by_slice)(x))
+    same(grad(taper.compile(by_window))(x), grad(by_slice)(x))
 
 
 @pytest.mark.parametrize(
