@@ -26,8 +26,8 @@ nb::list to_list(const std::vector<CapturedGraph::Node>& nodes) {
   return list;
 }
 
-// The callable returns a list of tensors and a list of sizes. This returns the graph, and the two
-// findings of its review.
+// The callable returns a list of tensors and a list of sizes. This returns the graph, and whether
+// a call of it has effects.
 nb::tuple capture_flat(const nb::callable& function, const Tensors& examples, const nb::list& dims,
                        std::string name, std::vector<std::string> argument_names) {
   CaptureOptions options{{}, std::move(name), std::move(argument_names)};
@@ -36,19 +36,17 @@ nb::tuple capture_flat(const nb::callable& function, const Tensors& examples, co
                                 nb::cast<std::string>(dim[2]), nb::cast<int64_t>(dim[3]),
                                 nb::cast<int64_t>(dim[4])});
   }
-  bool may_differ = false;
   bool has_effects = false;
   const auto flat = [&](const Tensors& arguments) {
     CaptureReview review(arguments);
     const nb::object given = function(arguments);
     CapturedGraph::Results results{nb::cast<Tensors>(given[0]), nb::cast<Shape>(given[1])};
     review.finish(results.tensors);
-    may_differ = review.may_differ;
     has_effects = review.has_effects;
     return results;
   };
   CapturedGraph graph(flat, examples, options);
-  return nb::make_tuple(std::move(graph), may_differ, has_effects);
+  return nb::make_tuple(std::move(graph), has_effects);
 }
 
 const Extension extension([](nb::module_& module) {

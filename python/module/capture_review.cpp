@@ -8,8 +8,8 @@
 #include "graph/graph.h"
 #include "primitives/layout.h"
 #include "primitives/random.h"
+#include "tensor/impl.h"
 #include "transforms/call.h"
-#include "transforms/engine.h"
 
 namespace taper::python {
 namespace {
@@ -37,11 +37,6 @@ void refuse_if(bool is_wrong, const char* reason) {
 
 }  // namespace
 
-CaptureReview::CaptureReview(const Tensors& arguments)
-    : arguments_(arguments),
-      backward_passes_(eager_backward_passes),
-      generator_uses_(generator_uses) {}
-
 bool CaptureReview::is_outside(const Value& value) const {
   return value.has_data() || std::ranges::any_of(arguments_, [&](const Tensor& argument) {
            return value_of(argument).innermost().storage() == value.storage();
@@ -59,14 +54,9 @@ Values CaptureReview::process(const Primitive& primitive, Inputs inputs, const A
   for (const Value& input : inputs) is_wrapped_inside(input);
   if (&primitive == &prim::kWrite) {
     has_effects |= is_outside(inputs[0]);
-    // NumPy, in the function, does not see the write.
-    may_differ |= inputs[0].storage()->exported;
     writes_wrapped_array_ |= is_wrapped_inside(inputs[0]);
   } else if (&primitive == &prim::kNextKeys) {
     has_effects |= attrs.payload.get() != default_generator()._state().get();
-  } else if (const Callable* callable = callable_of(primitive, attrs)) {
-    // The rules of a user's Function are code, which may have closed over values of this run.
-    may_differ |= callable->undefined_is_unused();
   }
   Values outputs = bind(primitive, inputs, attrs);
   for (const Value& input : inputs) {
@@ -88,19 +78,10 @@ void CaptureReview::finish(const Tensors& results) {
             "it writes to an array through a tensor that it makes. Use tensor(array), which "
             "copies, or make the tensor outside");
   refuse_if(std::ranges::any_of(arguments_, has_hook), "it registers a hook on an argument");
-  std::unordered_map<const Storage*, int> sharers;
-  for (const Tensor& result : results) ++sharers[value_of(result).innermost().storage().get()];
   for (const Tensor& result : results) {
-    const Value& value = value_of(result).innermost();
-    refuse_if(is_wrapped_inside(value),
+    refuse_if(is_wrapped_inside(value_of(result).innermost()),
               "it returns a tensor that it makes on an array. Use tensor(array), which copies");
-    // A graph gives a copy for a view that a tensor selects. It takes any other view of an input or
-    // of a result again, so that the other results were not computed from that view.
-    const TensorImpl& impl = *result._impl();
-    const bool has_relatives = is_outside(value) || sharers[value.storage().get()] > 1;
-    may_differ |= impl.is_gathered() || (impl.base && has_relatives && results.size() > 1);
   }
-  may_differ |= eager_backward_passes != backward_passes_ || generator_uses != generator_uses_;
   has_effects |= std::ranges::any_of(
       arguments_, [](const Tensor& argument) { return argument._impl()->generation != 0; });
 }

@@ -11,14 +11,12 @@ namespace taper::python {
 class CaptureReview final : public detail::Mode {
  public:
   /// Make it inside the trace, from the function's arguments.
-  explicit CaptureReview(const Tensors& arguments);
+  explicit CaptureReview(Tensors arguments) : arguments_(std::move(arguments)) {}
 
   /// Call it when the function has returned. Raises if even a plain call of the graph would be
   /// wrong.
   void finish(const Tensors& results);
 
-  /// Whether some use of the graph, or of its results, may differ from the function's.
-  bool may_differ = false;
   /// Whether a call writes to a tensor from outside, or advances a generator but the default.
   bool has_effects = false;
 
@@ -41,7 +39,6 @@ class CaptureReview final : public detail::Mode {
   std::vector<Reading> readings_;
   std::unordered_map<const detail::Storage*, bool> wrapped_inside_;
   bool writes_wrapped_array_ = false;
-  const uint64_t backward_passes_, generator_uses_;
   const detail::ModeScope scope_{*this};
 };
 

@@ -19,7 +19,7 @@ class GroupReader final : public detail::FieldVisitor {
 
   void visit(const char* name, Operand& number) override {
     nb::object item = option(name);
-    // While compile traces, a float that varies is a stand-in with a tensor. A zero in these two
+    // While compile traces, a number that varies is a proxy with a tensor. A zero in these two
     // options leaves out a part of the rule.
     if (!PyFloat_CheckExact(item.ptr()) && !PyLong_CheckExact(item.ptr()) &&
         nb::hasattr(item, "_as_operand")) {

@@ -21,7 +21,7 @@ PyObject* wrap_size(const Size& size) {
                               : to_python(simple.concrete());
 }
 
-// In a trace it stands for an int, and `isinstance` must take the branch that eager takes.
+// In a captured function it stands for an int, and `isinstance` must take eager's branch.
 PyObject* apparent_class(PyObject* self, void*) {
   const bool is_int = detail::tensor_observer && nb::inst_ready(self) &&
                       !nb::inst_ptr<SymInt>(self)->size.is_data_dependent();

@@ -141,10 +141,7 @@ class Graph:
 
         def flat(tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[Any]]:
             given = self._arguments.fill(tensors)
-            before = _tree.flatten(given)[0]
             result = function(*given[: len(args)], **dict(zip(kwargs, given[len(args) :])))
-            after = _tree.flatten(given)[0]
-            self._changes_containers = list(map(id, before)) != list(map(id, after))
             result = _tree.tree_map(lambda x: tuple(x) if type(x) is _types.Size else x, result)
             self._result = _Template(result)
             for leaf in self._result.leaves:
@@ -157,8 +154,9 @@ class Graph:
 
         dims = _symbolic_dims(dynamic_shapes, self._names, counts)
         examples = _leaves_of(Tensor, values)
-        captured = _C._capture(flat, examples, dims, self.__name__, tensor_names)
-        self._graph, self._may_differ, self._has_effects = captured
+        self._graph, self._has_effects = _C._capture(
+            flat, examples, dims, self.__name__, tensor_names
+        )
         self._lock = threading.RLock()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

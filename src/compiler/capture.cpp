@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <map>
 
-#include "compiler/call_tracer.h"
+#include "compiler/frontend/call_tracer.h"
 #include "compiler/program_segments.h"
 #include "graph/checkpoint.h"
 #include "primitives/layout.h"
@@ -16,7 +16,6 @@ using namespace detail;
 
 namespace {
 
-using Place = CompiledCall::Place;
 using Variable = CapturedGraph::Variable;
 
 struct GuardList final : SizeObserver {
@@ -31,8 +30,8 @@ struct Bounded {
 };
 
 // Tensors without data that share nothing, so that the graph does not depend on which were given.
-Tensors stand_ins(const Tensors& examples, const CaptureOptions& options,
-                  std::map<std::string, Bounded>& symbols) {
+Tensors proxies_for(const Tensors& examples, const CaptureOptions& options,
+                    std::map<std::string, Bounded>& symbols) {
   std::vector<Type> types;
   for (const Tensor& example : examples) {
     types.push_back({to_shape(concrete(example.shape())), example.dtype(), example.device()});
@@ -94,10 +93,13 @@ std::vector<CapturedGraph::Node> nodes_of(const Graph& graph, const GraphNames& 
 
 struct CapturedGraph::State {
   Ref<CompiledCall> call;
+  std::size_t argument_count = 0;
+  bool touches_grads = false;
+  std::vector<SizeCondition> guards;
   /// As it is shown, and as it runs.
   Graph graph, program;
   GraphNames names;
-  std::vector<std::string> port_names;
+  std::vector<std::string> input_names;
   std::map<std::string, Bounded> symbols;
 
   template <class... Pieces>
@@ -109,31 +111,32 @@ struct CapturedGraph::State {
     names.graph = options.name;
     int captured = 0;
     int keys = 0;
-    for (const CompiledCall::Port& port : call->ports) {
-      const auto index = static_cast<std::size_t>(port.place.index);
-      if (port.place.kind == Place::kArgument) {
-        port_names.push_back(index < options.argument_names.size() ? options.argument_names[index]
-                                                                   : text("x", index));
+    for (const LiftedInput& lifted : call->guards().inputs()) {
+      const auto index = static_cast<std::size_t>(lifted.source.index);
+      if (lifted.source.kind == Source::kArgument) {
+        input_names.push_back(index < options.argument_names.size() ? options.argument_names[index]
+                                                                    : text("x", index));
       } else {
-        port_names.push_back(port.place.kind == Place::kCaptured ? text("captured", captured++)
-                                                                 : port_names[index] + ".grad");
+        input_names.push_back(lifted.source.kind == Source::kCaptured
+                                  ? text("captured", captured++)
+                                  : input_names[index] + ".grad");
       }
     }
-    for (const CompiledCall::Input& input : call->inputs) {
-      names.inputs.push_back(input.port >= 0 ? port_names[input.port]
-                             : input.draw    ? text("key", keys++)
-                                             : text("captured", captured++));
+    for (const ProgramInput& input : call->inputs()) {
+      names.inputs.push_back(input.lifted >= 0 ? input_names[input.lifted]
+                             : input.draw      ? text("key", keys++)
+                                               : text("captured", captured++));
     }
   }
 
   // Unlike a compiled call, it takes other strides, and tensors that the example's tape did not
   // see.
-  void check_port(std::size_t index, const Tensor& tensor, SizeBindings& sizes) const {
-    const CompiledCall::Port& port = call->ports[index];
-    const std::string& name = port_names[index];
+  void check_input(std::size_t index, const Tensor& tensor, SizeBindings& sizes) const {
+    const LiftedInput& lifted = call->guards().inputs()[index];
+    const std::string& name = input_names[index];
     if (!tensor.defined()) refuse(name, " was a tensor, and is now None");
     const Value& value = value_of(tensor);
-    const Layout& listed = port.layout;
+    const Layout& listed = lifted.layout;
     bool fits = value.dtype() == listed.dtype && value.device() == listed.device &&
                 value.rank() == listed.shape.ssize();
     if (fits) bind_input_sizes(listed, value.layout(), sizes);
@@ -141,30 +144,29 @@ struct CapturedGraph::State {
       refuse("needs ", name, " to be ", static_cast<const Type&>(listed), " on ", listed.device,
              ", got ", value.type(), " on ", value.device());
     }
-    if (call->reads_offsets && listed.offset != value.layout().offset) {
+    if (call->guards().assumes(Guards::kSameOffsets) && listed.offset != value.layout().offset) {
       refuse("depends on the storage offset of ", name, ", which has changed");
     }
-    if (call->touches_grads && history_of(value) != port.history) {
+    if (touches_grads && history_of(value) != lifted.history) {
       refuse("runs backward, and requires_grad or is_leaf has changed for ", name);
     }
   }
 
-  PortTensors find_ports(const Tensors& arguments, SizeBindings& sizes) const {
-    if (arguments.size() != call->argument_count) {
-      fail<TypeError>(names.graph, "needs ", call->argument_count, " tensors, got ",
-                      arguments.size());
+  CallTensors find_inputs(const Tensors& arguments, SizeBindings& sizes) const {
+    if (arguments.size() != argument_count) {
+      fail<TypeError>(names.graph, "needs ", argument_count, " tensors, got ", arguments.size());
     }
-    PortTensors tensors;
-    const auto find = [&](const Place& place) { return place.find(arguments, tensors); };
-    for (const CompiledCall::Port& port : call->ports) {
-      tensors.push_back(find(port.place));
-      check_port(tensors.size() - 1, tensors.back(), sizes);
+    CallTensors tensors;
+    const auto find = [&](const Source& source) { return source.find(arguments, tensors); };
+    for (const LiftedInput& lifted : call->guards().inputs()) {
+      tensors.push_back(find(lifted.source));
+      check_input(tensors.size() - 1, tensors.back(), sizes);
     }
-    for (const auto& [place, port] : call->identities) {
-      if (port < 0 ? !find(place).defined() : find(place).is_same(tensors[port])) continue;
-      refuse(port < 0
-                 ? port_names[place.index] + ".grad was None, and is now a tensor"
-                 : port_names[port] + " was reached in two ways, which now lead to two tensors");
+    for (const auto& [source, index] : call->guards().identities()) {
+      if (index < 0 ? !find(source).defined() : find(source).is_same(tensors[index])) continue;
+      refuse(index < 0
+                 ? input_names[source.index] + ".grad was None, and is now a tensor"
+                 : input_names[index] + " was reached in two ways, which now lead to two tensors");
     }
     for (const auto& [name, bounded] : symbols) {
       const Size size = sizes.substitute(bounded.symbol);
@@ -173,19 +175,21 @@ struct CapturedGraph::State {
              size < bounded.min ? text(" >= ", bounded.min) : text(" <= ", bounded.max), ", got ",
              size);
     }
-    for (const SizeCondition& guard : call->guards) {
+    for (const SizeCondition& guard : guards) {
       if (!sizes.satisfies(guard)) refuse("the inputs break its guard ", guard);
     }
+    if (const char* fault = call->guards().fault_in_histories(tensors))
+      refuse("the function cannot be one graph: ", fault);
     if (overlaps(tensors) != written_overlaps)
       refuse("writes to a tensor that shares memory in another way");
     return tensors;
   }
 
-  // Pairs of ports of which one is written, and how far apart they begin.
-  std::vector<int64_t> overlaps(const PortTensors& tensors) const {
+  // Pairs of inputs of which one is written, and how far apart they begin.
+  std::vector<int64_t> overlaps(const CallTensors& tensors) const {
     std::vector<int64_t> found;
     for (int64_t i = 0; i < tensors.ssize(); ++i) {
-      for (int64_t j = 0; call->ports[i].is_written && j < tensors.ssize(); ++j) {
+      for (int64_t j = 0; call->guards().inputs()[i].is_written && j < tensors.ssize(); ++j) {
         const MemoryRange a(value_of(tensors[i]).innermost());
         const MemoryRange b(value_of(tensors[j]).innermost());
         if (i != j && a.overlaps(b)) found.insert(found.end(), {i, j, a.first - b.first});
@@ -195,22 +199,22 @@ struct CapturedGraph::State {
   }
   std::vector<int64_t> written_overlaps;
 
-  Values replay_on(const Graph& program, const PortTensors& tensors, SizeBindings& sizes) const {
+  Values replay_on(const Graph& program, const CallTensors& tensors, SizeBindings& sizes) const {
+    call->effects().set_leaves(tensors, true);
     Values values;
-    for (const CompiledCall::Input& input : call->inputs) {
+    for (const ProgramInput& input : call->inputs()) {
       if (input.draw) {
         Attrs attrs = *input.draw;
         attrs.sizes = sizes.substitute(attrs.sizes);
         values.push_back(draw_again(attrs));
-      } else if (input.port < 0) {
+      } else if (input.lifted < 0) {
         values.push_back(input.memory);
       } else {
-        const CompiledCall::Port& port = call->ports[input.port];
-        const Tensor& tensor = tensors[input.port];
-        const Value& value = value_of(port.becomes_leaf ? tensor.requires_grad_() : tensor);
+        const Value& value = value_of(tensors[input.lifted]);
         // Backward may need the elements that are about to be overwritten.
-        values.push_back(port.is_written ? prim::copy(value) : value);
-        if (call->touches_grads && !call->is_differentiable)
+        values.push_back(call->guards().inputs()[input.lifted].is_written ? prim::copy(value)
+                                                                          : value);
+        if (touches_grads && !call->is_differentiable())
           values.back() = prim::stop_gradient(values.back());
       }
     }
@@ -226,17 +230,22 @@ CapturedGraph::CapturedGraph(const std::function<Results(const Tensors&)>& funct
   Tensors arguments;
   {
     const ScopedValue observing(thread_state().size_observer, &guards);
-    arguments = stand_ins(examples, options, state->symbols);
+    arguments = proxies_for(examples, options, state->symbols);
   }
-  CallTracer tracer(arguments, std::vector<Mask>(arguments.size()), true, true);
-  CallResults results;
+  CallTracer tracer(CallTracer::Client::kCapture, true, [](int, const Shape&) { return Mask(); });
+  CallTracer::Description made;
   try {
-    const Results given = function(tracer.arguments());
-    for (const Tensor& tensor : given.tensors) results.tensors.push_back(tensor);
-    results.sizes = given.sizes;
-    if (const std::string obstacle = tracer.obstacle(results); !obstacle.empty()) {
-      fail("capture", "the function cannot be one graph: ", obstacle);
+    CallResults results;
+    {
+      Tensors proxies;
+      for (const Tensor& argument : arguments) proxies.push_back(tracer.add_argument(argument));
+      const Results given = function(proxies);
+      for (const Tensor& tensor : given.tensors) results.tensors.push_back(tensor);
+      results.sizes = given.sizes;
     }
+    tracer.review(results);
+    if (!tracer.fallback()) made = tracer.describe(std::move(results), true);
+    if (!made.call) fail("capture", "the function cannot be one graph: ", tracer.fallback()->text);
   } catch (...) {
     tracer.abandon();
     if (!tracer.has_refused()) throw;
@@ -244,11 +253,13 @@ CapturedGraph::CapturedGraph(const std::function<Results(const Tensors&)>& funct
         "capture", "the function reads a tensor's elements, or branches on a size that depends on ",
         "them, and a graph cannot hold that. Use where() in place of the branch, or use compile()");
   }
-  PortTensors tensors;
-  Trace trace;
-  state->call = tracer.describe(std::move(results), tensors, trace);
-  state->call->guards.insert(state->call->guards.end(), guards.conditions.begin(),
-                             guards.conditions.end());
+  CallTensors& tensors = made.lifted;
+  Trace& trace = made.trace;
+  state->call = made.call;
+  state->argument_count = arguments.size();
+  state->touches_grads = made.touches_grads;
+  state->guards = made.call->guards().sizes();
+  state->guards.insert(state->guards.end(), guards.conditions.begin(), guards.conditions.end());
   state->written_overlaps = state->overlaps(tensors);
   state->name_inputs(options);
   if (!trace.escaped.empty()) {
@@ -256,7 +267,8 @@ CapturedGraph::CapturedGraph(const std::function<Results(const Tensors&)>& funct
     SizeBindings sizes;
     for (std::size_t i = 0; i < examples.size(); ++i) {
       tensors[i] = examples[i].detach();
-      bind_input_sizes(state->call->ports[i].layout, value_of(tensors[i]).layout(), sizes);
+      bind_input_sizes(state->call->guards().inputs()[i].layout, value_of(tensors[i]).layout(),
+                       sizes);
     }
     const Values outputs = state->replay_on(trace.graph, tensors, sizes);
     trace.fill_escaped(outputs, sizes);
@@ -271,21 +283,21 @@ CapturedGraph::CapturedGraph(const std::function<Results(const Tensors&)>& funct
 
 CapturedGraph::Results CapturedGraph::run(const Tensors& arguments) const {
   SizeBindings sizes;
-  const PortTensors tensors = state_->find_ports(arguments, sizes);
+  const CallTensors tensors = state_->find_inputs(arguments, sizes);
   const Values outputs = state_->replay_on(state_->program, tensors, sizes);
   // An output that shares an input's memory is laid out for the example's strides.
-  for (const CompiledCall::Recipe& recipe : state_->call->recipes) {
-    if (recipe.shares_port < 0) continue;
-    const Value& given = value_of(tensors[recipe.shares_port]);
-    const Shape strides = sizes.substitute(state_->call->ports[recipe.shares_port].layout.strides);
+  for (const Outputs::Recipe& recipe : state_->call->outputs().recipes()) {
+    if (recipe.shares_input < 0) continue;
+    const Value& given = value_of(tensors[recipe.shares_input]);
+    const Shape strides =
+        sizes.substitute(state_->call->guards().inputs()[recipe.shares_input].layout.strides);
     for (int64_t axis = 0; axis < given.rank() && !is_transformed(given); ++axis) {
       if (given.size(axis).is(1) || known_equal(strides[axis], given.strides()[axis])) continue;
-      fail(state_->names.graph, "returns the memory of ", state_->port_names[recipe.shares_port],
+      fail(state_->names.graph, "returns the memory of ", state_->input_names[recipe.shares_input],
            ", and so needs its strides to be ", strides, ", got ", given.strides());
     }
   }
-  CallResults results;
-  state_->call->commit(tensors, outputs, sizes, results);
+  const CallResults results = state_->call->commit(tensors, outputs, sizes);
   return {{results.tensors.begin(), results.tensors.end()}, results.sizes};
 }
 
@@ -303,7 +315,7 @@ std::vector<CapturedGraph::Node> CapturedGraph::nodes() const {
 
 std::vector<std::string> CapturedGraph::guards() const {
   std::vector<std::string> lines;
-  for (const SizeCondition& guard : state_->call->guards) lines.push_back(to_string(guard));
+  for (const SizeCondition& guard : state_->guards) lines.push_back(to_string(guard));
   return lines;
 }
 

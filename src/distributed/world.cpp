@@ -19,7 +19,7 @@
 #include <mutex>
 #include <thread>
 
-#include "compiler/compiled_function.h"
+#include "compiler/frontend/compiled_function.h"
 #include "core/cpu_quota.h"
 #include "taper/core/threads.h"
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/frontend/call_tracer.h"
 #include "taper/ops/factories.h"
 #include "taper/optim/optimizer.h"
 #include "tensor/impl.h"
@@ -99,11 +100,22 @@ struct Module::Contents {
 };
 
 Tensor Weight::operator()() const {
-  for (const Substitution* each = innermost_substitution; each; each = each->outer_) {
-    const auto found = each->replacements_.find(own_impl(tensor_));
-    if (found != each->replacements_.end()) return found->second;
-  }
-  return tensor_;
+  static constexpr auto kFind = [](const Tensor& own) -> const Substitution* {
+    const Substitution* each = innermost_substitution;
+    while (each && !each->replacements_.contains(own_impl(own))) each = each->outer_;
+    return each;
+  };
+  constexpr detail::Lookup kLookup = [](const Tensor& own) {
+    const Substitution* found = kFind(own);
+    return found ? found->replacements_.at(own_impl(own)) : own;
+  };
+  // A compiled function must follow the substitutions that later calls of it are inside.
+  detail::CallTracer* tracer = detail::tensor_observer ? detail::active_call_tracer() : nullptr;
+  const Substitution* found = tracer ? kFind(tensor_) : nullptr;
+  if (!tracer || !tensor_.defined() || tracer->is_new(tensor_) ||
+      (found && found->trace_ == tracer))
+    return kLookup(tensor_);
+  return tracer->add_lookup(tensor_, kLookup);
 }
 
 Module::Module() : contents_(std::make_shared<Contents>()) {}
@@ -176,7 +188,7 @@ void Module::zero_grad() const {
 namespace taper::detail {
 
 Substitution::Substitution(const nn::Module& module, const nn::NamedTensors& tensors)
-    : outer_(nn::innermost_substitution) {
+    : outer_(nn::innermost_substitution), trace_(active_call_tracer()) {
   const nn::NamedTensors own = nn::by_name(module.contents_->list(nn::Role::kAny));
   for (const auto& [name, tensor] : tensors) {
     const auto found = own.find(name);

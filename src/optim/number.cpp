@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "compiler/compiled_call.h"
+#include "compiler/frontend/guards.h"
 #include "program/deferral.h"
 #include "taper/ops/arithmetic.h"
 #include "taper/tensor/modes.h"

@@ -206,16 +206,10 @@ def meta(name: str, case: Case) -> None:
 def compiled(name: str, case: Case) -> None:
     function, inputs = bind(name, case, tensor, None)
     whole = not reads_values(name, case)
-    entered: list[int] = []
-
-    def counted(*values: Any) -> Any:
-        entered.append(1)
-        return function(*values)
-
-    fast = taper.compile(counted, fullgraph=whole)
+    fast = taper.compile(function, fullgraph=whole)
     for _ in range(3):
         expect(fast(*inputs), case["out"], case)
-    assert not whole or len(entered) < 3, "the Python body ran on every call"
+    assert not whole or fast._body_count() < 2, "the Python body kept running"
 
 
 def large(name: str, case: Case) -> None:

@@ -110,6 +110,8 @@ class Substitution : detail::Pinned {
   friend class nn::Weight;
   std::map<const void*, Tensor> replacements_;
   const Substitution* outer_;
+  /// The trace that it was made in, if any.
+  const void* trace_;
 };
 
 }  // namespace taper::detail

@@ -1,386 +1,201 @@
 #include "compile/caller.h"
 
-#include <algorithm>
-
-#include "compile/state.h"
+#include "bind.h"
+#include "compile/steps.h"
 #include "default_device.h"
 #include "nanobind.h"
 
 namespace taper::python {
 namespace {
 
-using detail::PortTensors;
-using detail::text;
+using detail::CallTensors;
+using detail::CallTracer;
 
-nb::object helper(const char* module, const char* name) {
-  return nb::module_::import_(text("taper._compile.", module).c_str()).attr(name);
-}
-
-std::string repr_of(PyObject* object) {
-  if (!object) return "unset";
-  const bool is_short = PyFloat_Check(object) || PyBool_Check(object) || object == Py_None ||
-                        (PyLong_CheckExact(object) && _PyLong_NumBits(object) < 64) ||
-                        (PyUnicode_CheckExact(object) && PyUnicode_GET_LENGTH(object) < 40);
-  return is_short ? nb::repr(object).c_str() : text("a ", Py_TYPE(object)->tp_name);
-}
-
-Tensor tensor_of_number(PyObject* number) {
+// A tensor as it is, and a number as a 0-d float64 tensor.
+Tensor as_argument(PyObject* object) {
+  if (!PyFloat_CheckExact(object)) return tensor_of(object);
   detail::Value value = detail::host_value({{{}, float64, Device()}, {}, 0});
-  *value.data<double>() = PyFloat_AS_DOUBLE(number);
+  *value.data<double>() = PyFloat_AS_DOUBLE(object);
   return detail::wrap(std::move(value));
 }
 
-// Everything Python's that a trace depends on, and the form of its result.
-struct Note final : detail::Object {
-  ~Note() override {
+// What taper/_compile/_trace.py gives.
+struct PythonNote final : detail::Caller::Note {
+  explicit PythonNote(const nb::object& trace)
+      : kept(nb::make_tuple(trace.attr("guards"), trace.attr("effects"), trace.attr("missing"))),
+        guards(nb::object(kept[0]).ptr(), nb::object(kept[2]).ptr()),
+        effects(nb::object(kept[1]).ptr(), nb::object(kept[2]).ptr()),
+        register_count(nb::cast<int>(trace.attr("register_count"))),
+        result(nb::cast<int>(trace.attr("result"))) {
+    has_effects = nb::cast<bool>(trace.attr("has_effects"));
+    for (const nb::handle index : nb::object(trace.attr("arguments")))
+      arguments.push_back(nb::cast<int>(index));
+  }
+  ~PythonNote() override {
     const nb::gil_scoped_acquire gil;
-    slots.clear();
-    conditions.reset();
     kept.reset();
   }
 
-  std::vector<Token> keep(std::span<const Token> tokens) {
-    for (const Token& token : tokens) {
-      if (token.object) kept.append(nb::handle(token.object));
-    }
-    return {tokens.begin(), tokens.end()};
-  }
-
-  std::vector<Token> arguments, results;
-  std::vector<Slot> slots;
+  /// Owns what the steps borrow.
+  nb::object kept;
+  Steps guards, effects;
+  int register_count;
+  /// Registers.
+  int result;
+  std::vector<int> arguments;
   std::optional<Device> device = default_device;
-  /// If the function branched on floats that are inputs: takes their values, and says if they fit.
-  nb::object conditions;
-  /// Owns what the tokens and the slots borrow.
-  nb::list kept;
 };
 
-// Puts stand-ins in some slots for a while.
-class Substitution {
- public:
-  Substitution() = default;
-  Substitution(const Substitution&) = delete;
-  Substitution& operator=(const Substitution&) = delete;
-  ~Substitution() {
-    for (const auto& [slot, stand_in] : changed_) {
-      if (slot->fetch() == stand_in.ptr()) slot->store(slot->value.get());
-    }
-  }
+// The part of the CallTracer that Python drives. It is valid only during the trace.
+struct TracerHandle {
+  CallTracer* tracer;
 
-  void put(const Slot& slot, nb::object stand_in) {
-    slot.store(stand_in.ptr());
-    changed_.emplace_back(&slot, std::move(stand_in));
+  CallTracer& get() const {
+    if (!tracer) detail::fail("compile", "this trace has ended");
+    return *tracer;
   }
-
- private:
-  std::vector<std::pair<const Slot*, nb::object>> changed_;
 };
-
-bool same_token(const Token& noted, const Token& given) {
-  if (noted.kind == Token::kNumber) {
-    return given.kind == Token::kOther && PyFloat_CheckExact(given.object);
-  }
-  return noted.kind == given.kind && noted.count == given.count &&
-         (noted.object == given.object ||
-          (noted.kind == Token::kOther && same_value(noted.object, given.object)));
-}
 
 class PythonCaller final : public detail::Caller {
  public:
-  PythonCaller(PyObject* body, PyObject* arguments, PyObject* keywords)
-      : body_(body), arguments_(arguments), keywords_(keywords) {
-    given_.add(arguments);
-    if (keywords && PyDict_GET_SIZE(keywords) > 0) given_.add(keywords);
-    explicit_count_ = given_.tensors.size();
-    // A tensor with attributes is also an object like any other, with an identity and a state.
-    for (PyObject* tensor : given_.attributed) given_.tokens.push_back({Token::kOther, tensor});
+  PythonCaller(PyObject* body, PyObject* history, PyObject* arguments, PyObject* keywords)
+      : body_(body), history_(history), arguments_(arguments), keywords_(keywords) {}
+
+  CallTracer::Client client() const override { return CallTracer::Client::kPython; }
+  bool has_generalized() const override { return has_proxies_; }
+  bool was_interrupted() const override { return was_interrupted_; }
+  std::string location() const override {
+    return locate_ ? nb::cast<nb::bytes>(locate_().attr("encode")("utf-8", "replace")).c_str() : "";
   }
 
-  bool has_symbolic_arguments() const { return !given_.sizes.empty(); }
-  bool takes_stand_ins() const override { return false; }
-  bool has_generalized() const override { return has_numbers_; }
-  bool was_interrupted() const override { return was_interrupted_; }
-
-  // The tensors are those in the arguments, and then the floats and slots that vary, in order.
-  const PortTensors* arguments_for(const detail::Object& erased, std::string* why) override {
-    const auto& note = static_cast<const Note&>(erased);
+  const CallTensors* arguments_for(const Note& erased, std::string* why) override {
+    const auto& note = static_cast<const PythonNote&>(erased);
     if (note.device != default_device) {
       if (why) *why = "the default device changed";
       return nullptr;
     }
-    given_.tensors.resize(explicit_count_);
-    numbers_.clear();
-    const std::size_t count = given_.tokens.size();
-    for (std::size_t i = 0; i < count; ++i) {
-      const Token& given = given_.tokens[i];
-      if (i >= note.arguments.size() || !same_token(note.arguments[i], given)) {
-        if (why) *why = changed_argument(note, i);
-        return nullptr;
-      }
-      if (note.arguments[i].kind == Token::kNumber) add_input(given.object);
-    }
-    if (note.arguments.size() != count) {
-      if (why) *why = changed_argument(note, count);
-      return nullptr;
-    }
-    for (const Slot& slot : note.slots) {
-      PyObject* now = slot.varies ? slot.fetch() : nullptr;
-      if (now && Py_TYPE(now) == Py_TYPE(slot.value.get()) && can_be_input(now)) {
-        add_input(now);
-      } else if (slot.varies || !slot.holds()) {
-        if (why) *why = changed_slot(slot);
-        return nullptr;
-      }
-    }
-    if (!note.conditions || numbers_fit(note)) return &given_.tensors;
-    if (why) *why = "a float that the function branches on, or needs the value of, changed";
-    return nullptr;
+    if (!registers_) registers_.emplace(arguments_, keywords_);
+    registers_->reserve(note.register_count);
+    if (!note.guards.hold(*registers_, why)) return nullptr;
+    tensors_.clear();
+    for (const int index : note.arguments) tensors_.push_back(as_argument(registers_->get(index)));
+    return &tensors_;
   }
 
-  const PortTensors& prepare(const detail::Object* erased, bool may_generalize) override {
-    const auto* latest = may_generalize ? static_cast<const Note*>(erased) : nullptr;
-    note_ = detail::make_ref<Note>();
-    note_->arguments = note_->keep(given_.tokens);
-    nb::list objects;
-    for (std::size_t i = 0; i < given_.tokens.size(); ++i) {
-      Token& token = note_->arguments[i];
-      if (token.kind != Token::kTensor) objects.append(nb::handle(token.object));
-      if (!latest || latest->arguments.size() != given_.tokens.size()) continue;
-      const Token& before = latest->arguments[i];
-      if (token.kind == Token::kOther && PyFloat_CheckExact(token.object) && !is_key(i) &&
-          (before.kind == Token::kNumber ||
-           (before.kind == Token::kOther && PyFloat_CheckExact(before.object) &&
-            !same_value(before.object, token.object)))) {
-        token.kind = Token::kNumber;
-      }
+  detail::Ref<Note> trace(CallTracer& tracer, bool may_generalize,
+                          detail::CallResults& results) override {
+    static PyObject* const trace_type = package_attribute("taper._compile._trace", "Trace");
+    const std::optional<Device> device = default_device;
+    const detail::ScopedValue same_device(default_device, device);
+    const detail::ScopedValue same_overrides(overrides_disabled, overrides_disabled);
+    const nb::object handle = nb::cast(TracerHandle{&tracer});
+    nb::object trace;
+    try {
+      trace = nb::handle(trace_type)(handle, nb::handle(history_), may_generalize);
+      trace.attr("run")(nb::handle(body_), nb::handle(arguments_),
+                        keywords_ ? nb::borrow(keywords_) : nb::dict());
+    } catch (...) {
+      // The trace keeps the body's own exceptions to itself.
+      nb::cast<TracerHandle&>(handle).tracer = nullptr;
+      was_interrupted_ = true;
+      throw;
     }
-    state_ = helper("_state", "State")(nb::handle(body_), objects);
-    std::vector<const Slot*> varied;
-    for (std::size_t i = 0; latest && i < latest->slots.size(); ++i) {
-      const Slot& slot = latest->slots[i];
-      if (slot.varies || slot.has_varied()) varied.push_back(&slot);
-    }
-    const nb::object descriptions = state_.attr("slots");
-    note_->kept.append(descriptions);
-    for (const nb::handle description : descriptions) {
-      Slot& slot = note_->slots.emplace_back(description.ptr());
-      slot.varies = slot.can_vary() && std::any_of(varied.begin(), varied.end(), [&](auto* old) {
-                      return old->is_same_place(slot);
-                    });
-      if (!slot.varies && may_generalize && slot.can_vary() && !is_tensor(slot.value.get())) {
-        slot.varies = nb::cast<bool>(state_.attr("is_scheduled")(description));
-      }
-    }
-    given_.tensors.resize(explicit_count_);
-    numbers_.clear();
-    for (const Token& token : note_->arguments) {
-      if (token.kind == Token::kNumber) add_input(token.object);
-    }
-    for (const Slot& slot : note_->slots) {
-      if (slot.varies) add_input(slot.value.get());
-    }
-    has_numbers_ = !numbers_.empty();
-    return given_.tensors;
+    nb::cast<TracerHandle&>(handle).tracer = nullptr;
+    has_proxies_ = nb::cast<bool>(trace.attr("has_proxies"));
+    locate_ = trace.attr("locator")();
+    if (default_device != device) tracer.fall_back("it leaves the default device changed");
+    if (tracer.fallback()) return nullptr;
+    if (nb::cast<bool>(trace.attr("has_raised"))) detail::fail("compile", "the body raised");
+    for (const nb::handle tensor : nb::object(trace.attr("tensors")))
+      results.tensors.push_back(tensor_of(tensor.ptr()));
+    for (const nb::handle size : nb::object(trace.attr("sizes")))
+      results.sizes.push_back(sym_int.unwrap(size.ptr()));
+    return detail::make_ref<PythonNote>(trace);
   }
 
-  Traced trace(const Tensors&) override {
-    Traced traced{.note = note_, .obstacle = nb::str(state_.attr("obstacle")).c_str()};
-    for (const Slot& slot : note_->slots) {
-      if (slot.kind < Slot::kLength && !slot.varies && slot.value.get() &&
-          is_tensor(slot.value.get())) {
-        traced.captured.push_back(tensor_of(slot.value.get()));
-      }
-    }
-    for (const nb::handle tensor : state_.attr("tensors")) {
-      traced.captured.push_back(tensor_of(tensor.ptr()));
-    }
-    const nb::object returned = run_traced(traced.obstacle);
-    for (const Slot& slot : note_->slots) {
-      if (!slot.holds()) traced.obstacle = "it changes state that it reads: " + changed_slot(slot);
-    }
-    if (nb::cast<bool>(state_.attr("has_drawn")()))
-      traced.obstacle = "it draws random numbers from Python's or NumPy's generators";
-    FlatTree flat;
-    flat.add(returned.ptr());
-    for (PyObject* tensor : flat.attributed) {
-      const bool is_new =
-          detail::own_impl(tensor_of(tensor))->observer == detail::tensor_observer->serial;
-      if (!is_new || !nb::cast<bool>(helper("_results", "needs_attributes")(nb::handle(tensor))))
-        continue;
-      traced.obstacle = "it returns a new tensor that has attributes";
-      traced.has_hidden_results = true;
-    }
-    const nb::object is_lasting = state_.attr("is_lasting");
-    for (const Token& token : flat.tokens) {
-      if (token.kind != Token::kOther || nb::cast<bool>(is_lasting(nb::handle(token.object))))
-        continue;
-      traced.obstacle = text("it returns a new ", Py_TYPE(token.object)->tp_name);
-      traced.has_hidden_results = true;
-    }
-    note_->results = note_->keep(flat.tokens);
-    traced.results.tensors.append(flat.tensors);
-    traced.results.sizes = flat.sizes;
-    // Without a cache entry to serve, the result can be the very objects that the function made.
-    if (!traced.obstacle.empty() && flat.sizes.empty()) own_result_ = returned;
-    state_.reset();
-    return traced;
+  void run_body() override {
+    registers_.reset();
+    tensors_.clear();
+    result = Owned(PyObject_Call(body_, arguments_, keywords_));
   }
 
-  void run_eagerly() override { result = Owned(PyObject_Call(body_, arguments_, keywords_)); }
-
-  void deliver_traced(const detail::Object& note, detail::CallResults& results) override {
-    if (!own_result_) return deliver(note, results);
-    result = Owned(own_result_.release().ptr());
-  }
-
-  void deliver(const detail::Object& note, detail::CallResults& results) override {
-    const Token* next = static_cast<const Note&>(note).results.data();
-    struct {
-      Tensor* tensor;
-      const Size* size;
-    } at{results.tensors.data(), results.sizes.data()};
-    result = build_tree(next, [&at](const Token& token) {
-      if (token.kind == Token::kSize) return Owned(to_python(*at.size++));
-      Tensor& tensor = *at.tensor++;
-      if (detail::own_impl(tensor)->python_object) return Owned(to_python(std::move(tensor)));
-      return Owned(
-          new_tensor_object(reinterpret_cast<PyTypeObject*>(token.object), std::move(tensor)));
-    });
+  void deliver(const Note& erased, detail::CallResults& results) override {
+    const auto& note = static_cast<const PythonNote&>(erased);
+    note.effects.run(*registers_, results);
+    result = Owned(Py_NewRef(registers_->get(note.result)));
   }
 
   Owned result;
 
  private:
-  void add_input(PyObject* object) {
-    if (is_tensor(object)) return given_.tensors.push_back(tensor_of(object));
-    numbers_.push_back({object, given_.tensors.size()});
-    given_.tensors.push_back(tensor_of_number(object));
-  }
-
-  bool numbers_fit(const Note& note) const {
-    nb::list values;
-    for (const auto& number : numbers_) values.append(nb::handle(number.first));
-    return nb::cast<bool>(note.conditions(values));
-  }
-
-  bool is_key(std::size_t position) const {
-    std::vector<std::pair<Py_ssize_t, bool>>
-        open;  // Items to come, and whether keys are among them.
-    for (std::size_t i = 0;; ++i) {
-      while (!open.empty() && open.back().first == 0) open.pop_back();
-      const bool at_key = !open.empty() && open.back().second && open.back().first % 2 == 0;
-      if (i == position) return at_key;
-      if (!open.empty()) --open.back().first;
-      const Token& token = given_.tokens[i];
-      const bool is_mapping = token.kind == Token::kMapping;
-      open.emplace_back(token.kind == Token::kRecord ? 1 : token.count * (is_mapping ? 2 : 1),
-                        is_mapping);
-    }
-  }
-
-  std::string changed_argument(const Note& note, std::size_t i) const {
-    if (i >= note.arguments.size() || i >= given_.tokens.size() ||
-        note.arguments[i].kind != Token::kOther || given_.tokens[i].kind != Token::kOther) {
-      return "the number, nesting or types of the arguments changed";
-    }
-    return text("an argument was ", repr_of(note.arguments[i].object), ", and is ",
-                repr_of(given_.tokens[i].object));
-  }
-
-  static std::string changed_slot(const Slot& slot) {
-    const std::string label = nb::str(slot.label).c_str();
-    if (slot.kind >= Slot::kLength) return text("the contents of ", label, " changed");
-    return text(label, " changed from ", repr_of(slot.value.get()), " to ", repr_of(slot.fetch()));
-  }
-
-  // Calls the function, with stand-ins for the floats that are inputs.
-  nb::object run_traced(std::string& obstacle) {
-    const nb::object floats = has_numbers_ ? helper("_floats", "FloatInputs")() : nb::none();
-    std::size_t number = 0;
-    const auto stand_in = [&] {
-      const auto& [value, position] = numbers_[number++];
-      return floats.attr("add")(nb::handle(value), nb::steal(to_python(given_.tensors[position])));
-    };
-    nb::object arguments = nb::borrow(arguments_);
-    nb::object keywords = keywords_ ? nb::borrow(keywords_) : nb::dict();
-    const auto is_number = [](const Token& token) { return token.kind == Token::kNumber; };
-    const bool rebuilds = std::any_of(note_->arguments.begin(), note_->arguments.end(), is_number);
-    if (rebuilds) {
-      const Token* next = note_->arguments.data();
-      const Tensor* tensor = given_.tensors.data();
-      const auto leaf = [&](const Token& token) {
-        return Owned(is_number(token) ? stand_in().release().ptr() : to_python(*tensor++));
-      };
-      arguments = nb::steal(build_tree(next, leaf).release());
-      if (nb::len(keywords) > 0) keywords = nb::steal(build_tree(next, leaf).release());
-    }
-    Substitution substitution;
-    for (const Slot& slot : note_->slots) {
-      if (slot.varies && !is_tensor(slot.value.get())) substitution.put(slot, stand_in());
-    }
-    const nb::tuple both = nb::make_tuple(arguments, keywords);
-    FlatTree before;
-    before.add(both.ptr());
-    Note alive;
-    alive.keep(before.tokens);
-    nb::object returned;
-    try {
-      returned = helper("_results", "run_traced")(nb::handle(body_), arguments, keywords, floats);
-    } catch (const nb::python_error& error) {
-      was_interrupted_ = !error.matches(PyExc_Exception);
-      throw;
-    }
-    FlatTree after;
-    after.add(both.ptr());
-    const auto is_same = [](const Tensor& a, const Tensor& b) { return a.is_same(b); };
-    if (!std::equal(before.tokens.begin(), before.tokens.end(), after.tokens.begin(),
-                    after.tokens.end(), same_token) ||
-        !std::equal(before.tensors.begin(), before.tensors.end(), after.tensors.begin(),
-                    after.tensors.end(), is_same)) {
-      if (rebuilds) detail::fail("compile", "the function changed a copy of an argument");
-      obstacle = "it changes a list, dict or dataclass that it is given";
-    }
-    if (has_numbers_ && nb::len(nb::object(floats.attr("conditions"))) > 0)
-      note_->conditions = floats.attr("fit");
-    return returned;
-  }
-
   PyObject* const body_;
+  PyObject* const history_;
   PyObject* const arguments_;
   PyObject* const keywords_;
-  FlatTree given_;
-  std::size_t explicit_count_ = 0;
-  /// The floats that are inputs, and their positions among the tensors.
-  SmallVector<std::pair<PyObject*, std::size_t>, 2> numbers_;
-
-  detail::Ref<Note> note_;
-  nb::object state_, own_result_;
-  bool has_numbers_ = false, was_interrupted_ = false;
+  std::optional<Registers> registers_;
+  CallTensors tensors_;
+  nb::object locate_;
+  bool has_proxies_ = false, was_interrupted_ = false;
 };
+
+const Extension extension([](nb::module_& module) {
+  using Self = const TracerHandle&;
+  nb::class_<TracerHandle>(module, "_CallTracer")
+      .def("add_argument", [](Self self, const Tensor& tensor) { self.get().add_argument(tensor); })
+      .def("add_number",
+           [](Self self, const nb::float_& number) {
+             Tensor tensor;
+             {
+               const detail::ScopedValue outside(detail::tensor_observer, nullptr);
+               const detail::ScopedValue plain(detail::thread_state().transform, nullptr);
+               const detail::ScopedValue normal(detail::thread_state().inference,
+                                                self.get().settings().inference);
+               tensor = as_argument(number.ptr());
+             }
+             return self.get().add_argument(tensor);
+           })
+      .def("is_new", [](Self self, const Tensor& tensor) { return self.get().is_new(tensor); })
+      .def("reads_arrays", [](Self self) { self.get().assume(detail::Guards::kPrivateWrites); })
+      .def("keep_rules_out", [](Self self) { self.get().keep_rules_out(); })
+      .def("fall_back",
+           [](Self self, const nb::str& reason, bool breaks_graph) {
+             self.get().fall_back(reason.c_str(), breaks_graph);
+           })
+      .def("has_fallen_back", [](Self self) { return self.get().fallback().has_value(); });
+  module.def(
+      "_same_value", [](nb::handle a, nb::handle b) { return same_value(a.ptr(), b.ptr()); },
+      nb::arg().none(), nb::arg().none());
+  module.def(
+      "_type_attribute", [](const nb::type_object& type, const nb::str& name, nb::handle missing) {
+        PyObject* found = _PyType_Lookup(reinterpret_cast<PyTypeObject*>(type.ptr()), name.ptr());
+        return nb::borrow(found ? found : missing.ptr());
+      });
+  // Every class that Python defines has the same traversal function.
+  module.def("_native_base", [](const nb::type_object& kind) {
+    static auto* const example =
+        reinterpret_cast<PyTypeObject*>(package_attribute("taper._types", "dtype"));
+    auto* type = reinterpret_cast<PyTypeObject*>(kind.ptr());
+    while (type->tp_traverse == example->tp_traverse) type = type->tp_base;
+    return nb::borrow(reinterpret_cast<PyObject*>(type));
+  });
+  module.def("_instance_dict", [](nb::handle object) {
+    return nb::steal(Owned(PyObject_GenericGetDict(object.ptr(), nullptr)).release());
+  });
+});
 
 }  // namespace
 
-Owned call_compiled(detail::CompiledFunction& cache, PyObject* body, PyObject* arguments,
-                    PyObject* keywords) {
-  PythonCaller caller(body, arguments, keywords);
-  if (caller.has_symbolic_arguments()) {
-    caller.run_eagerly();
-  } else {
-    cache.call(caller);
-  }
+Owned call_compiled(detail::CompiledFunction& cache, PyObject* body, PyObject* history,
+                    PyObject* arguments, PyObject* keywords) {
+  PythonCaller caller(body, history, arguments, keywords);
+  cache.call(caller);
   return std::move(caller.result);
 }
 
 int traverse_cache(const detail::CompiledFunction& cache, visitproc visit, void* argument) {
   int status = 0;
-  cache.for_each_note([&](const detail::Object& erased) {
-    const auto& note = static_cast<const Note&>(erased);
-    const auto see = [&](PyObject* object) {
-      status = status != 0 || !object ? status : visit(object, argument);
-    };
-    see(note.kept.ptr());
-    see(note.conditions.ptr());
-    for (const Slot& slot : note.slots) see(slot.value.get());
+  cache.for_each_note([&](const detail::Caller::Note& note) {
+    if (status == 0) status = visit(static_cast<const PythonNote&>(note).kept.ptr(), argument);
   });
   return status;
 }

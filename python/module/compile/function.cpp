@@ -13,6 +13,8 @@ struct Function {
             fullgraph, from_python<std::optional<bool>>(dynamic.ptr(), "compile"), check})) {}
 
   nb::object body;
+  /// It holds only plain values, so the collector need not see it.
+  nb::dict history;
   detail::Ref<detail::CompiledFunction> cache;
 };
 
@@ -20,7 +22,9 @@ PyObject* call(PyObject* self, PyObject* arguments, PyObject* keywords) {
   return guarded<PyObject*>(nullptr, [&] {
     const Function* function = nb::inst_ready(self) ? nb::inst_ptr<Function>(self) : nullptr;
     if (!function || !function->body) detail::fail("compile", "this object has no function");
-    return call_compiled(*function->cache, function->body.ptr(), arguments, keywords).release();
+    return call_compiled(*function->cache, function->body.ptr(), function->history.ptr(), arguments,
+                         keywords)
+        .release();
   });
 }
 
@@ -50,6 +54,7 @@ const Extension extension([](nb::module_& module) {
       .def("_explain",
            [](const Function& self) { return nb::steal(to_python(self.cache->explain())); })
       .def("_clear", [](const Function& self) { self.cache->clear(); })
+      .def("_body_count", [](const Function& self) { return self.cache->body_count(); })
       .def("_trace_count", [](const Function& self) { return self.cache->trace_count(); });
   module.def("_lazy_mark_step", lazy::mark_step);
   module.def("_lazy_compile_count", lazy::compile_count);

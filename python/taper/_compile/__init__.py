@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._C import _CompiledFunction
+from . import _trace  # noqa: F401  # The extension module needs it inside a trace.
 
 __all__ = ["CompiledFunction", "compile"]
 
@@ -35,7 +36,7 @@ class CompiledFunction(_CompiledFunction):
         return report
 
     def trace_count(self) -> int:
-        """How often the function has been traced."""
+        """How many programs it has built."""
         return int(self._trace_count())
 
     def reset(self) -> None:

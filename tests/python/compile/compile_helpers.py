@@ -33,4 +33,10 @@ def agree(make, calls=4, traces=1, **options):
         given, own = arguments(i), own_arguments(i)
         same((fast(*own), own, own_state), (eager(*given), given, state))
     assert traces is None or fast.trace_count() == traces, fast.explain()
+    assert traces is None or body_count(fast) == 0, fast.explain()
     return fast
+
+
+def body_count(fast):
+    """How many calls have run the body, other than to trace it."""
+    return fast._body_count()

@@ -1,5 +1,7 @@
 """Views, writes and gradients mean the same in eager, compiled, captured, watched and lazy runs."""
 
+import time
+
 import pytest
 from compile_helpers import normal, same
 
@@ -29,7 +31,7 @@ def captured(f):
 
 def uncached(f):
     def body(*args):
-        return f(*args), object()
+        return f(*args), time.time()
 
     return lambda *args: taper.compile(body)(*args)[0]
 
@@ -186,7 +188,7 @@ def test_a_mapped_integer_indexes_as_each_example_would():
 
 
 def test_an_argument_is_written_through_a_tensor_of_one_integer():
-    fast = taper.compile(lambda cache, i, row: cache[i].copy_(row), fullgraph=True)
+    fast = taper.compile(lambda cache, i, row: cache[i].copy_(row).clone(), fullgraph=True)
     cache = taper.zeros(3, 2)
     for i in range(3):
         same(fast(cache, taper.tensor(i), taper.full((2,), i + 1.0)), taper.full((2,), i + 1.0))

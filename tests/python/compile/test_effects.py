@@ -95,17 +95,19 @@ def test_constants_are_fresh_on_each_call():
             result.add_(5)
 
 
-def test_a_failed_check_stores_nothing():
+def test_a_failed_check_leaves_what_eager_leaves():
+    log = []
+
     def f(x, index):
-        x.add_(1)
-        return x[index]
+        log.append(x.add_(1).sum())
+        return x[index].sum() + x.add_(10)
 
     fast, x = taper.compile(f), taper.zeros(3)
     for _ in range(2):
         with pytest.raises(IndexError):
             fast(x, taper.tensor([5]))
-    assert x.tolist() == [0, 0, 0]
-    assert fast(x, taper.tensor([2])).item() == 1
+    assert x.tolist() == [2, 2, 2] and [total.item() for total in log] == [3, 6]
+    assert fast(x, taper.tensor([2])).tolist() == [16, 16, 16]
 
 
 def test_an_exception_in_the_body_leaves_what_eager_leaves():
@@ -243,13 +245,18 @@ def test_a_hook_on_a_leaf_runs_when_backward_is_inside():
     assert fast().tolist() == [2, 2]
 
 
-def test_a_collection_while_tracing_captures_nothing():
-    unrelated = taper.zeros(2)
-    fast = taper.compile(lambda x: gc.collect() * 0 + x)
-    fast(normal(2))
-    unrelated.unsqueeze_(0)
-    fast(normal(2))
-    assert fast.trace_count() == 1
+def test_a_finaliser_of_other_garbage_is_no_part_of_the_body():
+    class Garbage:
+        def __del__(self):
+            log.append("freed")
+
+    log, garbage = [], Garbage()
+    garbage.cycle = garbage
+    fast = taper.compile(lambda x: x + len([[] for _ in range(100_000)]))
+    del garbage
+    fast(normal(2)), fast(normal(2))
+    gc.collect()
+    assert log == ["freed"] and gc.isenabled()
 
 
 def test_requires_grad_inside_and_a_gradient_for_captured_weights():
@@ -315,10 +322,11 @@ def test_sizes_that_depend_on_data_do_not_trace_again():
         same(gradients(lambda *a: fast(*a)[0], *leaves), gradients(lambda *a: f(*a)[0], *leaves))
 
 
-def test_a_size_that_depends_on_data_does_not_broadcast():
+def test_a_size_that_depends_on_data_broadcasts_if_it_is_one():
     fast = taper.compile(lambda a, b: a[a > 0] + b[b > 0])
-    with pytest.raises(RuntimeError, match=r"add.* 1 and 2.*does not broadcast"):
-        fast(taper.tensor([1, 0]), taper.tensor([1, 1]))
+    assert fast(taper.tensor([1, 0, 0]), taper.tensor([1, 2, 0])).tolist() == [2, 3]
+    with pytest.raises(RuntimeError, match=r"add.*\[3\] and \[2\]"):
+        fast(taper.tensor([1, 1, 1]), taper.tensor([1, 2, 0]))
 
 
 def test_a_branch_on_a_size_that_depends_on_data():

@@ -15,7 +15,7 @@ import weakref
 
 import numpy as np
 import pytest
-from compile_helpers import agree, normal, same
+from compile_helpers import agree, body_count, normal, same
 
 import taper
 
@@ -100,7 +100,7 @@ def test_globals_attributes_and_containers_are_seen(monkeypatch):
     assert fast.trace_count() == len(changes)
 
 
-def test_counters_and_logs_do_not_make_it_trace_again():
+def test_counters_and_logs_are_replayed():
     calls, seen, stats = 0, [], {"calls": 0, "gain": 2}
 
     counter = types.SimpleNamespace(calls=0)
@@ -116,7 +116,8 @@ def test_counters_and_logs_do_not_make_it_trace_again():
 
     for _ in range(5):
         f(normal(2))
-    assert (calls, len(seen), stats["calls"], counter.calls) == (1, 1, 1, 1)
+    assert (calls, len(seen), stats["calls"], counter.calls) == (5, 5, 5, 5)
+    assert f.trace_count() == 2 and body_count(f) == 0
 
 
 def test_state_that_the_function_reads_and_changes_stays_right():
@@ -130,7 +131,7 @@ def test_state_that_the_function_reads_and_changes_stays_right():
 
         return step, lambda i: (normal(3, seed=i),), state
 
-    agree(make, calls=20, traces=8)
+    assert body_count(agree(make, calls=20, traces=2)) == 0
 
 
 def test_a_changed_container_argument_is_changed_on_every_call():
@@ -271,18 +272,20 @@ def test_fullgraph_names_the_line():
         taper.compile(f, fullgraph=True)(normal(3))
 
 
-def test_check_finds_state_that_is_not_seen(monkeypatch):
-    honest = taper.compile(lambda x: x.add_(1).sin(), check=True)
+def test_check_runs_each_write_once():
+    checked = taper.compile(lambda x: x.add_(1).sin(), check=True)
     x = normal(3)
     for _ in range(3):
-        same(honest(x), x.sin())
+        same(checked(x), x.sin())
     same(x, normal(3) + 3)
-    stale = taper.compile(lambda x: x * int(os.environ["SCALE"]), check=True)
-    monkeypatch.setenv("SCALE", "2")
-    stale(x)
-    monkeypatch.setenv("SCALE", "3")
-    with pytest.raises(RuntimeError, match="check failed"):
-        stale(x)
+
+
+def test_the_environment_is_guarded(monkeypatch):
+    fast = taper.compile(lambda x: x * int(os.environ.get("SCALE", "1")))
+    for scale in (2, 2, 3):
+        monkeypatch.setenv("SCALE", str(scale))
+        assert fast(taper.ones(())).item() == scale
+    assert body_count(fast) == 0
 
 
 def test_explain_says_why_it_traced_again(capsys):
@@ -298,10 +301,10 @@ def test_explain_says_why_it_traced_again(capsys):
 
 
 def test_the_cache_is_bounded():
-    fast = taper.compile(lambda x, n: x + n)
+    fast = taper.compile(lambda x, digits: x + int(digits))
     for n in range(100):
         for _ in range(2):
-            assert fast(taper.zeros(1), n).item() == n
+            assert fast(taper.zeros(1), str(n)).item() == n
     assert "cached programs: 64" in fast.explain()
 
 
@@ -352,8 +355,7 @@ def test_bad_arguments():
         taper.compile(3)
     endless = []
     endless.append(endless)
-    with pytest.raises(RecursionError):
-        taper.compile(len)(endless)
+    assert taper.compile(len)(endless) == 1
 
 
 def test_attributes_of_tensors_are_guarded():
@@ -394,7 +396,7 @@ def test_draws_from_other_generators_are_not_repeated():
     ):
         fast = taper.compile(f)
         assert len({fast(taper.zeros((), dtype=taper.float64)).item() for _ in range(4)}) == 4
-    fixed = taper.compile(lambda x: x + np.random.default_rng(0).normal())
+    fixed = taper.compile(lambda x: x + random.Random(0).random())
     assert fixed(taper.zeros(())) == fixed(taper.zeros(())) and fixed.trace_count() == 1
 
 

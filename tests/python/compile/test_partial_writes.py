@@ -101,7 +101,7 @@ def test_the_number_of_rows_may_change():
     agree(make, traces=2)
 
 
-def test_a_later_error_or_branch_puts_the_old_elements_back():
+def test_a_later_error_or_branch_repeats_no_write():
     def f(buffer, i, j):
         buffer[i] += 1
         buffer[2:4] *= 2
@@ -112,12 +112,12 @@ def test_a_later_error_or_branch_puts_the_old_elements_back():
     i = taper.tensor([2, 7])
     for j in ([1, 2], [0, 2], [1, 2], [0, 3]):
         same((fast(buffer, i, taper.tensor(j)), buffer), (f(want, i, taper.tensor(j)), want))
-    version = buffer._version
     for bad in ((i, taper.tensor([1, ROWS])), (i + ROWS, i)):
         with pytest.raises(IndexError, match=r"^index"):
             fast(buffer, *bad)
+        with pytest.raises(IndexError):
+            f(want, *bad)
         same(buffer, want)
-    assert buffer._version == version
 
 
 def test_a_transform_keeps_the_old_elements_of_its_own_tensors():

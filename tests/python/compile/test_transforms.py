@@ -57,7 +57,7 @@ def test_inside_a_transform(name):
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)
-def test_a_custom_derivative_is_kept_and_traced_once(name):
+def test_a_custom_derivative_runs_as_often_as_in_eager(name):
     runs = []
 
     class Reversed(taper.autograd.Function):
@@ -81,9 +81,10 @@ def test_a_custom_derivative_is_kept_and_traced_once(name):
 
     transformed = TRANSFORMS[name](taper.compile(f))
     for seed in range(4):
-        want, before = TRANSFORMS[name](f)(normal(4, seed=seed)), len(runs)
+        want, count = TRANSFORMS[name](f)(normal(4, seed=seed)), len(runs)
         same(transformed(normal(4, seed=seed)), want)
-    assert len(runs) == before
+        assert len(runs) == 2 * count
+        runs.clear()
 
 
 def test_captured_transformed_tensors():

@@ -140,7 +140,7 @@ def test_a_branch_on_data_is_refused():
     assert taper.ones(1).item() == 1
 
 
-def test_a_traced_module_trains_the_original_and_refuses_stale_use():
+def test_a_traced_module_trains_the_original_and_follows_its_changes():
     model, x = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2)), taper.randn(4, 3)
     traced = taper.jit.trace(model, x)
     assert model[1].num_batches_tracked.item() == 0
@@ -150,10 +150,9 @@ def test_a_traced_module_trains_the_original_and_refuses_stale_use():
     )
     close(got, want)
     assert model[1].num_batches_tracked.item() == 2
-    with pytest.raises(RuntimeError, match=r"f32\[4, 3\].*f32\[5, 3\]"):
-        traced(taper.randn(5, 3))
-    with pytest.raises(RuntimeError, match="eval"):
-        traced.eval()(x)
+    assert traced(taper.randn(5, 3)).shape == (5, 2)
+    close(traced.eval()(x), model(x))
+    assert not model.training
 
 
 def test_check_trace_notices_state_that_is_not_a_tensor():

@@ -1,4 +1,4 @@
-"""A traced function does what the function does, apart from reading and changing Python state."""
+"""A traced function does what the function does."""
 
 import threading
 import warnings
@@ -52,14 +52,13 @@ REFUSED = [accumulate_in_a_fresh_array, return_a_fresh_array, refill_an_array, h
 
 
 @pytest.mark.parametrize("f", REFUSED)
-def test_what_capture_refuses_is_not_traced(f):
+def test_what_capture_refuses_still_runs(f):
     with pytest.raises(RuntimeError, match="cannot be one graph"):
         taper.capture(f, leaf())
-    with pytest.warns(UserWarning, match="cannot be one graph"):
-        assert taper.jit.trace(f, leaf()) is f
+    assert listed(taper.jit.trace(f, leaf())(leaf(2))) == listed(f(leaf(2)))
 
 
-def test_an_ordinary_function_is_replayed():
+def test_python_state_is_read_and_changed_on_each_call():
     calls, array, layer = [], np.ones(3, "float32"), nn.Linear(3, 3)
 
     def f(x):
@@ -69,7 +68,7 @@ def test_an_ordinary_function_is_replayed():
     traced = taper.jit.trace(f, at())
     array[:], count = 3, len(calls)
     got = [traced(at(2)), traced(leaf(2))]
-    assert len(calls) == count
+    assert len(calls) == count + 2
     assert listed(got) == listed([f(at(2))] * 2)
 
 

@@ -53,8 +53,13 @@ def test_mapped_and_traced_tensors_print_without_being_read():
         return x
 
     taper.vmap(show)(taper.ones(3, 2))
-    taper.compile(show, fullgraph=True)(taper.ones(()))
-    assert seen == ["tensor(..., size=(2,), mapped=True)", "tensor(..., size=(), traced=True)"]
+    taper.capture(show, taper.ones(()))
+    taper.compile(show)(taper.ones(()))
+    assert seen == [
+        "tensor(..., size=(2,), mapped=True)",
+        "tensor(..., size=(), traced=True)",
+        "1.0",
+    ]
 
 
 def test_fake_mode_prints_real_tensors_and_describes_fake_ones():

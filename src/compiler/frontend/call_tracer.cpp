@@ -1,4 +1,4 @@
-#include "compiler/call_tracer.h"
+#include "compiler/frontend/call_tracer.h"
 
 #include <algorithm>
 
@@ -7,33 +7,53 @@
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/random.h"
+#include "program/deferral.h"
 #include "transforms/call.h"
 #include "transforms/engine.h"
 
 namespace taper::detail {
 namespace {
 
-// The step from a port into the history that it had before the call.
+// A trace must not run backward through what was there before it, since that cannot be undone.
+void stop_backward(uint32_t serial, const char* reason) {
+  if (!tensor_observer || tensor_observer->serial != serial) return;
+  static_cast<CallTracer*>(tensor_observer)->fall_back(reason, true);
+  fail("compile", reason);
+}
+
+// The step from an input into the history that it had before the call.
 class Boundary final : public Callable {
  public:
-  explicit Boundary(std::shared_ptr<bool> crossed) : crossed_(std::move(crossed)) {}
   std::string describe() const override { return "CompiledFunctionInput"; }
   Values body(Inputs inputs) const override { return {inputs[0]}; }
   bool has_vjp() const override { return true; }
   Values vjp(const Site&, Inputs cotangents) const override {
-    *crossed_ = true;
+    stop_backward(serial_, "its backward goes on into the history of one of its inputs");
     return {cotangents[0]};
   }
 
  private:
-  std::shared_ptr<bool> crossed_;
+  const uint32_t serial_ = tensor_observer->serial;
 };
 
-Value behind_boundary(const Value& real, const Value& proxy, std::shared_ptr<bool> crossed) {
+// Goes before the hooks of a leaf from outside.
+class HookBarrier final : public CotangentListener {
+ public:
+  bool is_sink() const override { return false; }
+  Value receive(Value) override {
+    stop_backward(serial_, "it runs backward, and a tensor from outside has a hook");
+    return {};
+  }
+
+ private:
+  const uint32_t serial_ = tensor_observer->serial;
+};
+
+Value behind_boundary(const Value& real, const Value& proxy) {
   Tape& tape = tape_inside(nullptr);
   auto node = make_ref<Node>(Ref<Interpreter>::share(&tape));
   node->primitive = &kCall;
-  node->attrs.payload = make_ref<Boundary>(std::move(crossed));
+  node->attrs.payload = make_ref<Boundary>();
   const Value before = is_transformed(real) ? tape.leaf(proxy) : real;
   node->inputs.push_back({real.type(), find_recorded(before)->edge});
   node->outputs.push_back({proxy.type()});
@@ -61,18 +81,25 @@ Shape strides_for(const Shape& shape, const Layout& real) {
 class CallTracer::Active {
  public:
   explicit Active(CallTracer& tracer)
-      : scope_(tracer), tensors_(tensor_observer, &tracer), grads_(grad_observer, &tracer) {}
+      : scope_(tracer),
+        tensors_(tensor_observer, &tracer),
+        grads_(grad_observer, &tracer),
+        settings_(tracer.guards_.settings()) {}
+  ~Active() { std::copy_n(settings_.autocast, std::size(state_.autocast), state_.autocast); }
 
  private:
   ThreadState& state_ = thread_state();
   TraceScope scope_;
   ScopedValue<TensorObserver*> tensors_;
   ScopedValue<GradObserver*> grads_;
+  const CallSettings settings_;
   ScopedValue<Interpreter*> transform_{state_.transform, nullptr};
   ScopedValue<Interpreter*> dual_level_{state_.dual_level, nullptr};
   ScopedValue<SavedValueHooks*> hooks_{state_.saved_value_hooks, nullptr};
   ScopedValue<int64_t> floor_{state_.recording_floor,
                               state_.recording_floor == kNoLevel ? kNoLevel : 0};
+  ScopedValue<bool> inference_{state_.inference, state_.inference};
+  ScopedValue<bool> anomaly_{state_.detect_anomaly, false};
 };
 
 // For real work in the middle of the trace.
@@ -89,117 +116,158 @@ class CallTracer::Outside {
   ScopedValue<GradObserver*> grads_{grad_observer, nullptr};
 };
 
-CallTracer::CallTracer(std::span<const Tensor> arguments, const std::vector<Mask>& varying,
-                       bool stand_ins, bool fullgraph)
-    : call_(make_ref<CompiledCall>()), stand_ins_(stand_ins), fullgraph_(fullgraph) {
-  call_->settings = CallSettings::current();
-  call_->argument_count = arguments.size();
+CallTracer::CallTracer(Client client, bool fullgraph, ChooseSymbols choose_symbols)
+    : client_(client), fullgraph_(fullgraph), choose_symbols_(std::move(choose_symbols)) {
+  if (client == Client::kCpp) handle_watch_.emplace();
   default_generator();
   generator_uses_ = generator_uses;
   backward_passes_ = eager_backward_passes;
   first_node_ = Node(nullptr).sequence;
   active_ = std::make_unique<Active>(*this);
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const int port = add_port(arguments[i], {Place::kArgument, static_cast<int>(i)}, varying[i]);
-    arguments_.push_back(Tensor(shadows_[port].impl));
-  }
 }
 
 CallTracer::~CallTracer() {
   stop();
-  release_shadows();
+  release_proxies();
+}
+
+CallTracer* active_call_tracer() {
+  for (Mode* mode = thread_state().mode; mode; mode = mode->parent) {
+    if (auto* tracer = dynamic_cast<CallTracer*>(mode)) return tracer;
+  }
+  return nullptr;
+}
+
+void CallTracer::run(const std::function<void()>& body) {
+  const ScopedValue capturing(is_capturing_, handle_watch_.has_value());
+  body();
 }
 
 void CallTracer::stop() {
   active_.reset();
-  arguments_.clear();
   computed_.clear();
 }
 
-int CallTracer::port_of(const TensorImpl* impl) const {
-  const auto found = ports_.find(impl);
-  return found == ports_.end() ? -1 : found->second;
+void CallTracer::fall_back(std::string reason, bool breaks_graph) {
+  if (fallback_ || (client_ == Client::kCapture && !breaks_graph)) return;
+  fallback_ = {std::move(reason), breaks_graph};
 }
 
-int CallTracer::add_port(const Tensor& tensor, Place place, const Mask& varying) {
-  TensorImpl& real = *own_impl(tensor);
-  if (const int port = port_of(&real); port >= 0) {
-    call_->identities.push_back({std::move(place), port});
-    return port;
+int CallTracer::index_of(const TensorImpl* impl) const {
+  const auto found = indices_.find(impl);
+  return found == indices_.end() ? -1 : found->second;
+}
+
+Tensor CallTracer::add_argument(const Tensor& tensor) {
+  const Value& plain = own_impl(tensor)->value.innermost();
+  if (client_ != Client::kCapture && (!has_elements(plain) || is_symbolic(plain.layout()) ||
+                                      plain.device().type == DeviceType::kLazy)) {
+    fall_back("an argument is a fake, meta or lazy tensor");
+    fail("compile", fallback_->text);
   }
-  const int port = static_cast<int>(shadows_.size());
-  Shadow shadow{.real = tensor};
+  const int position = argument_count_++;
+  const Mask symbolic = choose_symbols_(position, own_impl(tensor)->value.shape());
+  return Tensor(proxies_[lift(tensor, {Source::kArgument, position}, symbolic)].impl);
+}
+
+Tensor CallTracer::add_lookup(const Tensor& handle, Lookup lookup) {
+  const ScopedValue uncaptured(is_capturing_, false);
+  const Tensor found = lookup(handle);
+  if (client_ != Client::kCpp) return found;
+  if (const auto [entry, is_new] = lookups_.try_emplace(&handle); is_new || !entry->second->get()) {
+    entry->second = make_ref<WatchedHandle>(handle);
+    lift(found,
+         {.kind = Source::kHandle, .captured = handle, .handle = entry->second, .lookup = lookup});
+  }
+  return Tensor(proxies_[index_of(own_impl(found))].impl);
+}
+
+int CallTracer::lift(const Tensor& tensor, Source source, const Mask& symbolic) {
+  const ScopedValue uncaptured(is_capturing_, false);
+  TensorImpl& real = *own_impl(tensor);
+  if (const int index = index_of(&real); index >= 0) {
+    guards_.require_identity(std::move(source), index);
+    return index;
+  }
+  const int index = static_cast<int>(proxies_.size());
+  Proxy proxy{.real = tensor};
   {
     const Outside outside(*this);
-    shadow.real_value = without_closed_wrappers(real.current());
+    proxy.real_value = without_closed_wrappers(real.current());
   }
-  const Value& value = shadow.real_value;
-  if (real.root().is_functional()) shadow.functional_version = value.innermost().storage()->version;
+  const Value& value = proxy.real_value;
+  proxy.version = value.innermost().storage()->version;
+  const ScopedValue observer(thread_state().size_observer, this);
   Layout layout = value.layout();
-  for (std::size_t axis = 0; axis < varying.size(); ++axis) {
-    if (!varying[axis] || layout.shape[axis] < 2) continue;
+  for (std::size_t axis = 0; axis < symbolic.size(); ++axis) {
+    if (!symbolic[axis] || layout.shape[axis] < 2) continue;
     layout.shape[axis] = input_size(text("s", symbol_count_++), layout.shape[axis].concrete(), 2);
-    has_symbols_ = true;
   }
   if (is_symbolic(layout)) layout.strides = strides_for(layout.shape, value.layout());
   const ScopedValue here(thread_state().mode, this);
-  const Value proxy = input(Value(layout, value.innermost().storage()));
-  shadow.root = root_of(proxy);
-  sources_[roots_[shadow.root].whole.impl()] = {{.port = port}, value};
+  const Value traced = input(Value(layout, value.innermost().storage()));
+  proxy.root = root_of(traced);
+  sources_[roots_[proxy.root].whole.impl()] = {{.lifted = index}, value};
 
-  CompiledCall::Port record{std::move(place), std::move(layout), history_of(value)};
-  shadow.first_value = proxy;
-  if (record.history == CompiledCall::History::kLeaf) {
-    shadow.first_value = value.wrapper()->rewrap(proxy);
-    record.listeners = as_recorded(value)->edge.node->listeners.size();
-  } else if (record.history == CompiledCall::History::kOther) {
-    shadow.first_value = behind_boundary(value, proxy, left_the_function_);
+  const History history = history_of(value);
+  proxy.first_value = traced;
+  if (history == History::kOther) proxy.first_value = behind_boundary(value, traced);
+  if (history == History::kLeaf) {
+    proxy.first_value = value.wrapper()->rewrap(traced);
+    if (Node& leaf = *as_recorded(value)->edge.node; has_hook(leaf)) {
+      proxy.barrier = make_ref<HookBarrier>();
+      leaf.listeners.insert(leaf.listeners.begin(), {0, proxy.barrier});
+    }
   }
-  shadow.impl = make_ref<TensorImpl>(shadow.first_value);
-  shadow.impl->scope = nullptr;
-  shadow.impl->grad = real.grad;
-  shadow.impl->is_inference = real.is_inference;
-  if (real.grad) slot_owners_[real.grad.get()] = port;
-  ports_[&real] = ports_[shadow.impl.get()] = port;
-  call_->ports.push_back(std::move(record));
-  shadows_.push_back(std::move(shadow));
-  return port;
+  proxy.impl = make_ref<TensorImpl>(proxy.first_value);
+  proxy.impl->scope = nullptr;
+  proxy.impl->grad = real.grad;
+  proxy.impl->is_inference = real.is_inference;
+  if (real.grad) slot_owners_[real.grad.get()] = index;
+  indices_[&real] = indices_[proxy.impl.get()] = index;
+  guards_.add_input({std::move(source), std::move(layout), history, real.is_inference});
+  proxies_.push_back(std::move(proxy));
+  return index;
 }
 
-void CallTracer::pin(const Tensor& captured) {
-  const int port = port_of(own_impl(captured));
-  if (port < 0 || call_->ports[port].place.kind == Place::kCaptured) return;
-  if (std::exchange(shadows_[port].is_pinned, true)) return;
-  call_->identities.push_back({{Place::kCaptured, 0, captured}, port});
+void CallTracer::capture(const Tensor& handle) {
+  if (!is_capturing_) return;
+  const auto [entry, is_new] = captures_.try_emplace(&handle);
+  // A temporary's address may be used again.
+  if (is_new || (entry->second.handle && !entry->second.handle->get()))
+    entry->second = {make_ref<WatchedHandle>(handle), Ref<TensorImpl>::share(own_impl(handle))};
 }
 
-TensorImpl* CallTracer::proxy_for(const Tensor& tensor) {
-  int port = port_of(own_impl(tensor));
-  if (port < 0) {
-    port = add_port(tensor, {Place::kCaptured, 0, tensor});
-  } else if (stand_ins_ && call_->ports[port].place.kind == Place::kArgument) {
-    pin(tensor);
+TensorImpl* CallTracer::proxy_for(const Tensor& handle) {
+  capture(handle);
+  int index = index_of(own_impl(handle));
+  if (index < 0) {
+    const ScopedValue uncaptured(is_capturing_, false);
+    index = lift(handle, {Source::kCaptured, 0, handle});
   }
-  return shadows_[port].impl.get();
+  return proxies_[index].impl.get();
+}
+
+void CallTracer::before_export() {
+  fall_back("it takes a pointer to a tensor's elements", true);
+  fail("compile", fallback_->text);
 }
 
 void CallTracer::before_access(GradSlot& slot, bool replaces) {
-  if (!slot_owners_.contains(&slot)) {
-    // A port that had no slot has made one by now.
-    for (std::size_t port = 0; port < shadows_.size(); ++port) {
-      if (shadows_[port].impl->grad.get() == &slot) slot_owners_[&slot] = static_cast<int>(port);
-    }
+  if (handle_watch_) captures_[&slot.grad] = {};
+  if (!slot_owners_.contains(&slot) && slot.owner) {
+    // An input that had no slot has made one by now.
+    if (const int index = index_of(slot.owner); index >= 0) slot_owners_[&slot] = index;
   }
   const auto owner = slot_owners_.find(&slot);
-  if (owner == slot_owners_.end() || shadows_[owner->second].slot) return;
-  const int port = owner->second;
-  call_->touches_grads = true;
-  shadows_[port].slot = Ref<GradSlot>::share(&slot);
-  shadows_[port].first_grad = slot.grad;
-  shadows_[port].read_grad = !replaces;
+  if (owner == slot_owners_.end() || proxies_[owner->second].slot) return;
+  const int index = owner->second;
+  proxies_[index].slot = Ref<GradSlot>::share(&slot);
+  proxies_[index].first_grad = slot.grad;
+  proxies_[index].read_grad = !replaces;
   if (replaces) return;
-  if (!slot.grad.defined()) return call_->identities.push_back({{Place::kGradOfPort, port}, -1});
-  add_port(slot.grad, {Place::kGradOfPort, port});
+  if (!slot.grad.defined()) return guards_.require_identity({Source::kGrad, index}, -1);
+  lift(slot.grad, {Source::kGrad, index});
 }
 
 // Shape rules treat a plain 0 or 1 specially, so a symbolic size must be neither.
@@ -215,7 +283,7 @@ Values CallTracer::process(const Primitive& primitive, Inputs inputs, const Attr
     try {
       return Tracer::process(primitive, inputs, attrs);
     } catch (const NotImplementedError& error) {
-      is_broken_ |= error.op() == "capture";
+      if (error.op() == "capture") fall_back("a graph " + error.reason());
       throw;
     }
   }
@@ -236,8 +304,10 @@ void CallTracer::require_whole_graph(const char* what) {
   if (!fullgraph_) return;
   has_refused_ = true;
   const char* op = thread_state().operator_name;
-  fail("compile", "fullgraph=True, and the function ", what, op ? " in " : "", op ? op : "",
-       ". Use where() in place of a branch on data, or pass fullgraph=False");
+  fall_back(text("it ", what, op ? " in " : "", op ? op : "",
+                 ". Use where() in place of a branch on data, or pass fullgraph=False"),
+            true);
+  fail("compile", fallback_->text);
 }
 
 Value CallTracer::evaluate(int wanted) {
@@ -274,7 +344,14 @@ Value CallTracer::evaluate(int wanted) {
   for (const int id : inputs) operands.push_back(computed_.at(id));
   const Outside outside(*this);
   const ScopedValue unrecorded(thread_state().recording_floor, kNoLevel);
-  const Values results = replay(without_branch_checks(part), operands, computed_sizes_);
+  Values results;
+  try {
+    results = replay(without_branch_checks(part), operands, computed_sizes_);
+  } catch (const Error& error) {
+    // The function might catch it here, and eager raises it earlier.
+    fall_back(text("an operator raised: ", error.what()));
+    throw;
+  }
   computed_nodes_ = graph_.nodes.size();
   std::erase_if(computed_, [&](const auto& entry) { return !bases.contains(bases_[entry.first]); });
   for (std::size_t i = 0; i < outputs.size(); ++i) computed_[outputs[i]] = results[i];
@@ -294,10 +371,13 @@ Value CallTracer::read(const Value& value) {
   const Value real = evaluate(id_of(value));
   Value seen;
   Value expected;
-  {
+  try {
     const Outside outside(*this);
     seen = prim::copy(detail::read(real, op ? op : "compile"));
     expected = prim::copy(seen, range(0, seen.rank()));
+  } catch (const Error& error) {
+    fall_back(text("reading a tensor raised: ", error.what()));
+    throw;
   }
   if (!require_equal(value.shape(), seen.shape(), kBranchCheck)) fail("compile", "lost a size");
   // A device that queues its work would report the check too late to choose another branch.
@@ -305,10 +385,13 @@ Value CallTracer::read(const Value& value) {
   const Value found = is_queued ? prim::transfer(value, Device()) : value;
   expected = prim::transfer(expected, found.device());
   Value same = prim::eq(found, expected);
-  if (is_inexact(found.dtype()))
+  if (is_inexact(found.dtype())) {
+    // The reciprocal tells the two zeros apart.
+    const Value one = literal(1, found.dtype());
+    if (!is_complex(found.dtype())) same = same & prim::eq(one / found, one / expected);
     same = same | (prim::ne(found, found) & prim::ne(expected, expected));
+  }
   prim::check(same, ErrorKind::kRuntime, kBranchCheck, "a value is not the one that was read");
-  call_->has_branches = true;
   return seen;
 }
 
@@ -320,16 +403,6 @@ void CallTracer::resolve(const Size&) {
 void CallTracer::guard(const SizeCondition& condition) {
   if (!(condition.left - condition.right).is_data_dependent()) return Tracer::guard(condition);
   add_size_check(condition, kBranchCheck, "a size is not the one that was read: {}");
-  call_->has_branches = true;
-}
-
-Graph without_branch_checks(Graph graph) {
-  std::erase_if(graph.nodes, is_branch_check);
-  for (GraphNode& node : graph.nodes) {
-    if (!node.body || !any_node(*node.body, is_branch_check)) continue;
-    node.body = std::make_shared<Graph>(without_branch_checks(*node.body));
-  }
-  return graph;
 }
 
 }  // namespace taper::detail

@@ -1,0 +1,67 @@
+// What a compiled function does to tensors from outside. Its program is pure, and these are carried
+// out only after that has run without an error.
+#pragma once
+
+#include "compiler/frontend/outputs.h"
+
+namespace taper::detail {
+
+class Effects {
+ public:
+  struct Write {
+    /// A lifted input or, for -1, `memory`, which no tensor names.
+    int input;
+    Value memory;
+    /// The output of the program that has the new elements.
+    std::size_t output;
+    /// As in Trace::Written.
+    bool keeps_history, is_detached;
+  };
+  struct Assignment {
+    enum Kind : uint8_t { kData, kGrad, kShape };
+    Kind kind;
+    int input;
+    /// A recipe of the Outputs, or -1 for no tensor.
+    int recipe;
+  };
+
+  void add(Write write) { writes_.push_back(std::move(write)); }
+  void add(Assignment assignment) { assignments_.push_back(assignment); }
+  /// The function calls requires_grad_() on this lifted input.
+  void add_leaf(int input) { leaves_.push_back(input); }
+  bool empty() const { return writes_.empty() && assignments_.empty() && leaves_.empty(); }
+
+  /// This one comes before the program, which records on the new leaves, and so can be undone.
+  void set_leaves(const CallTensors& lifted, bool requires_grad) const;
+  void write(const CallTensors& lifted, Inputs outputs) const;
+  void assign(const CallTensors& lifted, const Outputs::Made& made) const;
+
+  /// Keeps other threads from changing the same tensors between a call's guards and its effects.
+  class Claim;
+
+ private:
+  std::vector<int> leaves_;
+  std::vector<Write> writes_;
+  std::vector<Assignment> assignments_;
+};
+
+class Effects::Claim {
+ public:
+  Claim(const Effects& effects, const CallTensors& lifted);
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+  ~Claim();
+
+  /// If so, what the guards found may be out of date.
+  bool has_waited() const { return has_waited_; }
+
+ private:
+  bool conflicts_with(const Claim& other) const;
+
+  /// Storages and tensors.
+  SmallVector<const void*, 16> addresses_;
+  const ThreadState* const thread_ = &thread_state();
+  bool has_waited_ = false;
+};
+
+}  // namespace taper::detail
