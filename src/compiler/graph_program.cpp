@@ -5,6 +5,7 @@
 
 #include "core/thread_state.h"
 #include "primitives/check.h"
+#include "program/bools.h"
 
 namespace taper::detail {
 namespace {
@@ -257,6 +258,11 @@ Values GraphProgram::with_bound(Inputs inputs) const {
 
 Values GraphProgram::run(Inputs inputs, SizeBindings& sizes) const {
   if (!is_executable_) return replay(inputs, sizes);
+  if (std::any_of(inputs.begin(), inputs.end(), may_hold_any_byte)) [[unlikely]] {
+    Values checked = with_bound(inputs);
+    for (Value& value : checked) value = with_zeros_and_ones(value);
+    return run_stages(checked, sizes, nullptr);
+  }
   if (bound_.empty()) return run_stages(inputs, sizes, nullptr);
   return run_stages(with_bound(inputs), sizes, nullptr);
 }

@@ -1,7 +1,9 @@
 #include "program/dispatch.h"
 
 #include "core/thread_state.h"
+#include "program/bools.h"
 #include "program/deferral.h"
+#include "program/primitive_observer.h"
 
 namespace taper::detail {
 
@@ -39,6 +41,17 @@ Values run_mode(ThreadState& state, const Primitive& primitive, Inputs inputs, c
   return mode->process(primitive, inputs, attrs);
 }
 
+[[gnu::noinline]] Values run_observed(const Primitive& primitive, Inputs inputs,
+                                      const Attrs& attrs) {
+  const Values held(inputs.begin(), inputs.end());
+  ThreadState& state = thread_state();
+  Values outputs =
+      state.mode ? run_mode(state, primitive, held, attrs) : execute(primitive, held, attrs);
+  const bool is_write = outputs.empty() && std::string_view(primitive.name()) == "write";
+  primitive_observer->after_primitive(primitive, held, is_write ? Inputs(held).first(1) : outputs);
+  return outputs;
+}
+
 bool can_update_in_place(const Primitive& primitive, Inputs inputs) {
   return !inputs.empty() && inputs[0].storage()->donated && primitive.updates_first_input() &&
          !may_overlap_itself(inputs[0].shape(), inputs[0].strides());
@@ -71,19 +84,41 @@ void check_needs_no_data(const Primitive& primitive, Inputs inputs, const Attrs&
   }
 }
 
+// Where a kernel only moves the bools of its first input, which may be far larger than the work,
+// the result is put right instead.
+[[gnu::noinline]] Values execute_on_any_bytes(Backend& backend, const Primitive& primitive,
+                                              Inputs inputs, const Attrs& attrs) {
+  OutputSpecs specs;
+  primitive.infer(inputs, attrs, specs);
+  if (specs.size() == 1 && specs.alias(0) >= 0) return backend.execute(primitive, inputs, attrs);
+  const std::string_view name = primitive.name();
+  const bool gathers = name == "gather" && may_hold_any_byte(inputs[0]);
+  const bool keeps_first = gathers || name == "write" || can_update_in_place(primitive, inputs);
+  Values checked(inputs.begin(), inputs.end());
+  for (std::size_t i = keeps_first ? 1 : 0; i < checked.size(); ++i)
+    checked[i] = with_zeros_and_ones(checked[i]);
+  Values outputs = backend.execute(primitive, checked, attrs);
+  if (gathers && outputs[0].device().is_cpu()) make_zeros_and_ones(outputs[0]);
+  return outputs;
+}
+
 Values execute_now(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
   if (&primitive == dispatch_primitives.call) return dispatch_primitives.run_call(inputs, attrs);
   Device device = attrs.device;
   bool has_data = true;
+  bool has_any_bytes = false;
   for (const Value& input : inputs) {
     if (!input.device().is_cpu() && device.type != DeviceType::kLazy) device = input.device();
     has_data = has_data && input.has_data();
+    has_any_bytes = has_any_bytes || may_hold_any_byte(input);
   }
   if (device.type == DeviceType::kMeta || attrs.device.type == DeviceType::kMeta ||
       (!has_data && device.type != DeviceType::kLazy)) {
     check_needs_no_data(primitive, inputs, attrs);
     return execute_without_data(primitive, inputs, attrs);
   }
+  if (has_any_bytes) [[unlikely]]
+    return execute_on_any_bytes(backend_for(device), primitive, inputs, attrs);
   return backend_for(device).execute(primitive, inputs, attrs);
 }
 
@@ -132,6 +167,8 @@ Values bind(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
     if (!interpreter.is_open()) return bind_without_closed_wrappers(primitive, inputs, attrs);
     return interpreter.process(primitive, inputs, attrs);
   }
+  if (primitive_observer) [[unlikely]]
+    return run_observed(primitive, inputs, attrs);
   ThreadState& state = thread_state();
   return state.mode ? run_mode(state, primitive, inputs, attrs) : execute(primitive, inputs, attrs);
 }
@@ -195,6 +232,7 @@ bool try_execute_in_place(const Primitive& primitive, Inputs inputs) {
   const Value& target = inputs[0];
   for (const Value& input : inputs) {
     if (!input.is_plain() || !input.device().is_cpu() || !input.has_data()) return false;
+    if (may_hold_any_byte(input)) return false;
     if (input.storage() == target.storage() && !input.is_same_view(target)) return false;
     // Two arrays from outside can share memory without sharing a Storage.
     if (!input.is_same(target) && input.storage()->exported && target.storage()->exported) {
@@ -208,6 +246,7 @@ bool try_execute_in_place(const Primitive& primitive, Inputs inputs) {
     return false;
   if (target.numel().is(0)) return true;
   prepare_for_write(target);
+  if (primitive_observer) primitive_observer->after_primitive(primitive, inputs, inputs.first(1));
   const LongWork long_work(is_long_work(inputs));
   backend_for(target.device()).run({inputs, kNoAttrs, inputs.first(1), &primitive});
   ++target.storage()->version;
@@ -233,6 +272,7 @@ Value read(const Value& value, Piece op) {
     return read(wrapper->inner, op);
   }
   const Value& plain = value.innermost();
+  if (primitive_observer) primitive_observer->before_read(plain);
   ThreadState& state = thread_state();
   if (Mode* mode = state.mode) {
     const ScopedValue outside(state.mode, mode->parent);
