@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 
@@ -100,11 +101,22 @@ class device:
         leave()
 
 
+def _as_size(size: Any) -> Any:
+    if type(size).__name__ == "SymInt":
+        return size
+    if not hasattr(type(size), "__index__"):
+        raise TypeError(f"Size: needs integers, got {type(size).__name__}")
+    return operator.index(size)
+
+
 class Size(tuple[int, ...]):
     """A tensor's shape."""
 
     __module__ = "taper"
     __slots__ = ()
+
+    def __new__(cls, sizes: Any = ()) -> Size:
+        return tuple.__new__(cls, [n if type(n) is int else _as_size(n) for n in sizes])
 
     def numel(self) -> int:
         """The number of elements."""
@@ -112,7 +124,7 @@ class Size(tuple[int, ...]):
 
     def __getitem__(self, key: Any) -> Any:
         item = tuple.__getitem__(self, key)
-        return Size(item) if isinstance(key, slice) else item
+        return tuple.__new__(Size, item) if isinstance(key, slice) else item
 
     def __add__(self, other: Any) -> Size:
         return Size(tuple(self) + other)

@@ -31,6 +31,8 @@ Tensor cat(const Tensors& tensors, int64_t dim) {
     if (rank > 1 && tensor.dim() == 1 && tensor.shape()[0].is(0)) continue;
     parts.push_back(prim::convert(value_of(tensor), dtype));
   }
+  const auto is_empty = [](const Value& part) { return part.rank() == 1 && part.size(0).is(0); };
+  if (std::all_of(parts.begin(), parts.end(), is_empty)) dim = 0;
   return wrap(prim::concat(parts, wrap_dim(dim, parts[0].rank(), "cat")));
 }
 

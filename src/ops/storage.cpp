@@ -60,6 +60,36 @@ Tensor memory_around(const Tensor& x, const Size& start, const Size& span) {
   return holds(whole, start, span) ? whole : Tensor();
 }
 
+// The same elements as a window onto x's own, if they are among those. `start` counts from x's
+// first.
+std::optional<prim::Window> window_onto(const Tensor& x, const Shape& shape, const Ints& strides,
+                                        int64_t start) {
+  const Ints order = stride_order(x.shape(), x.strides());
+  Ints furthest(x.dim(), 0);
+  // Splits a distance in memory into steps along x's axes, the longest first.
+  const auto split = [&](int64_t distance, const auto& step_along) {
+    for (const int64_t axis : order) {
+      const int64_t stride = x.strides()[axis].concrete();
+      if (stride <= 0 || x.shape()[axis] == 1 || distance < stride) continue;
+      step_along(axis, distance / stride);
+      distance %= stride;
+    }
+    return distance == 0;
+  };
+  prim::Window window{Shape(x.dim(), 0), shape, {}};
+  bool fits = start >= 0 && split(start, [&](int64_t axis, int64_t steps) {
+                window.start[axis] = furthest[axis] = steps;
+              });
+  for (int64_t part = 0; fits && part < shape.ssize(); ++part) {
+    fits = shape[part] == 1 || split(strides[part], [&](int64_t axis, int64_t steps) {
+             window.walks.push_back({part, axis, steps});
+             furthest[axis] += steps * (shape[part].concrete() - 1);
+           });
+  }
+  for (int64_t axis = 0; axis < x.dim(); ++axis) fits = fits && furthest[axis] < x.shape()[axis];
+  return fits ? std::optional(window) : std::nullopt;
+}
+
 }  // namespace
 
 Tensor as_strided(const Tensor& x, const Shape& shape, const Ints& strides,
@@ -68,6 +98,9 @@ Tensor as_strided(const Tensor& x, const Shape& shape, const Ints& strides,
   const Size start = offset.value_or(x.storage_offset());
   const Tensor memory = start < 0 ? Tensor() : memory_around(x, start, span);
   if (!memory.defined()) {
+    // A transform sees only the tensor's own elements, and not its gaps.
+    if (const auto window = window_onto(x, shape, strides, (start - x.storage_offset()).concrete()))
+      return make_view(x, prim::kSlice, window->to_attrs());
     fail("as_strided", "the shape ", shape, ", strides ", strides, " and offset ", start,
          " are out of bounds for the memory of a tensor of shape ", x.shape(),
          is_dense(x.shape(), x.strides())

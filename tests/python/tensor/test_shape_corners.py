@@ -1,0 +1,30 @@
+"""Corners of sizes and strides that PyTorch programs rely on."""
+
+import numpy as np
+import pytest
+
+import taper
+from taper import func
+from taper.testing import assert_close
+
+
+def test_as_strided_under_vmap_reaches_the_elements_of_an_example_with_gaps():
+    x = taper.arange(8.0).reshape(4, 2)
+    for shape, strides, skip in (((4,), (2,), 0), ((2, 2), (2, 2), 2), ((2,), (4,), 2)):
+
+        def f(column, shape=shape, strides=strides, skip=skip):
+            return column.as_strided(shape, strides, column.storage_offset() + skip)
+
+        assert_close(func.vmap(f, 1)(x), taper.stack([f(column) for column in x.t()]))
+    with pytest.raises(RuntimeError, match="gaps"):
+        func.vmap(lambda column: column.as_strided((2,), (1,)), 1)(x)
+
+
+def test_cat_of_empty_vectors_takes_any_dimension():
+    assert taper.cat([taper.empty(0)] * 2, dim=3).shape == (0,)
+
+
+def test_a_size_holds_integers():
+    assert [type(n) for n in taper.Size([taper.tensor(2), np.int64(3), True])] == [int] * 3
+    with pytest.raises(TypeError, match="Size: needs integers"):
+        taper.Size([1.5])
