@@ -14,6 +14,7 @@
 #include <unordered_set>
 
 #include "autograd/function.h"
+#include "graph/saved_tensors.h"
 #include "transforms/call.h"
 
 namespace taper::python {
@@ -122,7 +123,7 @@ class Walk {
   }
 
  private:
-  enum Kind : uint8_t { kTensor, kValue, kNode, kListener, kCallable, kFunction, kHeld };
+  enum Kind : uint8_t { kTensor, kValue, kNode, kPacked, kListener, kCallable, kFunction, kHeld };
   static constexpr std::size_t kNone = SIZE_MAX;
 
   struct Vertex {
@@ -170,6 +171,7 @@ class Walk {
         const auto& node = static_cast<const Node&>(object);
         const auto follow = [&](const Node::Slot& slot) {
           reach(slot.edge.node.get(), kNode, v);
+          reach(slot.packed.get(), kPacked, v);
           value(slot.saved);
         };
         std::for_each(node.inputs.begin(), node.inputs.end(), follow);
@@ -177,6 +179,12 @@ class Walk {
         for (const Node::Listener& entry : node.listeners)
           reach(entry.listener.get(), kListener, v);
         if (node.primitive == &kCall) reach(node.attrs.payload.get(), kCallable, v);
+        break;
+      }
+      case kPacked: {
+        const auto* unpack = unpack_of(static_cast<const PackedValue&>(object));
+        if (const Unpacker* unpacker = unpack ? unpack->target<Unpacker>() : nullptr)
+          reach(unpacker->pair.get(), kHeld, v);
         break;
       }
       case kListener: {

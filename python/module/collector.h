@@ -26,6 +26,14 @@ struct HookTable {
 /// Null unless the listener is a HookTable.
 Held* hook_table_of(const detail::CotangentListener& listener);
 
+/// Gives back a saved tensor, from a tuple of the unpack hook and what the pack hook returned.
+struct Unpacker {
+  Tensor operator()() const {
+    return from_python<Tensor>(pair->get()[0](pair->get()[1]).ptr(), "unpack_hook");
+  }
+  detail::Ref<Held> pair;
+};
+
 /// A Function whose methods are a Python object's.
 struct HostedFunction : detail::UserFunction {
   explicit HostedFunction(nb::handle object) : application(detail::make_ref<Held>(object)) {}

@@ -3,9 +3,9 @@
 #include <nanobind/stl/string.h>
 
 #include "bind.h"
+#include "collector.h"
 #include "core/thread_state.h"
 #include "graph/checkpoint.h"
-#include "nanobind.h"
 #include "taper/autograd/saved_tensors.h"
 #include "taper/graph/dispatch_modes.h"
 
@@ -52,9 +52,7 @@ class PythonMode final : public DispatchMode {
 void open_hooks(nb::handle owner, nb::handle pack, nb::handle unpack) {
   OpenScopes<SavedTensorHooks>::open(
       owner, [pack = Kept(pack), unpack = Kept(unpack)](const Tensor& tensor) {
-        return [unpack, packed = Kept(pack.get()(tensor))] {
-          return from_python<Tensor>(unpack.get()(packed.get()).ptr(), "unpack_hook");
-        };
+        return Unpacker{detail::make_ref<Held>(nb::make_tuple(unpack.get(), pack.get()(tensor)))};
       });
 }
 

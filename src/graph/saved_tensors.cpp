@@ -3,6 +3,7 @@
 #include "taper/autograd/saved_tensors.h"
 
 #include "graph/recomputation.h"
+#include "graph/saved_tensors.h"
 #include "tensor/access.h"
 #include "transforms/tape.h"
 #include "transforms/wrappers.h"
@@ -42,6 +43,8 @@ class UserPacked final : public PackedValue {
     return over_memory(shell_, plain);
   }
 
+  const SavedTensorHooks::Unpack& function() const { return unpack_; }
+
  private:
   Value shell_;
   SavedTensorHooks::Unpack unpack_;
@@ -51,6 +54,11 @@ class UserPacked final : public PackedValue {
 };
 
 }  // namespace
+
+const SavedTensorHooks::Unpack* unpack_of(const PackedValue& packed) {
+  const auto* user = dynamic_cast<const UserPacked*>(&packed);
+  return user ? &user->function() : nullptr;
+}
 
 class UserHooks final : public SavedValueHooks {
  public:

@@ -63,7 +63,17 @@ def by_gradient(owner, x):
     return x
 
 
+def by_saved_tensor_hook(owner, x):
+    def unpack(saved):
+        owner.keep(saved)
+        return saved
+
+    with taper.autograd.graph.saved_tensors_hooks(lambda saved: saved, unpack):
+        return x.sin()
+
+
 TIES = [
+    by_saved_tensor_hook,
     by_hook,
     by_leaf_hook,
     by_module_hook,
