@@ -8,6 +8,17 @@
 namespace taper::python {
 namespace {
 
+// The copy of a module's dict that this thread sees in `functional_call`, or else the dict.
+PyObject* as_thread_sees(PyObject* group) {
+  static PyObject* const by_thread = package_attribute("taper._substitutes", "by_thread");
+  if (PyDict_GET_SIZE(by_thread) == 0) return group;
+  const Owned thread(PyLong_FromUnsignedLong(PyThread_get_thread_ident()));
+  PyObject* copies = PyDict_GetItem(by_thread, thread.get());
+  PyObject* copy =
+      copies ? PyDict_GetItem(copies, Owned(PyLong_FromVoidPtr(group)).get()) : nullptr;
+  return copy ? copy : group;
+}
+
 // The attribute or member of this name, borrowed, or null.
 PyObject* find_member(PyObject* attributes, PyObject* name) {
   static PyObject* const groups[] = {PyUnicode_InternFromString("_parameters"),
@@ -17,7 +28,7 @@ PyObject* find_member(PyObject* attributes, PyObject* name) {
   for (PyObject* key : groups) {
     PyObject* group = PyDict_GetItem(attributes, key);
     if (!group || !PyDict_CheckExact(group)) return nullptr;
-    if (PyObject* member = PyDict_GetItem(group, name)) return member;
+    if (PyObject* member = PyDict_GetItem(as_thread_sees(group), name)) return member;
   }
   return nullptr;
 }

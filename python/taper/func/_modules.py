@@ -1,17 +1,17 @@
 """Modules as functions of their parameters."""
 
-import contextvars
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._C import Tensor, _functions
+from .._substitutes import Group, by_thread
 
-_substituting = contextvars.ContextVar("substituting", default=False)
+# A plain attribute is swapped in the module itself, so calls that give one take turns.
+_swapping = threading.RLock()
 
-
-def is_substituting() -> bool:
-    """Whether a `functional_call` is running, so that modules hold tensors that will leave them."""
-    return _substituting.get()
+# A parameter or buffer: the module's own dict, that dict as this thread sees it, and the key.
+_Place = tuple[Group, Group, str]
 
 
 def _merged(given: Any) -> dict[str, Any]:
@@ -28,19 +28,18 @@ def _merged(given: Any) -> dict[str, Any]:
     return merged
 
 
-def _places(module: Any) -> dict[str, tuple[dict[str, Any], str]]:
-    """For each path, the dict that holds that parameter or buffer, and its key there."""
+def _places(module: Any) -> dict[str, _Place]:
     return {
-        f"{path}.{name}" if path else name: (group, name)
+        f"{path}.{name}" if path else name: (vars(owner)[key], seen, name)
         for path, owner in module.named_modules(remove_duplicate=False)
-        for group in (owner._parameters, owner._buffers)
-        for name in group
+        for key, seen in (("_parameters", owner._parameters), ("_buffers", owner._buffers))
+        for name in seen
     }
 
 
-def _add_tied(tensors: dict[str, Any], places: dict[str, tuple[dict[str, Any], str]]) -> None:
+def _add_tied(tensors: dict[str, Any], places: dict[str, _Place]) -> None:
     given: dict[int, str] = {}
-    held = {path: group[name] for path, (group, name) in places.items() if group[name] is not None}
+    held = {path: seen[name] for path, (_, seen, name) in places.items() if seen[name] is not None}
     for path in [path for path in tensors if path in held]:
         first = given.setdefault(id(held[path]), path)
         if tensors[first] is not tensors[path]:
@@ -49,6 +48,59 @@ def _add_tied(tensors: dict[str, Any], places: dict[str, tuple[dict[str, Any], s
                 "Give one, or pass tie_weights=False"
             )
     tensors.update((path, tensors[given[id(x)]]) for path, x in held.items() if id(x) in given)
+
+
+def _call_with_members(call: Callable[[], Any], places: dict[str, _Place], tensors: Group) -> Any:
+    """Calls with `tensors` in their places for this thread, and updates it with what is there."""
+    thread = threading.get_ident()
+    outer = by_thread.get(thread)
+    # For each dict: what the thread saw, that as it was, and the copy that it will see.
+    groups: dict[int, tuple[Group, Group, Group]] = {}
+    for path, (own, seen, name) in places.items():
+        if id(own) not in groups:
+            groups[id(own)] = seen, dict(seen), dict(seen)
+        groups[id(own)][2][name] = tensors[path]
+    by_thread[thread] = {**(outer or {}), **{key: group[2] for key, group in groups.items()}}
+    try:
+        return call()
+    finally:
+        if outer is None:
+            del by_thread[thread]
+        else:
+            by_thread[thread] = outer
+        for path, (own, _, name) in places.items():
+            tensors[path] = groups[id(own)][2].get(name)
+        for own, _, name in places.values():
+            _, first, copy = groups[id(own)]
+            copy[name] = first[name]
+        # What the call did to the other members lasts.
+        for seen, first, copy in groups.values():
+            for name, tensor in copy.items():
+                if name not in first or tensor is not first[name]:
+                    seen[name] = tensor
+            for name in first:
+                if name not in copy:
+                    seen.pop(name, None)
+
+
+def _call_with_attributes(call: Callable[[], Any], module: Any, paths: Any, tensors: Group) -> Any:
+    """As `_call_with_members`, for tensors that are plain attributes."""
+    originals = []
+    for path in paths:
+        owner, _, name = path.rpartition(".")
+        attributes = vars(module.get_submodule(owner))
+        if not isinstance(attributes.get(name), Tensor):
+            raise AttributeError(f"functional_call: {type(module).__name__} has no tensor {path!r}")
+        originals.append((path, attributes, name, attributes[name]))
+    try:
+        for path, attributes, name, _ in originals:
+            attributes[name] = tensors[path]
+        return call()
+    finally:
+        for path, attributes, name, _ in originals:
+            tensors[path] = attributes.get(name)
+        for _, attributes, name, original in originals:
+            attributes[name] = original
 
 
 def functional_call(
@@ -68,32 +120,29 @@ def functional_call(
     if tie_weights:
         _add_tied(tensors, places)
     if strict:
-        paths = {path for path, (group, name) in places.items() if group[name] is not None}
+        paths = {path for path, (_, seen, name) in places.items() if seen[name] is not None}
         if paths != set(tensors):
             raise RuntimeError(
                 f"functional_call: Missing key(s): {sorted(paths - set(tensors))}. "
                 f"Unexpected key(s): {sorted(set(tensors) - paths)}"
             )
-    for path in tensors.keys() - places.keys():
-        owner, _, name = path.rpartition(".")
-        places[path] = vars(module.get_submodule(owner)), name
-        if not isinstance(places[path][0].get(name), Tensor):
-            raise AttributeError(f"functional_call: {type(module).__name__} has no tensor {path!r}")
-    originals = [(path, *places[path], places[path][0][places[path][1]]) for path in tensors]
-    token = _substituting.set(True)
+    positional = () if args is None else args if isinstance(args, tuple) else (args,)
+    members = {path: places[path] for path in tensors if path in places}
+
+    def call() -> Any:
+        return _call_with_members(lambda: module(*positional, **(kwargs or {})), members, tensors)
+
+    before = dict(tensors)
     try:
-        for path, group, name, _ in originals:
-            group[name] = tensors[path]
-        args = () if args is None else args if isinstance(args, tuple) else (args,)
-        return module(*args, **(kwargs or {}))
+        if len(members) == len(tensors):
+            return call()
+        with _swapping:
+            return _call_with_attributes(call, module, tensors.keys() - members.keys(), tensors)
     finally:
-        _substituting.reset(token)
         # A buffer that the call replaced goes back to the caller.
-        for path, group, name, _ in originals if isinstance(given, dict) else ():
-            if path in given and group.get(name) is not given[path]:
-                given[path] = group.get(name)
-        for _, group, name, original in originals:
-            group[name] = original
+        for path in given if isinstance(given, dict) else ():
+            if tensors[path] is not before[path]:
+                given[path] = tensors[path]
 
 
 def stack_module_state(models: Sequence[Any]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:

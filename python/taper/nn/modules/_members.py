@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..._C import Tensor, _internal
+from ..._substitutes import group_property
 from ..parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
@@ -17,8 +18,8 @@ _GROUPS = ("_parameters", "_buffers", "_modules")
 class ModuleTree:
     """The part of Module that registers, finds and walks members."""
 
-    _parameters: dict[str, Any]
-    _buffers: dict[str, Any]
+    _parameters: dict[str, Any] = group_property("_parameters")
+    _buffers: dict[str, Any] = group_property("_buffers")
     _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
 
@@ -41,7 +42,8 @@ class ModuleTree:
 
     def _group_of(self, name: str) -> dict[str, Any] | None:
         attributes = vars(self)
-        return next((attributes[key] for key in _GROUPS if name in attributes.get(key, ())), None)
+        groups = (getattr(self, key) for key in _GROUPS if key in attributes)
+        return next((group for group in groups if name in group), None)
 
     def __setattr__(self, name: str, value: Any) -> None:
         attributes, group = vars(self), self._group_of(name)
@@ -62,7 +64,7 @@ class ModuleTree:
         if isinstance(getattr(type(self), name, None), property) and home == "_parameters":
             return object.__setattr__(self, name, value)
         attributes.pop(name, None)
-        if group and group is not attributes[home]:
+        if group and group is not getattr(self, home):
             delattr(self, name)
         register(name, value)
 
@@ -78,7 +80,7 @@ class ModuleTree:
         return sorted(name for name in {*super().__dir__(), *members} if not name[0].isdigit())
 
     def _register_member(self, home: str, kind: type, name: str, value: Any) -> None:
-        owner, group = type(self).__name__, vars(self).get(home)
+        owner, group = type(self).__name__, getattr(self, home, None)
         what = "Module" if kind is ModuleTree else kind.__name__
         if group is None:
             raise AttributeError(f"{owner}: cannot assign a {what} before Module.__init__() call")
