@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 
+#include "core/size_broadcast.h"
+
 namespace taper {
 
 std::string to_string(const Shape& shape) {
@@ -17,6 +19,13 @@ constexpr int64_t kMaxRank = 64;
 
 // An empty axis must not zero the strides outside it.
 Size stride_factor(const Size& size) { return size.is(0) ? Size(1) : size; }
+
+// Neither is a plain 1.
+std::optional<Size> common_size(const Size& a, const Size& b, Piece op) {
+  if (may_broadcast(a, b) || may_broadcast(b, a)) return broadcast_sizes(a, b, op);
+  if (!require_equal(a, b, op)) return std::nullopt;
+  return b.is_symbolic() ? a : b;
+}
 
 }  // namespace
 
@@ -74,11 +83,12 @@ Shape broadcast_shapes(const Shape& a, const Shape& b, Piece op) {
     Size& size = result[lead + i];
     const Size& other = shorter[i];
     if (other.is(1) || known_equal(size, other)) continue;
-    if (!size.is(1) && !require_equal(size, other, op)) {
+    std::optional<Size> common = size.is(1) ? other : common_size(size, other, op);
+    if (!common) {
       fail(op, "the shapes ", a, " and ", b, " do not broadcast: at dimension ", lead + i,
            " the sizes must match or one must be 1");
     }
-    if (size.is(1) || !other.is_symbolic()) size = other;
+    size = std::move(*common);
   }
   return result;
 }
@@ -87,7 +97,12 @@ bool is_expandable_to(const Shape& shape, const Shape& target, Piece op) {
   if (shape.size() > target.size()) return false;
   const std::size_t lead = target.size() - shape.size();
   for (std::size_t i = 0; i < shape.size(); ++i) {
-    if (!shape[i].is(1) && !require_equal(shape[i], target[lead + i], op)) return false;
+    const Size& size = shape[i];
+    const Size& wanted = target[lead + i];
+    if (size.is(1) || known_equal(size, wanted)) continue;
+    if (!(may_broadcast(size, wanted) ? require_expandable(size, wanted, op)
+                                      : require_equal(size, wanted, op)))
+      return false;
   }
   return true;
 }

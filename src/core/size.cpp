@@ -128,15 +128,16 @@ std::string formula(const Size& size);
 
 std::string formula(const Atom& atom, bool alone) {
   if (!atom.op) return static_cast<const Symbol&>(atom).name;
-  if (atom.op == SizeOp::kMin || atom.op == SizeOp::kMax) {
-    return text(atom.op == SizeOp::kMin ? "min(" : "max(", formula(atom.left), ", ",
-                formula(atom.right), ")");
+  if (atom.op != AtomOp::kFloorDiv && atom.op != AtomOp::kMod) {
+    const char* name =
+        atom.op == AtomOp::kMin ? "min" : (atom.op == AtomOp::kMax ? "max" : "broadcast");
+    return text(name, "(", formula(atom.left), ", ", formula(atom.right), ")");
   }
   const auto operand = [](const Size& size) {
     return !size.is_symbolic() || as_symbol(size) ? formula(size) : text("(", formula(size), ")");
   };
   const std::string bare =
-      text(operand(atom.left), atom.op == SizeOp::kMod ? "%" : "//", operand(atom.right));
+      text(operand(atom.left), atom.op == AtomOp::kMod ? "%" : "//", operand(atom.right));
   return alone ? bare : text("(", bare, ")");
 }
 

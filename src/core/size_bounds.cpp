@@ -84,13 +84,14 @@ bool holds_without(const Atom& atom, int64_t scale, const Size& rest, int depth)
     const std::optional<Size>& bound = static_cast<const Symbol&>(atom).bound;
     return scale < 0 && bound && bound->is_symbolic() && holds_with(*bound);
   }
-  if (atom.op == SizeOp::kMin || atom.op == SizeOp::kMax) {
-    const bool either_bounds_it = (atom.op == SizeOp::kMax) == (scale > 0);
+  if (atom.op == AtomOp::kMin || atom.op == AtomOp::kMax) {
+    const bool either_bounds_it = (atom.op == AtomOp::kMax) == (scale > 0);
     return either_bounds_it ? holds_with(atom.left) || holds_with(atom.right)
                             : holds_with(atom.left) && holds_with(atom.right);
   }
+  if (atom.op == AtomOp::kBroadcast) return holds_with(atom.left) && holds_with(atom.right);
   if (atom.right.lower() <= 0) return false;
-  if (atom.op == SizeOp::kMod) return scale < 0 && holds_with(atom.right - 1);
+  if (atom.op == AtomOp::kMod) return scale < 0 && holds_with(atom.right - 1);
   if (atom.right.is_symbolic()) return false;
   // d * (x // d) is between x - d + 1 and x, and a multiple of d above -d is not negative.
   const Size& d = atom.right;
@@ -117,12 +118,14 @@ Interval interval_of(const Size& size) {
   return narrow(has_lower ? sum.lower : -kInfinity, has_upper ? sum.upper : kInfinity);
 }
 
-Interval interval_of(SizeOp op, const Size& a, const Size& b) {
+Interval interval_of(AtomOp op, const Size& a, const Size& b) {
   const WideInterval x = widen(interval_of(a));
   const WideInterval y = widen(interval_of(b));
-  if (op == SizeOp::kMin) return narrow(std::min(x.lower, y.lower), std::min(x.upper, y.upper));
-  if (op == SizeOp::kMax) return narrow(std::max(x.lower, y.lower), std::max(x.upper, y.upper));
-  if (op == SizeOp::kFloorDiv) return interval_of_quotient(x, y);
+  if (op == AtomOp::kMin) return narrow(std::min(x.lower, y.lower), std::min(x.upper, y.upper));
+  if (op == AtomOp::kMax) return narrow(std::max(x.lower, y.lower), std::max(x.upper, y.upper));
+  if (op == AtomOp::kBroadcast)
+    return narrow(std::min(x.lower, y.lower), std::max(x.upper, y.upper));
+  if (op == AtomOp::kFloorDiv) return interval_of_quotient(x, y);
   const Wide upper = std::max<Wide>(y.upper - 1, 0);
   return narrow(std::min<Wide>(y.lower + 1, 0), x.lower >= 0 ? std::min(upper, x.upper) : upper);
 }

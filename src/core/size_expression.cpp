@@ -118,8 +118,8 @@ void merge_symbols(SmallVector<Symbol*, 2>& into, const SmallVector<Symbol*, 2>&
   }
 }
 
-Size make_atom(SizeOp op, const Size& a, const Size& b) {
-  if (!a.is_symbolic() && !b.is_symbolic()) return combine_sizes(op, a, b);
+Size make_atom(AtomOp op, const Size& a, const Size& b) {
+  if (!a.is_symbolic() && !b.is_symbolic()) return combine(op, a, b);
   const Interval interval = interval_of(op, a, b);
   if (interval.lower == interval.upper) return interval.lower;
   const auto atom = make_ref<Atom>();
@@ -133,9 +133,9 @@ Size make_atom(SizeOp op, const Size& a, const Size& b) {
   return size_of(*atom);
 }
 
-Size divide(SizeOp op, const Size& a, const Size& b) {
+Size divide(AtomOp op, const Size& a, const Size& b) {
   if (b.is(0)) fail("size", "division of ", a, " by zero");
-  const bool wants_quotient = op == SizeOp::kFloorDiv;
+  const bool wants_quotient = op == AtomOp::kFloorDiv;
   if (!a.is_symbolic() && !b.is_symbolic()) {
     const int64_t quotient = floor_divide(a.concrete(), b.concrete());
     return wants_quotient ? quotient : checked(a.concrete() - __int128{quotient} * b.concrete());
@@ -153,8 +153,8 @@ Size divide(SizeOp op, const Size& a, const Size& b) {
   return quotient + make_atom(op, rest, b);
 }
 
-Size extreme(SizeOp op, const Size& a, const Size& b) {
-  const bool is_min = op == SizeOp::kMin;
+Size extreme(AtomOp op, const Size& a, const Size& b) {
+  const bool is_min = op == AtomOp::kMin;
   if (is_never_negative(b - a)) return is_min ? a : b;
   if (is_never_negative(a - b)) return is_min ? b : a;
   return compare(a, b) < 0 ? make_atom(op, a, b) : make_atom(op, b, a);
@@ -170,7 +170,7 @@ struct SymbolMapper {
     for (const auto& [earlier, result] : done) {
       if (earlier == &atom) return result;
     }
-    done.push_back({&atom, combine_sizes(*atom.op, map(atom.left), map(atom.right))});
+    done.push_back({&atom, combine(*atom.op, map(atom.left), map(atom.right))});
     return done.back().second;
   }
 
@@ -219,6 +219,8 @@ Atom* as_atom(const Size& size) {
 
 bool same_form(const Size& a, const Size& b) { return compare(a, b) == 0; }
 
+bool form_precedes(const Size& a, const Size& b) { return compare(a, b) < 0; }
+
 Size map_symbols(const Size& size, const std::function<Size(Symbol&)>& replace) {
   return SymbolMapper{replace}.map(size);
 }
@@ -237,11 +239,23 @@ Size simplified(const Size& size) {
   return size;
 }
 
-Size combine_sizes(SizeOp op, const Size& left, const Size& right) {
+Size combine(AtomOp op, const Size& left, const Size& right) {
   const Size a = simplified(left);
   const Size b = simplified(right);
-  if (op == SizeOp::kFloorDiv || op == SizeOp::kMod) return divide(op, a, b);
-  if (op == SizeOp::kMin || op == SizeOp::kMax) return extreme(op, a, b);
+  if (op == AtomOp::kFloorDiv || op == AtomOp::kMod) return divide(op, a, b);
+  if (op == AtomOp::kMin || op == AtomOp::kMax) return extreme(op, a, b);
+  if (a.is(1)) return b;
+  if (b.is(1) || a.lower() > 1 || a.upper() < 1 || same_form(a, b)) return a;
+  return make_atom(op, a, b);
+}
+
+Size combine_sizes(SizeOp op, const Size& left, const Size& right) {
+  if (op == SizeOp::kFloorDiv) return combine(AtomOp::kFloorDiv, left, right);
+  if (op == SizeOp::kMod) return combine(AtomOp::kMod, left, right);
+  if (op == SizeOp::kMin) return combine(AtomOp::kMin, left, right);
+  if (op == SizeOp::kMax) return combine(AtomOp::kMax, left, right);
+  const Size a = simplified(left);
+  const Size b = simplified(right);
   const int64_t neutral = op == SizeOp::kMul ? 1 : 0;
   if (b.is(neutral)) return a;
   if (a.is(neutral) && op != SizeOp::kSub) return b;

@@ -1,6 +1,6 @@
 // The form of a symbolic size: a polynomial with integer coefficients over atoms. An atom is a
-// symbol, or a division, remainder, minimum or maximum that does not simplify. Terms and factors
-// are sorted, so equal polynomials have equal forms.
+// symbol, or a division, remainder, minimum, maximum or broadcast that does not simplify. Terms and
+// factors are sorted, so equal polynomials have equal forms.
 //
 // Read size_expression.cpp for the algebra, size_bounds.cpp for the intervals, and size.cpp for
 // comparisons, guards and deferred checks.
@@ -19,9 +19,12 @@ struct Interval {
 
 struct Symbol;
 
+/// See size_broadcast.h for the last.
+enum class AtomOp : uint8_t { kFloorDiv = 1, kMod, kMin, kMax, kBroadcast };
+
 struct Atom : Object {
   /// Empty for a symbol.
-  std::optional<SizeOp> op;
+  std::optional<AtomOp> op;
   Size left, right;
   Interval interval;
   /// The symbols in it, oldest first. The operands keep them alive.
@@ -72,11 +75,14 @@ Size size_of(Atom& atom);
 Atom* as_atom(const Size& size);
 /// Whether the two have the same form.
 bool same_form(const Size& a, const Size& b);
+/// An order on forms.
+bool form_precedes(const Size& a, const Size& b);
+Size combine(AtomOp op, const Size& left, const Size& right);
 /// The size with `replace(symbol)` in place of each symbol.
 Size map_symbols(const Size& size, const std::function<Size(Symbol&)>& replace);
 
 Interval interval_of(const Size& size);
-Interval interval_of(SizeOp op, const Size& a, const Size& b);
+Interval interval_of(AtomOp op, const Size& a, const Size& b);
 /// Whether a simplified size is at least zero for every value of its symbols. It sees more than the
 /// interval does, such as that `n - min(n, 3)` is never negative.
 bool is_never_negative(const Size& size);

@@ -29,10 +29,7 @@ void check_sizes(const GraphNode& node, const SizeBindings& sizes) {
     message.raise(text(left, " is more than ", right));
   }
   if (require_equal(left, right, message.op)) return;
-  const char* hint = left.is(1) || right.is(1)
-                         ? ". A size that depends on data does not broadcast, even when it is 1"
-                         : "";
-  message.raise(text(left, " and ", right, hint));
+  message.raise(text(left, " and ", right));
 }
 
 // The rules of a call matter only to a transform or a mode. They need its own body to run again,

@@ -2,6 +2,7 @@
 // left.
 #include <tuple>
 
+#include "core/size_broadcast.h"
 #include "ops/common.h"
 #include "ops/einsum_equation.h"
 #include "primitives/contract.h"
@@ -26,7 +27,8 @@ class Einsum {
       : result_(equation.result), sizes_(equation.label_count, 1), uses_(equation.label_count, 0) {
     for (std::size_t i = 0; i < operands.size(); ++i) measure(operands[i], equation.operands[i], i);
     for (std::size_t i = 0; i < operands.size(); ++i) {
-      factors_.push_back(without_repeats(operands[i], equation.operands[i]));
+      factors_.push_back(
+          without_repeats(expanded(operands[i], equation.operands[i]), equation.operands[i]));
       count(factors_.back().labels, 1);
     }
     count(result_, 1);
@@ -60,7 +62,10 @@ class Einsum {
     for (int64_t axis = 0; axis < x.rank(); ++axis) {
       Size& size = sizes_[labels[axis]];
       if (size.is(1)) size = x.size(axis);
-      const Size& wanted = x.size(axis).is(1) ? x.size(axis) : size;
+      const bool may_repeat =
+          may_broadcast(x.size(axis), size) || may_broadcast(size, x.size(axis));
+      if (may_repeat) size = broadcast_shapes({size}, {x.size(axis)}, "einsum")[0];
+      const Size& wanted = may_repeat || x.size(axis).is(1) ? x.size(axis) : size;
       if (!require_equal(x.size(axis), wanted, "einsum") ||
           !require_equal(x.size(axis), x.size(labels.index_of(labels[axis])), "einsum")) {
         fail("einsum", "the subscript ", einsum_label_name(labels[axis]), " has the size ",
@@ -68,6 +73,15 @@ class Einsum {
              size, " before");
       }
     }
+  }
+
+  // Along the axes whose sizes may prove to be 1.
+  Value expanded(const Value& x, const Ints& labels) const {
+    Shape shape = x.shape();
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      if (may_broadcast(shape[axis], sizes_[labels[axis]])) shape[axis] = sizes_[labels[axis]];
+    }
+    return prim::broadcast(x, std::move(shape));
   }
 
   // Takes diagonals, and drops the axes that broadcast.

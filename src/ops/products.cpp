@@ -1,6 +1,7 @@
 #include "taper/ops/products.h"
 
 #include "core/operator_name.h"
+#include "core/size_broadcast.h"
 #include "ops/common.h"
 #include "primitives/contract.h"
 #include "primitives/reduce.h"
@@ -122,6 +123,14 @@ Tensor tensordot(const Tensor& a, const Tensor& b, const Ints& a_dims, const Int
   Tensor right = b;
   for (std::size_t i = 0; i < a_axes.size(); ++i) {
     labels.right[b_axes[i]] = a_axes[i];
+    Shape a_shape = left.shape();
+    Shape b_shape = right.shape();
+    Size &a_size = a_shape[a_axes[i]], &b_size = b_shape[b_axes[i]];
+    if (may_broadcast(a_size, b_size) || may_broadcast(b_size, a_size)) {
+      a_size = b_size = broadcast_shapes({a_size}, {b_size}, "tensordot")[0];
+      left = left.expand(a_shape);
+      right = right.expand(b_shape);
+    }
     // A size of 1 broadcasts, so the other side is just summed.
     if (left.size(a_axes[i]).is(1) == right.size(b_axes[i]).is(1)) continue;
     left = sum(left, a_axes[i], true, a.dtype());

@@ -1,5 +1,6 @@
 #include "primitives/contract.h"
 
+#include "core/size_broadcast.h"
 #include "primitives/layout.h"
 
 namespace taper::detail::prim {
@@ -125,14 +126,16 @@ Value matmul(const Value& left, const Value& right) {
   // An operand loses the batch axes along which it would be broadcast.
   const auto label_batch = [&](const Value& x, int64_t rank, Ints& labels) {
     Shape shape;
+    Shape expanded = x.shape();
     for (int64_t axis = 0; axis < rank; ++axis) {
       const int64_t label = batch.ssize() - rank + axis;
       if (x.size(axis).is(1) && !batch[label].is(1)) continue;
       labels.push_back(label);
-      shape.push_back(x.size(axis));
+      if (may_broadcast(x.size(axis), batch[label])) expanded[axis] = batch[label];
+      shape.push_back(expanded[axis]);
     }
     shape.append(x.shape().begin() + rank, x.shape().end());
-    return reshape(x, std::move(shape));
+    return reshape(broadcast(x, std::move(expanded)), std::move(shape));
   };
   Contraction labels{{}, {}, range(0, batch.ssize())};
   const Value a = label_batch(left, left_batch, labels.left);

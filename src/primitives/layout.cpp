@@ -1,5 +1,6 @@
 #include "primitives/layout.h"
 
+#include "core/size_broadcast.h"
 #include "primitives/window.h"
 
 namespace taper::detail::prim {
@@ -71,6 +72,8 @@ const struct Broadcast final : Linear {
     for (int64_t axis = 0; axis < x.rank(); ++axis) {
       const bool repeats = x.size(axis).is(1) && !attrs.sizes[lead + axis].is(1);
       if (!repeats) strides[lead + axis] = x.strides()[axis];
+      if (may_broadcast(x.size(axis), attrs.sizes[lead + axis]))
+        strides[lead + axis] *= Size::min(Size::max(x.size(axis) - 1, 0), 1);
     }
     outputs.add_view(0, relaid(x, attrs.sizes, std::move(strides)));
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/size_broadcast.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 
@@ -121,6 +122,15 @@ Value reduce(const Primitive& reduction, const Value& x, Ints axes, bool keep) {
 
 Value sum_to(const Value& x, const Shape& shape) {
   const int64_t lead = x.rank() - shape.ssize();
+  for (int64_t axis = lead; axis < x.rank(); ++axis) {
+    const Size& size = shape[axis - lead];
+    if (!may_broadcast(size, x.size(axis))) continue;
+    // The axis holds one copy of `size` elements, or many copies of one.
+    Shape copies = x.shape();
+    copies[axis] = size;
+    copies.insert_at(axis, x.size(axis) / Size::max(size, 1));
+    return sum_to(sum(reshape(x, std::move(copies)), {axis}), shape);
+  }
   Ints axes;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     if (!x.size(axis).is(1) && (axis < lead || shape[axis - lead].is(1))) axes.push_back(axis);

@@ -1,5 +1,6 @@
 #include "primitives/linalg/solve.h"
 
+#include "core/size_broadcast.h"
 #include "primitives/linalg/factorise.h"
 
 namespace taper::detail::prim {
@@ -16,6 +17,14 @@ Value solve_broadcast(const Primitive& primitive, Values operands, int flags) {
   Ints shared;
   Shape kept;
   Size columns = b.size(-1);
+  for (int64_t axis = lead; axis < rank; ++axis) {
+    if (!may_broadcast(own[axis - lead], batch[axis])) continue;
+    for (Value& factor : std::span(operands).subspan(1)) {
+      Shape expanded = factor.shape();
+      expanded[axis - lead] = batch[axis];
+      factor = broadcast(factor, std::move(expanded));
+    }
+  }
   for (int64_t axis = 0; axis < rank; ++axis) {
     if (axis < lead || (own[axis - lead].is(1) && !batch[axis].is(1))) {
       shared.push_back(axis);
