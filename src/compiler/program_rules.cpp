@@ -80,6 +80,8 @@ Ref<const Derived> derive(const GraphProgram& program, Rule rule, const Mask& ma
     return Ref<const Derived>::share(static_cast<const Derived*>(found.get()));
   }
   auto derived = make_ref<Derived>();
+  // Without a program the caller replays, which a pullback is too late to do.
+  if (rule != kPullbackRule && !program.derived().has_room()) return derived;
   try {
     const ScopedValue ambient(ambient_sizes, &derived->sizes);
     trace_rule(*derived);
