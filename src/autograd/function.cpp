@@ -508,7 +508,10 @@ constinit thread_local std::string* gradient_dtype_fault = nullptr;
 
 bool is_plain_eager() {
   const ThreadState& state = thread_state();
-  return !state.transform && !is_watched() && !state.dual_level;
+  // A checkpoint's mode, which is also the hooks of its region, runs each body once as eager does.
+  const Mode* mode = state.mode;
+  while (dynamic_cast<const SavedValueHooks*>(mode)) mode = mode->parent;
+  return !state.transform && (!mode || mode == deferring_mode) && !state.dual_level;
 }
 
 FunctionOfNode function_of(const Payload* payload) {

@@ -1,4 +1,5 @@
 #include "distributed/world.h"
+#include "program/deferral.h"
 #include "taper/ops/arithmetic.h"
 #include "taper/ops/factories.h"
 #include "taper/ops/joining.h"
@@ -18,7 +19,7 @@ constexpr const char* kOpNames[] = {"SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND
 std::string describe(const Tensor& tensor, const char* op) {
   if (!tensor.defined()) fail<ValueError>(op, "got an undefined tensor");
   const Value& value = value_of(tensor).innermost();
-  if (!value.has_data() && value.device().type != DeviceType::kLazy)
+  if (!has_elements(value) && value.device().type != DeviceType::kLazy)
     fail(op, "got a fake or meta tensor, which has no elements to send");
   return to_string(value.type());
 }
@@ -67,6 +68,7 @@ Exchange exchange_of(Exchange::Kind kind, const Tensor& target, const Tensor& so
   if (real == float32 || real == float64)
     element = real == float32 ? Element::kFloat32 : Element::kFloat64;
   const auto address = [](const Tensor& tensor) {
+    if (tensor.defined()) prepare_for_write(value_of(tensor).innermost());
     return tensor.defined() ? value_of(tensor).innermost().bytes() : nullptr;
   };
   return {kind, address(target), address(source), reals, element};

@@ -2,6 +2,7 @@
 
 #include "graph/tracer.h"
 #include "primitives/layout.h"
+#include "program/deferral.h"
 #include "transforms/call.h"
 
 namespace taper::detail {
@@ -158,6 +159,7 @@ void Trace::fill_escaped(Inputs outputs, const SizeBindings& sizes) const {
       elements = prim::copy(elements, stride_order(escaped[i].shape(), escaped[i].strides()));
     }
     if (elements.device().type == DeviceType::kLazy) read(elements, "capture");
+    prepare_for_write(elements);
     storage.data = elements.storage()->data;
     storage.nbytes = elements.storage()->nbytes;
     storage.owner = elements.storage();

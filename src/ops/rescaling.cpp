@@ -2,9 +2,9 @@
 
 #include <limits>
 
-#include "core/thread_state.h"
 #include "primitives/reduce.h"
 #include "primitives/variants.h"
+#include "program/deferral.h"
 #include "transforms/fusion.h"
 
 namespace taper::detail {
@@ -55,18 +55,19 @@ bool all_finite_from(const Value& plain, double low) {
 bool is_inspectable(const Value& x) {
   if (!x.innermost().device().is_cpu()) return false;
   const Fusion::Pause pause(true);
-  return !thread_state().mode && x.innermost().has_data();
+  return !is_watched() && has_elements(x.innermost());
 }
 
 bool is_known_true(const Value& condition) {
   if (!is_inspectable(condition)) return false;
   const Fusion::Pause pause(true);
-  return all_between<uint8_t>(prim::contiguous(condition.innermost()), 1, 255);
+  const Value dense = prim::contiguous(condition.innermost());
+  return has_elements(dense) && all_between<uint8_t>(dense, 1, 255);
 }
 
 bool is_known_to_overflow(const Value& sum) {
   const Value& plain = sum.innermost();
-  return plain.has_data() && is_inspectable(plain) && !all_finite_from(plain, -kUnbounded);
+  return has_elements(plain) && is_inspectable(plain) && !all_finite_from(plain, -kUnbounded);
 }
 
 Value dot_along(const Value& a, const Value& b, const Ints& axes) {

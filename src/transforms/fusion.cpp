@@ -356,6 +356,8 @@ class Fusion::Queue final : public Mode {
   }
 
   const int exceptions_at_start = std::uncaught_exceptions();
+  /// Null, or the mode of a deferred call, which the queue goes round.
+  Mode* const replaced = thread_state().mode;
 
  private:
   bool owes(const Value& value) const {
@@ -370,7 +372,8 @@ class Fusion::Queue final : public Mode {
 void Fusion::begin(const Value& like) {
   ThreadState& state = thread_state();
   // Hooks on saved values are the user's code, which must find elements in what it is given.
-  if (state.mode || state.saved_value_hooks || !like.device().is_cpu() || !like.has_data()) return;
+  if (is_watched() || state.saved_value_hooks || !like.device().is_cpu() || !like.has_data())
+    return;
   state.mode = queue_ = new Queue;
 }
 
@@ -390,7 +393,7 @@ Fusion::Pause::~Pause() {
 
 void Fusion::end() {
   const std::unique_ptr<Queue> queue(queue_);
-  thread_state().mode = nullptr;
+  thread_state().mode = queue->replaced;
   if (std::uncaught_exceptions() == queue->exceptions_at_start) queue->flush();
 }
 

@@ -8,6 +8,7 @@
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
+#include "primitives/variants.h"
 #include "primitives/window.h"
 
 namespace taper::detail::passes {
@@ -112,9 +113,20 @@ class Lowering {
       return std::nullopt;
     std::vector<View> arguments;
     for (const int id : node.inputs) arguments.push_back(broadcast_view(views_[id], shape));
+    if (op == Op::kWhere && node.attrs.option == prim::kUsuallyTrue && assume(arguments[0]))
+      return arguments[1];
     const View result = build_.map(*op, std::move(arguments), dtype);
     // Simplifying may leave a CPU scalar where a value on the device is needed.
     return build_.array_of(result).device == build_.device ? std::optional(result) : std::nullopt;
+  }
+
+  // The quickest plan takes a usual condition for true, and its verdict says whether it was.
+  bool assume(const View& condition) {
+    if (program_.factoring != Factoring::kWithoutZeros || !build_.device.is_cpu()) return false;
+    const View all = build_.reduce(Combine::kMin, condition, range(0, condition.shape.ssize()));
+    program_.verdicts.push_back(
+        {.holds = build_.reshape(all, {}), .fallback = Factoring::kInOwnDtype});
+    return true;
   }
 
   std::optional<View> lower_reduction(const GraphNode& node, const Ints& shape) {
@@ -218,7 +230,8 @@ class Lowering {
     build_.device = Device();
     View holds;
     for (const Program::Verdict& verdict : std::exchange(program_.verdicts, {})) {
-      if (std::none_of(verdict.arrays.begin(), verdict.arrays.end(), is_used)) continue;
+      const std::vector<int>& arrays = verdict.arrays;
+      if (!arrays.empty() && std::none_of(arrays.begin(), arrays.end(), is_used)) continue;
       holds = program_.fallback ? build_.map(Op::kAnd, holds, verdict.holds) : verdict.holds;
       program_.fallback = std::min(program_.fallback.value_or(verdict.fallback), verdict.fallback);
     }

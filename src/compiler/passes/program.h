@@ -91,7 +91,7 @@ struct Program {
   struct Verdict {
     /// A 0-d bool.
     View holds;
-    /// What it vouches for.
+    /// What it vouches for. Empty for an assumption, which always counts.
     std::vector<int> arrays = {};
     Factoring fallback = Factoring::kNever;
   };

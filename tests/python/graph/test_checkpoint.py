@@ -175,6 +175,23 @@ def test_numpy_memory_is_read_as_it_was():
     close(slope(checkpoint), slope(directly))
 
 
+def test_a_function_in_a_region_may_keep_a_graph_of_its_own():
+    class Sine(taper.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            with taper.enable_grad():
+                ctx.start = x.detach().requires_grad_()
+                ctx.end = ctx.start.sin()
+            return ctx.end.detach()
+
+        @staticmethod
+        def backward(ctx, cotangent):
+            return grad(ctx.end, ctx.start, cotangent)[0]
+
+    x = normal(3).requires_grad_()
+    close(grad(checkpoint(lambda x: Sine.apply(x * 2).sum(), x), x), [2 * (2 * x).cos()])
+
+
 def test_backward_inside_a_region():
     def region(x):
         (slope,) = grad((x * 2).sin().exp().sum(), x, create_graph=True)

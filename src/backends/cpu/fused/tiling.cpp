@@ -45,6 +45,21 @@ bool sums_short_rows(const FusedRegion& region, const Statement& factors, const 
   return std::all_of(factors.arguments.begin(), factors.arguments.end(), has_them);
 }
 
+// A contraction has no vector loop for a sum along rows in which one factor does not vary.
+bool sums_scaled_rows(const FusedRegion& region, const Statement& factors, const Statement& sum) {
+  if (sum.kind != Statement::Kind::kReduce) return false;
+  for (const int which : {0, 1}) {
+    const detail::View rows = compose(factors.arguments[which], sum.arguments[0]);
+    const int64_t axis = rows.strides(region.buffers[rows.buffer].strides).index_of(1);
+    if (axis >= 0 && rows.shape[axis] >= kShortestRun && !sum.out.varies_along(axis) &&
+        varying_count(rows) == product(rows.shape) &&
+        !compose(factors.arguments[1 - which], sum.arguments[0]).varies_along(axis)) {
+      return true;
+    }
+  }
+  return false;
+}
+
 // Makes the reader compute its argument number `which` as op(arguments).
 void feed(std::vector<detail::View> arguments, Op op, Instruction& reader, std::size_t which) {
   for (detail::View& argument : arguments) argument = compose(argument, reader.arguments[which]);
@@ -139,7 +154,7 @@ std::vector<Instruction> instructions_of(const FusedRegion& region) {
       if (std::any_of(source.arguments.begin(), source.arguments.end(), is_written_later)) continue;
       const DType dtype = dtype_of(reader.out);
       if (dtype_of(source.arguments[0]) == dtype && can_feed(source, reader, i, dtype) &&
-          !sums_short_rows(region, source, reader)) {
+          !sums_short_rows(region, source, reader) && !sums_scaled_rows(region, source, reader)) {
         feed(source.arguments, source.op, reader, i);
         if (--uses[buffer].reads == 0) source.arguments.clear();
         break;
