@@ -156,12 +156,18 @@ class Distribution:
     def expand(self, batch_shape: Shape, _instance: Any = None) -> Any:
         """The same distributions over a larger batch, without copying their parameters."""
         new = copy.copy(self) if _instance is None else _instance
-        vars(new).update(vars(self), _batch_shape=Size(batch_shape))
+        given = set() if _instance is None else set(vars(new))
+        parts = {name: part for name, part in vars(self).items() if name not in given}
+        vars(new).update(parts, _batch_shape=Size(batch_shape))
+        # A subclass may list other parameters than those that its parents compute with.
+        parameters = set(self.arg_constraints)
+        for kind in type(self).__mro__:
+            parameters.update(getattr(super(kind, self), "arg_constraints", ()))
         rank = len(self.batch_shape)
-        for name, part in vars(self).items():
+        for name, part in parts.items():
             if isinstance(part, Distribution):
                 vars(new)[name] = part.expand((*batch_shape, *part.batch_shape[rank:]))
-            elif isinstance(part, Tensor) and name in self.arg_constraints:
+            elif isinstance(part, Tensor) and name in parameters:
                 vars(new)[name] = part.expand((*batch_shape, *part.shape[rank:]))
         return new
 
