@@ -112,9 +112,9 @@ Tensor quantiles(const Tensor& x, const Operand& q, std::optional<int64_t> dim, 
         interpolation == "linear" ? (rank - below).to(wide) : full({}, 0.5, {wide, x.device()});
     const Tensor low = at(below);
     const Tensor high = at(above);
-    // Between two equal infinities there is no gap.
-    const Tensor gap = where((high == low) & (abs(low) == INFINITY), 0, high - low);
-    result = where(weight < 0.5, low + weight * gap, high - (1 - weight) * gap);
+    // Between two equal infinities there is no gap. A whole gap may overflow.
+    const Tensor half = where((high == low) & (abs(low) == INFINITY), 0, high * 0.5 - low * 0.5);
+    result = where(weight < 0.5, low + weight * 2 * half, high - (1 - weight) * 2 * half);
   } else if (interpolation == "lower" || interpolation == "higher") {
     result = at(interpolation == "lower" ? below : above);
   } else if (interpolation == "nearest") {

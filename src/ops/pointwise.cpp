@@ -223,15 +223,16 @@ Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight) {
   check_same_dtype(start, end, "lerp");
   if (!is_inexact(start.dtype()))
     fail("lerp", "needs floating-point or complex tensors, got ", start.dtype());
-  const Tensor a = widened(start), b = widened(end), span = b - a;
+  // The whole span may overflow.
+  const Tensor a = widened(start), b = widened(end), half_span = b * 0.5 - a * 0.5;
   const DType dtype = result_type({start, end, weight});
   if (weight.is_scalar() && weight.scalar().imag() == 0) {
     const double w = weight.scalar().to_double();
-    return (std::fabs(w) < 0.5 ? a + span * w : b + span * (w - 1)).to(dtype);
+    return (std::fabs(w) < 0.5 ? a + half_span * (2 * w) : b + half_span * (2 * w - 2)).to(dtype);
   }
   const Tensor w = as_tensor(weight, compute_dtype(dtype), start.device());
   const Tensor is_near = lt(abs(w), 0.5);
-  return (where(is_near, a, b) + span * where(is_near, w, w - 1)).to(dtype);
+  return (where(is_near, a, b) + half_span * (where(is_near, w, w - 1) * 2)).to(dtype);
 }
 
 Tensor float_power(const Operand& base, const Operand& exponent) {

@@ -61,11 +61,7 @@ Tensor mean(const Tensor& x, const Dims& dims, bool keepdim, std::optional<DType
   const Ints axes = reduced_axes(x, dims, "mean");
   const DType wide = compute_dtype(result);
   const Tensor total = reduce(prim::kSum, x, wide, axes, keepdim);
-  const Tensor plain = total / reduced_count(x, axes);
-  if (is_complex(wide) || !is_known_to_overflow(value_of(total))) return plain.to(result);
-  constexpr double kHeadroom = 0x1p40;
-  const Tensor lowered = sum(x.to(wide) / kHeadroom, dims, keepdim) / reduced_count(x, axes);
-  return where(total - total == 0, plain, lowered * kHeadroom).to(result);
+  return divided_sum(total, reduced_count(x, axes), axes, [&] { return x; }).to(result);
 }
 
 Tensor amax(const Tensor& x, const Dims& dims, bool keepdim) {

@@ -5,6 +5,8 @@
 #include "primitives/reduce.h"
 #include "primitives/variants.h"
 #include "program/deferral.h"
+#include "taper/ops/factories.h"
+#include "transforms/call.h"
 #include "transforms/fusion.h"
 
 namespace taper::detail {
@@ -65,9 +67,29 @@ bool is_known_true(const Value& condition) {
   return has_elements(dense) && all_between<uint8_t>(dense, 1, 255);
 }
 
-bool is_known_to_overflow(const Value& sum) {
-  const Value& plain = sum.innermost();
-  return has_elements(plain) && is_inspectable(plain) && !all_finite_from(plain, -kUnbounded);
+Tensor divided_sum(const Tensor& total, const Operand& count, const Ints& axes,
+                   const std::function<Tensor()>& terms) {
+  const Value& plain = value_of(total).innermost();
+  // To look at a sum that a Fusion has put off would store every intermediate before it.
+  if (is_complex(total.dtype()) || Fusion::is_in_force() ||
+      (is_inspectable(plain) && all_finite_from(plain, -kUnbounded))) {
+    return total / count;
+  }
+  const auto body = [axes](Inputs in) {
+    constexpr double kScale = 0x1p-40;
+    const Value& sum = in[0];
+    const Value is_finite = prim::lt(prim::apply(Op::kAbs, sum), prim::constant(kUnbounded, sum));
+    const Value scaled = prim::sum(in[2] * kScale, axes, sum.rank() == in[2].rank());
+    return Values{prim::usually(is_finite, sum / in[1], scaled / in[1] / kScale)};
+  };
+  // The derivative is the plain quotient's.
+  const auto jvp = [](const Site& site, Inputs t) { return Values{t[0] / site.input(1)}; };
+  const auto vjp = [](const Site& site, Inputs c) { return Values{c[0] / site.input(1), {}, {}}; };
+  const Tensor divisor = ones({}, {total.dtype(), total.device()}) * count;
+  const Value summed = prim::stop_gradient(prim::convert(value_of(terms()), total.dtype()));
+  return wrap(call_one(
+      {.name = "mean", .body = body, .jvp = jvp, .vjp = vjp, .reads_inputs = 2, .reads_outputs = 0},
+      {value_of(total), value_of(divisor), summed}));
 }
 
 Value dot_along(const Value& a, const Value& b, const Ints& axes) {

@@ -5,6 +5,8 @@
 // stops there. A trace or a device cannot look, and holds both steps.
 #pragma once
 
+#include <functional>
+
 #include "ops/common.h"
 
 namespace taper::detail {
@@ -14,8 +16,10 @@ namespace taper::detail {
 bool is_inspectable(const Value& x);
 /// Whether a bool value can be looked at and is true everywhere.
 bool is_known_true(const Value& condition);
-/// Whether a real sum has its elements at hand, and one of them is not finite.
-bool is_known_to_overflow(const Value& sum);
+/// `total / count`, where `total` is the sum of `terms` along `axes`. The quotient is finite if it
+/// can be, even where the sum is not.
+Tensor divided_sum(const Tensor& total, const Operand& count, const Ints& axes,
+                   const std::function<Tensor()>& terms);
 
 /// The real part of the inner product. The axes stay.
 Value dot_along(const Value& a, const Value& b, const Ints& axes);

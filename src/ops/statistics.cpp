@@ -140,10 +140,15 @@ Tensor nansum(const Tensor& x, const Dims& dims, bool keepdim, std::optional<DTy
 }
 
 Tensor nanmean(const Tensor& x, const Dims& dims, bool keepdim, std::optional<DType> dtype) {
-  const Fusion fusion(value_of(x));
   const DType result = dtype.value_or(x.dtype());
   if (!is_inexact(result)) fail("nanmean", "needs a floating-point or complex dtype, got ", result);
-  return (nansum(x, dims, keepdim, compute_dtype(result)) / sum(x == x, dims, keepdim)).to(result);
+  const Tensor count = [&] {
+    const Fusion fusion(value_of(x));
+    return sum(x == x, dims, keepdim);
+  }();
+  return divided_sum(nansum(x, dims, keepdim, compute_dtype(result)), count,
+                     reduced_axes(x, dims, "nanmean"), [&] { return where(x == x, x, 0); })
+      .to(result);
 }
 
 Tensor count_nonzero(const Tensor& x, const Dims& dims) {

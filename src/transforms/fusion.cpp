@@ -377,6 +377,8 @@ void Fusion::begin(const Value& like) {
   state.mode = queue_ = new Queue;
 }
 
+bool Fusion::is_in_force() { return dynamic_cast<Queue*>(thread_state().mode) != nullptr; }
+
 Fusion::Pause::Pause(bool applies)
     : queue_(applies ? dynamic_cast<Queue*>(thread_state().mode) : nullptr) {
   if (!queue_) return;

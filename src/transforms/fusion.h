@@ -28,6 +28,8 @@ class Fusion {
   }
 
   bool is_active() const { return queue_ != nullptr; }
+  /// Whether this thread's primitives go to a Fusion now.
+  static bool is_in_force();
 
   /// Runs what was put off, and lets primitives run at once until the end of the scope.
   class Pause {

@@ -312,3 +312,17 @@ def test_a_low_rank_normal_with_little_noise():
 def test_large_and_small_parameters_together_under_transforms(way, function):
     n = taper.tensor([2.0, 12, 25, 1500, 4e6])
     close(way(function)(n), [function(each).item() for each in n], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "way",
+    [lambda f: f, taper.compile, lambda f: lambda x: f(x.to("lazy")).cpu()],
+    ids=["eager", "compiled", "lazy"],
+)
+def test_means_and_interpolations_near_the_largest_number(way):
+    x = taper.tensor([[3e38, 3e38, 3e38], [-3e38, 3e38, 3e38], [1e-37, 2e-37, 3e-37]])
+    close(way(lambda x: x.mean(1))(x), [3e38, 1e38, 2e-37])
+    close(way(lambda x: x.nanmean(1, keepdim=True))(x), [[3e38], [1e38], [2e-37]])
+    close(way(lambda x: taper.lerp(x[1, 0], x[1, 1], 0.75))(x), 1.5e38)
+    close(way(lambda x: x[1, :2].quantile(0.25))(x), -1.5e38)
+    close(way(taper.func.grad(lambda x: x[0].mean()))(x)[0], [1 / 3] * 3)
