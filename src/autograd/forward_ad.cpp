@@ -1,12 +1,31 @@
 #include "taper/autograd/forward_ad.h"
 
+#include <memory>
+
+#include "primitives/layout.h"
 #include "program/dispatch.h"
-#include "tensor/access.h"
+#include "tensor/impl.h"
 #include "transforms/forward.h"
 
 namespace taper::autograd::forward_ad {
 
 using namespace detail;
+
+namespace {
+
+// `result` has the elements of `source`. If those have a history, a write to them must join it.
+Tensor on_history_of(const Tensor& source, Value result, std::function<Value(const Value&)> apply,
+                     std::function<Value(const Value&, const Value&)> undo) {
+  const Recorded* recorded = find_recorded(source._impl()->root().value);
+  if (!recorded || recorded->edge.node->is_leaf()) return wrap(std::move(result));
+  Tensor view = make_view(source, prim::kReshape, {.sizes = source.shape()});
+  TensorImpl& impl = *view._impl();
+  impl.view = rewrapping_step(impl.view, std::move(apply), std::move(undo));
+  impl.value = std::move(result);
+  return view;
+}
+
+}  // namespace
 
 DualLevel::DualLevel() : outer_(thread_state().dual_level) {
   ThreadState& state = thread_state();
@@ -38,18 +57,34 @@ Tensor make_dual(const Tensor& primal, const Tensor& tangent) {
          "got a tensor of a transform that started after dual_level(). Open the level ",
          "inside the transformed function, or use func.jvp");
   }
-  return wrap(level->dual(value, direction));
+  const auto held = Ref<Forward>::share(level);
+  const auto present = std::make_shared<Value>(direction);
+  return on_history_of(
+      primal, level->dual(value, direction),
+      [=](const Value& whole) {
+        return held->is_open() ? held->dual(held->primal(whole), *present) : whole;
+      },
+      [=](const Value& whole, const Value& part) {
+        *present = held->tangent(part);
+        return held->dual(held->primal(part), held->tangent(whole));
+      });
 }
 
 UnpackedDual unpack_dual(const Tensor& tensor) {
-  const auto* level = static_cast<const Forward*>(thread_state().dual_level);
+  auto* level = static_cast<Forward*>(thread_state().dual_level);
   const Value& value = without_closed_wrappers(value_of(tensor));
   if (!level || value.level() < level->level()) return {tensor, {}};
   if (value.level() > level->level()) {
     fail("unpack_dual", "got a tensor of a transform that started after dual_level(). Unpack the ",
          "transform's result instead");
   }
-  return {wrap(level->primal(value)), wrap(level->tangent(value))};
+  const auto held = Ref<Forward>::share(level);
+  const Tensor primal = on_history_of(
+      tensor, level->primal(value), [=](const Value& whole) { return held->primal(whole); },
+      [=](const Value& whole, const Value& part) {
+        return held->owns(part) ? part : held->dual(part, held->tangent(whole));
+      });
+  return {primal, wrap(level->tangent(value))};
 }
 
 }  // namespace taper::autograd::forward_ad

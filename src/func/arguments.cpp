@@ -104,12 +104,13 @@ struct Arguments::Written {
   Value place;
 };
 
-Arguments::Arguments(const char* transform, std::function<Tensors()> others, Convert unmap,
-                     Convert map)
+Arguments::Arguments(const char* transform, std::function<Tensors()> others, Unwrap unwrap,
+                     Convert unmap, Convert map)
     : transform_(transform),
       scope_(*thread_state().transform),
       recording_floor_(thread_state().recording_floor),
       list_others_(std::move(others)),
+      unwrap_(std::move(unwrap)),
       unmap_(std::move(unmap)),
       map_(std::move(map)) {}
 
@@ -196,8 +197,47 @@ Value Arguments::as_outside(const Value& value, std::size_t i) const {
   return unmap_ ? unmap_(value, i) : value;
 }
 
+Value Arguments::for_caller(std::size_t i) const {
+  const Value& value = inner_base(i)->value;
+  return unmap_ ? unmap_(value, i) : unwrap_(value);
+}
+
+void Arguments::pass_outwards(std::size_t i, void (Arguments::*action)(std::size_t)) {
+  const TensorImpl* root = &outers_[i]._impl()->root();
+  for (WriteObserver* at = outer; at; at = at->outer) {
+    auto& transform = static_cast<Arguments&>(*at);
+    for (std::size_t j = 0; j < transform.inners_.size(); ++j) {
+      if (transform.inner_base(j) == root) return (transform.*action)(j);
+    }
+  }
+}
+
+void Arguments::show_to_caller(std::size_t i) {
+  TensorImpl& caller = *outers_[i]._impl();
+  TensorImpl& root = caller.root();
+  // An inner transform that has adopted the base will write to it again when it ends.
+  if (!is_running() || is_other(root) ||
+      without_closed_wrappers(inner_base(i)->value).level() > scope_.level() + 3) {
+    return;
+  }
+  const ScopedValue recording(thread_state().recording_floor, recording_floor_);
+  adopt(root);
+  root.replace(replace_view(caller.view.get(), root.value, for_caller(i)));
+  pass_outwards(i, &Arguments::show_to_caller);
+}
+
+void Arguments::hide_from_caller(std::size_t i) {
+  TensorImpl& caller = *outers_[i]._impl();
+  for (const Adopted& adopted : adopted_) {
+    if (adopted.base.get() != &caller || caller.base || is_other(caller)) continue;
+    caller.replace(adopted.value);
+    return pass_outwards(i, &Arguments::hide_from_caller);
+  }
+}
+
 bool Arguments::writes_in_place(const TensorImpl& base, const Value& source) {
   in_place_ = nullptr;
+  if (const std::optional<std::size_t> i = find(base); i && is_written_[*i]) hide_from_caller(*i);
   // An inner tape may have saved the present elements.
   if (!map_ || thread_state().transform != &scope_ || scope_.inner_tape) return false;
   const std::optional<std::size_t> i = find(base);
@@ -225,7 +265,8 @@ void Arguments::after_write(TensorImpl& target) {
       return;
     }
     is_written_[*i] = true;
-    return copy_to_relatives({target, i, place_of(*outers_[*i]._impl())});
+    copy_to_relatives({target, i, place_of(*outers_[*i]._impl())});
+    return show_to_caller(*i);
   }
   if (!is_outside(base)) return;
   for (Adopted& adopted : adopted_) adopted.is_written |= &adopted.base->root() == &base;
@@ -280,15 +321,14 @@ void Arguments::copy_to_relatives(const Written& written) {
   }
 }
 
-Writes Arguments::take_writes(const std::function<Value(const Value&)>& unwrap) {
+Writes Arguments::take_writes() {
   Writes writes;
   for (Adopted& adopted : adopted_) {
     TensorImpl& base = adopted.base->root();
     if (adopted.is_written) writes.add(Tensor(Ref<TensorImpl>::share(&base)), unwrap(base.value));
   }
   for (std::size_t i = 0; i < inners_.size(); ++i) {
-    if (const TensorImpl* inner = is_written_[i] ? inner_base(i) : nullptr)
-      writes.add(outers_[i], unmap_ ? unmap_(inner->value, i) : unwrap(inner->value));
+    if (is_written_[i] && inner_base(i)) writes.add(outers_[i], for_caller(i));
   }
   for (Adopted& adopted : std::exchange(adopted_, {})) release(adopted);
   return writes;

@@ -3,7 +3,8 @@
 // The function gets a new base for each tensor that is mapped or differentiated, and the caller's
 // own tensor for the others. Such an "other" is adopted if it has to hold a transformed value: its
 // base is functional until the transform ends. Then what was written goes to the caller's tensors.
-// Meanwhile a write to one argument is copied to each that shares memory with it.
+// Meanwhile a write to one argument is copied to each that shares memory with it, and the caller's
+// tensor is adopted to show it, because the function may have captured that too.
 //
 // None of that is needed for vmap while no derivative is involved. Its writes then land in the
 // caller's memory at once, as they do in eager.
@@ -33,11 +34,13 @@ class Arguments final : WriteObserver {
  public:
   /// Between the value of the function's argument i and that of the caller's tensor.
   using Convert = std::function<Value(const Value&, std::size_t i)>;
+  /// Removes the transform's derivative, or its batch, from a value.
+  using Unwrap = std::function<Value(const Value&)>;
 
   /// `others` lists the tensors that the function gets as they are, and is seldom called. vmap
   /// gives `unmap` and `map`, because its arguments have other shapes than the caller's.
-  Arguments(const char* transform, std::function<Tensors()> others, Convert unmap = {},
-            Convert map = {});
+  Arguments(const char* transform, std::function<Tensors()> others, Unwrap unwrap,
+            Convert unmap = {}, Convert map = {});
   ~Arguments();
 
   void add(const Tensor& outer, Tensor inner);
@@ -48,8 +51,9 @@ class Arguments final : WriteObserver {
   /// Whether this base was made before the transform began.
   bool is_outside(const TensorImpl& base) const;
 
-  /// Ends the adoptions. `unwrap` removes the transform's derivative from a value.
-  Writes take_writes(const std::function<Value(const Value&)>& unwrap);
+  Value unwrap(const Value& value) const { return unwrap_(value); }
+  /// Ends the adoptions.
+  Writes take_writes();
 
  private:
   struct Adopted {
@@ -75,12 +79,19 @@ class Arguments final : WriteObserver {
   /// A value that lies in memory as a tensor from outside does, or did before it was adopted.
   Value place_of(TensorImpl& tensor) const;
   Value as_outside(const Value& value, std::size_t i) const;
+  Value for_caller(std::size_t i) const;
   void copy_to_relatives(const Written& written);
+  /// Calls `action` on the outer transform, if any, to which the caller's tensor i is an argument.
+  void pass_outwards(std::size_t i, void (Arguments::*action)(std::size_t));
+  void show_to_caller(std::size_t i);
+  /// Lets go of what show_to_caller shared, so that the next write can reuse that buffer.
+  void hide_from_caller(std::size_t i);
 
   const char* const transform_;
   Interpreter& scope_;
   const int64_t recording_floor_;
   const std::function<Tensors()> list_others_;
+  const Unwrap unwrap_;
   const Convert unmap_, map_;
   Tensors outers_, inners_;
   /// For each argument, whether the function wrote to it, and not just to a relative.

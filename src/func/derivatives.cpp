@@ -64,13 +64,12 @@ Tensors joined(const Results& results) {
 
 // What the function gave, and how its scope ended.
 struct Ending {
-  template <class Unwrap>
-  Ending(const Results& results, Arguments& arguments, const Unwrap& unwrap)
+  Ending(const Results& results, Arguments& arguments)
       : output_count(results.outputs.size()),
         count(output_count + results.aux.size()),
         returned(joined(results), arguments,
-                 [&](const Value& value) { return Returned::Outside{unwrap(value)}; }),
-        writes(arguments.take_writes(unwrap)) {}
+                 [&](const Value& value) { return Returned::Outside{arguments.unwrap(value)}; }),
+        writes(arguments.take_writes()) {}
 
   /// Call it after the scope.
   Results commit(const char* op) {
@@ -98,12 +97,12 @@ Recording record(const Function& f, const Tensors& primals, const char* op) {
   std::optional<Ending> ending;
   {
     ReverseScope scope;
-    Arguments arguments(op, f.others);
+    Arguments arguments(op, f.others, [&](const Value& value) { return scope.unwrap(value); });
     for (const Tensor& primal : primals) arguments.add(primal, wrap(scope.input(value_of(primal))));
     const Results results = f.call(arguments.tensors());
     for (const Tensor& output : results.outputs)
       recording.outputs.push_back(scope.output(value_of(output)));
-    ending.emplace(results, arguments, [&](const Value& value) { return scope.unwrap(value); });
+    ending.emplace(results, arguments);
     recording.pullback = scope.take_pullback();
   }
   recording.results = ending->commit(op);
@@ -132,14 +131,14 @@ Pushed push(const Function& f, const Tensors& primals, Inputs tangents, const ch
   std::optional<Ending> ending;
   {
     ForwardScope scope;
-    Arguments arguments(op, f.others);
+    Arguments arguments(op, f.others, [&](const Value& value) { return scope.primal(value); });
     for (std::size_t i = 0; i < primals.size(); ++i) {
       arguments.add(primals[i], wrap(scope.input(value_of(primals[i]), tangents[i])));
     }
     const Results results = f.call(arguments.tensors());
     for (const Tensor& output : results.outputs)
       pushed.tangents.push_back(scope.tangent(value_of(output)));
-    ending.emplace(results, arguments, [&](const Value& value) { return scope.primal(value); });
+    ending.emplace(results, arguments);
   }
   pushed.results = ending->commit(op);
   return pushed;
@@ -295,11 +294,11 @@ Derived jacfwd(const Function& f, const Tensors& primals, Randomness randomness)
     check_differentiable(outputs, "jacfwd", "outputs", false);
     for (std::size_t o = 0; o < outputs.size(); ++o)
       pushed.tangents[o] = leave(scope, pushed.tangents[o], outputs[o].type());
-    Arguments none("jacfwd", {});
-    ending.emplace(pushed.results, none, [&](const Value& value) {
+    Arguments none("jacfwd", {}, [&](const Value& value) {
       return scope.is_mapped(value) ? prim::select(scope.output(value), 0, 0)
                                     : scope.unmapped(value);
     });
+    ending.emplace(pushed.results, none);
   }
   Derived derived{ending->commit("jacfwd"), {}};
   for (const Value& columns : pushed.tangents) {

@@ -52,7 +52,8 @@ Tensors map_once(const MappedFunction& f, const Tensors& inputs, const MappedDim
     const auto map = [&](const Value& value, std::size_t i) {
       return scope.input(prim::move_axis(value, *in_dims[i], 0));
     };
-    Arguments arguments("vmap", unmapped, unmap, map);
+    const auto unwrap = [&](const Value& value) { return scope.unmapped(value); };
+    Arguments arguments("vmap", unmapped, unwrap, unmap, map);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       std::size_t first = 0;
       while (!inputs[first].is_same(inputs[i]) || in_dims[first] != in_dims[i]) ++first;
@@ -80,7 +81,7 @@ Tensors map_once(const MappedFunction& f, const Tensors& inputs, const MappedDim
                                     : Returned::Outside{scope.unmapped(value)};
     };
     returned.emplace(results, arguments, leave, in_dims);
-    writes = arguments.take_writes([&](const Value& value) { return scope.unmapped(value); });
+    writes = arguments.take_writes();
   }
   writes.commit("vmap");
   Tensors outputs;

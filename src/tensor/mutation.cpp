@@ -35,9 +35,25 @@ bool is_tracked(const Value& value) {
 // Under no_grad a write changes the elements and leaves the history.
 Value with_silent_history(const Value& before, Value after) {
   const Value& open = without_closed_wrappers(before);
+  if (open.is_plain() || after.level() > open.level()) return after;
+  const Wrapper& old = *open.wrapper();
+  if (after.level() == open.level()) {
+    const Wrapper& present = *after.wrapper();
+    const Value inner = with_silent_history(old.inner, present.inner);
+    return inner.is_same(present.inner) ? after : present.rewrap(inner);
+  }
   const Recorded* recorded = as_recorded(open);
-  if (!recorded || is_recording(recorded) || after.level() >= open.level()) return after;
-  return recorded->rewrap(with_silent_history(recorded->inner, std::move(after)));
+  if (!recorded || is_recording(recorded)) return after;
+  return old.rewrap(with_silent_history(old.inner, std::move(after)));
+}
+
+// Whether a tape that does not record now has wrapped the value, beneath another transform.
+bool has_silent_history_inside(const Value& value) {
+  for (const Value* at = &value; !at->is_plain(); at = &at->wrapper()->inner) {
+    const Recorded* recorded = as_recorded(at->wrapper()->inner);
+    if (recorded && !is_recording(recorded) && recorded->interpreter->is_open()) return true;
+  }
+  return false;
 }
 
 // Whether a tape that records now, and that did not when the view was made, has wrapped the value.
@@ -115,7 +131,9 @@ Value updated_base(TensorImpl& target, const Value& whole, const Update* update)
   Value next = update ? update_view(target.view.get(), base, *update)
                       : replace_view(target.view.get(), base, whole);
   // What was overwritten whole stays in the graph, with a gradient of zero.
-  if (next.level() < without_closed_wrappers(base).level() && is_recording(find_recorded(base))) {
+  const Value& open = without_closed_wrappers(base);
+  if (next.level() < open.level() &&
+      (is_recording(find_recorded(base)) || has_silent_history_inside(open))) {
     next = prim::update_slice(base, prim::Window::all_of(base.shape()), next);
   }
   return with_silent_history(base, std::move(next));

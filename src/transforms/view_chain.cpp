@@ -37,10 +37,14 @@ struct FunctionView final : Payload {
   std::string describe() const override { return function; }
   const std::string function;
   mutable bool is_in_base = false;
+  /// Set for a rewrapping_step, which can be derived again.
+  std::function<Value(const Value&)> apply;
+  std::function<Value(const Value&, const Value&)> undo;
 };
 
 // The same elements, with a derivative that raises.
 Value after_write_to_base(const FunctionView& view, const Value& whole) {
+  if (view.apply) return view.apply(whole);
   if (view.is_in_base || !(carries_derivative(whole) || is_watched())) return whole;
   const auto refuse = [name = view.function](const Site&, Inputs) -> Values {
     fail(name, "it returned a view, whose base has since been modified by an inplace operation. ",
@@ -163,8 +167,9 @@ Value undo_step(const ViewStep& step, const Value& whole, const Value& part) {
     return prim::permute(part, inverse_permutation(step.attrs.ints));
   if (primitive == &prim::kBitcast) return prim::bitcast(part, whole.dtype());
   if (primitive == &kCall) {
-    step.attrs.payload_as<FunctionView>().is_in_base |= thread_state().recording_floor != kNoLevel;
-    return part;
+    const auto& view = step.attrs.payload_as<FunctionView>();
+    view.is_in_base |= thread_state().recording_floor != kNoLevel;
+    return view.undo ? view.undo(whole, part) : part;
   }
   if (primitive == &prim::kStopGradient) {
     // Under no_grad a write changes the elements and leaves the history.
@@ -258,6 +263,16 @@ Ref<const ViewStep> detaching_step(Ref<const ViewStep> parent) {
 Ref<const ViewStep> function_step(Ref<const ViewStep> parent, std::string function) {
   return make_ref<ViewStep>(std::move(parent), kCall,
                             Attrs{.payload = make_ref<FunctionView>(std::move(function))});
+}
+
+Ref<const ViewStep> rewrapping_step(
+    Ref<const ViewStep> parent, std::function<Value(const Value&)> apply,
+    std::function<Value(const Value& whole, const Value& part)> undo) {
+  auto view = make_ref<FunctionView>("");
+  view->is_in_base = true;
+  view->apply = std::move(apply);
+  view->undo = std::move(undo);
+  return make_ref<ViewStep>(std::move(parent), kCall, Attrs{.payload = std::move(view)});
 }
 
 const std::string* function_at(const ViewStep& step) {

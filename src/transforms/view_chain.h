@@ -43,6 +43,11 @@ Ref<const ViewStep> detaching_step(Ref<const ViewStep> parent);
 /// derivative, which cannot be derived again: once the base is written to, its derivative raises.
 /// A write to the whole view carries that derivative into the base, and ends this.
 Ref<const ViewStep> function_step(Ref<const ViewStep> parent, std::string function);
+/// A step that keeps the elements and changes only their derivatives. `undo` gives the value
+/// before the step, from its old one and from what was written after the step.
+Ref<const ViewStep> rewrapping_step(
+    Ref<const ViewStep> parent, std::function<Value(const Value&)> apply,
+    std::function<Value(const Value& whole, const Value& part)> undo);
 /// The name of the Function whose derivative the view at this step stands for, or null.
 const std::string* function_at(const ViewStep& step);
 

@@ -63,3 +63,18 @@ def test_misuse_is_refused():
             make_dual(taper.tensor(1), taper.tensor(1))
         with pytest.raises(RuntimeError, match="transform"):
             func.vmap(lambda x: make_dual(x, x))(taper.ones(2))
+
+
+def test_a_write_to_a_dual_joins_the_history_of_its_primal():
+    leaf = taper.ones(2, requires_grad=True)
+    primal = leaf * 1
+    with dual_level():
+        dual = make_dual(primal, taper.ones(2))
+        dual.mul_(3)
+        dual[0] *= 2
+        assert unpack_dual(dual).tangent.tolist() == [6, 3] and unpack_dual(primal).tangent is None
+        unpack_dual(dual).primal.mul_(5)
+        assert unpack_dual(dual).tangent.tolist() == [6, 3]
+    for result in (primal, dual):
+        assert result.tolist() == [30, 15]
+        assert taper.autograd.grad(result.sum(), leaf, retain_graph=True)[0].tolist() == [30, 15]

@@ -197,3 +197,53 @@ def test_such_an_argument_is_itself_again_after_an_error():
 def test_vmap_cannot_write_examples_to_an_unmapped_argument():
     with pytest.raises(RuntimeError, match="made outside"):
         func.vmap(lambda x, total: total.add_(x), (0, None))(taper.ones(2), taper.zeros(()))
+
+
+def scaled_and_read(captured):
+    def f(a):
+        a[0] += 1
+        a.mul_(2)
+        return a.sum() + captured.sum()
+
+    return f
+
+
+@pytest.mark.parametrize("pick", [lambda x: x, lambda x: x[1:]], ids=["whole", "view"])
+def test_a_captured_tensor_shows_a_write_to_the_argument_of_jvp(pick):
+    x = taper.ones(3)
+    a = pick(x)
+    out, tangent = func.jvp(scaled_and_read(x), (a,), (taper.ones_like(a),))
+    assert out == a.sum() + x.sum() and a[0] == 4 and tangent == 2 * len(a)
+
+
+def test_a_captured_tensor_shows_a_mapped_write_with_its_history():
+    leaf = taper.ones(2, 2, requires_grad=True)
+    x = leaf * 1
+    out = func.vmap(scaled_and_read(x))(x)
+    assert out.tolist() == [18, 18] and x.tolist() == [[4, 2], [4, 2]]
+    assert taper.autograd.grad(out[0], leaf)[0].tolist() == [[4, 4], [2, 2]]
+
+
+def test_a_captured_tensor_shows_a_write_from_nested_transforms():
+    x = taper.ones(2, 2)
+    f = scaled_and_read(x)
+    out, tangent = func.vmap(lambda row: func.jvp(f, (row,), (taper.ones(2),)))(x)
+    assert out.tolist() == [18, 18] and tangent.tolist() == [4, 4]
+    assert x.tolist() == [[4, 2], [4, 2]]
+
+
+@pytest.mark.parametrize("write", [lambda y: y.clamp_(-1, 1), lambda y: y.fill_(1)])
+@pytest.mark.parametrize(
+    "transform", [func.vmap, lambda f: lambda x: func.jvp(f, (x,), (taper.ones_like(x),))[0]]
+)
+def test_a_write_under_no_grad_leaves_the_history_beneath_a_transform(transform, write):
+    def f(a):
+        y = a * 2
+        with taper.no_grad():
+            write(y)
+        return y
+
+    leaf = taper.ones(2, 3, requires_grad=True)
+    out = transform(f)(leaf)
+    assert_close(out, taper.ones(2, 3))
+    assert_close(taper.autograd.grad(out.sum(), leaf)[0], taper.full((2, 3), 2.0))
