@@ -97,3 +97,21 @@ def test_qr_of_a_matrix_whose_best_workspace_overflows():
     reflectors, scales = taper.geqrf(a)
     assert scales.tolist() == [0]
     assert taper.equal(reflectors, a)
+
+
+@pytest.mark.parametrize(("spare_mib", "outcome"), [(100, "refused"), (600, "solved")])
+def test_a_limit_on_address_space_does_not_hang_openblas(run_python, spare_mib, outcome):
+    program = f"""
+import resource, signal, taper
+taper.set_num_threads(8)
+a = taper.randn(16, 200, 200).exp()
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + ({spare_mib} << 20),) * 2)
+signal.alarm(60)
+try:
+    taper.linalg.qr(a)
+    print("solved")
+except RuntimeError:
+    print("refused")
+"""
+    assert run_python(program, OPENBLAS_NUM_THREADS="2", MALLOC_ARENA_MAX="1").strip() == outcome

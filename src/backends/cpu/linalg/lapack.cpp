@@ -6,6 +6,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <climits>
@@ -14,6 +15,7 @@
 #include <cstring>
 #include <functional>
 #include <mutex>
+#include <thread>
 
 #include "taper/core/error.h"
 
@@ -67,9 +69,35 @@ void inspect_openblas(Library& library, bool was_loaded) {
   }
 }
 
+// OpenBLAS maps a buffer of 128 MiB for each thread that it starts and each caller that is inside
+// it at once, and tries for ever if it cannot. The rest is for a stack and a heap.
+constexpr std::size_t kBytesPerThread = std::size_t{200} << 20;
+
+bool has_address_space(std::size_t bytes) {
+  void* const probe = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return probe != MAP_FAILED && munmap(probe, bytes) == 0;
+}
+
+void require_address_space(std::size_t threads) {
+  if (has_address_space(threads * kBytesPerThread)) return;
+  fail<OutOfMemoryError>("linalg", "OpenBLAS needs ", threads * kBytesPerThread >> 20,
+                         " MiB of address space for ", threads, " threads. Raise the limit ",
+                         "(ulimit -v), or set OPENBLAS_NUM_THREADS=1");
+}
+
+std::size_t threads_at_load() {
+  for (const char* variable : {"OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"}) {
+    if (const char* count = std::getenv(variable); count && std::atoi(count) > 0)
+      return std::atoi(count);
+  }
+  return std::thread::hardware_concurrency();
+}
+
 Library load_lapack() {
   for (const char* name : kLibraryNames) {
     void* const loaded = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+    if (!loaded) require_address_space(threads_at_load());
     Library library{loaded ? loaded : dlopen(name, RTLD_LAZY)};
     if (!library.handle) continue;
     inspect_openblas(library, loaded != nullptr);
@@ -82,7 +110,7 @@ struct State {
   std::mutex mutex;
   std::condition_variable changed;
   Library library;
-  int callers = 0, waiting_forks = 0;
+  int callers = 0, max_callers_so_far = 0, waiting_forks = 0;
   /// The process's count of threads, from before the calls under way.
   int threads = 1;
 };
@@ -136,14 +164,18 @@ LapackCall::LapackCall(DType dtype, const char* name, void*& address) {
     address = library.find<void>(symbol.c_str());
     if (!address) fail("linalg", "the installed LAPACK lacks ", symbol);
   }
-  state.changed.wait(
-      lock, [&] { return state.callers < library.max_callers && state.waiting_forks == 0; });
+  if (state.max_callers_so_far == 0) require_address_space(1);
+  state.changed.wait(lock, [&] {
+    const bool has_buffer =
+        state.callers < std::max(state.max_callers_so_far, 1) || has_address_space(kBytesPerThread);
+    return has_buffer && state.callers < library.max_callers && state.waiting_forks == 0;
+  });
   if (library.counts_per_caller) {
     threads_ = use_one_thread(library);
   } else if (state.callers == 0) {
     state.threads = use_one_thread(library);
   }
-  ++state.callers;
+  state.max_callers_so_far = std::max(state.max_callers_so_far, ++state.callers);
 }
 
 LapackCall::~LapackCall() {
