@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
+#include <unordered_set>
 
 #include "distributed/world.h"
 #include "taper/autograd/hooks.h"
@@ -84,6 +86,8 @@ class DistributedDataParallel::Buckets {
   }
 
   bool syncs = true;
+  /// Where the parameters came from, if from a module.
+  std::optional<nn::Module> module;
 
  private:
   struct Bucket {
@@ -109,8 +113,21 @@ class DistributedDataParallel::Buckets {
     if (sent_ > 0) buckets_[sent_ - 1].work.is_completed();  // MPI only makes progress when asked.
   }
 
+  void check_all_are_averaged(const nn::Module& source) const {
+    std::unordered_set<const void*> averaged;
+    for (const Bucket& bucket : buckets_) {
+      for (const Tensor& parameter : bucket.parameters) averaged.insert(parameter._impl());
+    }
+    for (const Tensor& parameter : source.parameters()) {
+      if (!parameter.requires_grad() || averaged.contains(parameter._impl())) continue;
+      fail(kOp, "a parameter of type ", value_of(parameter).type(), " was unfrozen or added after ",
+           "this wrapper was made, so the ranks would diverge. Make a new wrapper");
+    }
+  }
+
   void begin_pass() {
     if (is_grad_enabled()) fail(kOp, "cannot average gradients under create_graph=True");
+    if (module) check_all_are_averaged(*module);
     agree(kOp, text("backward through wrapper ", number_));
     sent_ = 0;
     must_resend_ = false;
@@ -188,6 +205,7 @@ DistributedDataParallel::DistributedDataParallel(const Tensors& parameters, int6
 
 DistributedDataParallel::DistributedDataParallel(const nn::Module& module, int64_t bucket_bytes)
     : DistributedDataParallel(module.parameters(), bucket_bytes) {
+  buckets_->module.emplace(module);
   Tensors state;
   for (const auto& [name, tensor] : module.state_dict()) state.push_back(tensor);
   broadcast_all(state);
