@@ -190,5 +190,5 @@ build-aarch64/build.ninja: | packages
 	  $$(grep -e -dev packages.txt | grep -vE 'mpi|python')
 	$(CONFIGURE) -B $(@D) --toolchain $(CURDIR)/tests/emulated/aarch64.cmake -DTAPER_MPI=OFF
 
-$(CASES):
+$(CASES): $(addprefix tools/conformance/,record.py invariants.py enlarging.py)
 	$(TORCH_PYTHON) tools/conformance/record.py $@

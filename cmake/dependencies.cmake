@@ -10,4 +10,3 @@ target_link_libraries(taper_dependencies INTERFACE
   Threads::Threads hwy::hwy hwy::hwy_contrib ${SLEEF_LIBRARY} ${CMAKE_DL_LIBS})
 target_include_directories(taper_dependencies SYSTEM INTERFACE ${SLEEF_INCLUDE_DIR})
 target_link_libraries(taper_dependencies INTERFACE nlohmann_json::nlohmann_json)
-target_compile_definitions(taper_dependencies INTERFACE FMT_SHARED)

@@ -66,13 +66,6 @@ inline const Tensor& tensor_of(PyObject* object) {
 /// A new object of a subclass, for a tensor that has none yet.
 PyObject* new_tensor_object(PyTypeObject* type, Tensor tensor);
 
-/// Lets the collector see the Python objects that only a tensor keeps alive, if set.
-struct CollectorHooks {
-  int (*traverse)(const Tensor& tensor, visitproc visit, void* argument) = nullptr;
-  void (*clear)(const Tensor& tensor) = nullptr;
-};
-extern CollectorHooks collector_hooks;
-
 /// The Python form of a symbolic size, once it is registered.
 struct SymIntHooks {
   PyTypeObject* type = nullptr;

@@ -20,7 +20,8 @@ def group_property(name: str) -> Any:
         own = vars(module).get(name)
         if own is None:
             raise AttributeError(name)
-        copies = by_thread.get(get_ident())
+        # Asking which thread this is would give a compiled function one program for each.
+        copies = by_thread.get(get_ident()) if by_thread else None
         return own if copies is None else copies.get(id(own), own)
 
     def put(module: Any, group: Group) -> None:

@@ -180,24 +180,10 @@ struct CapturedGraph::State {
     }
     if (const char* fault = call->guards().fault_in_histories(tensors))
       refuse("the function cannot be one graph: ", fault);
-    if (overlaps(tensors) != written_overlaps)
+    if (call->guards().written_overlaps(tensors) != call->guards().overlaps())
       refuse("writes to a tensor that shares memory in another way");
     return tensors;
   }
-
-  // Pairs of inputs of which one is written, and how far apart they begin.
-  std::vector<int64_t> overlaps(const CallTensors& tensors) const {
-    std::vector<int64_t> found;
-    for (int64_t i = 0; i < tensors.ssize(); ++i) {
-      for (int64_t j = 0; call->guards().inputs()[i].is_written && j < tensors.ssize(); ++j) {
-        const MemoryRange a(value_of(tensors[i]).innermost());
-        const MemoryRange b(value_of(tensors[j]).innermost());
-        if (i != j && a.overlaps(b)) found.insert(found.end(), {i, j, a.first - b.first});
-      }
-    }
-    return found;
-  }
-  std::vector<int64_t> written_overlaps;
 
   Values replay_on(const Graph& program, const CallTensors& tensors, SizeBindings& sizes) const {
     call->effects().set_leaves(tensors, true);
@@ -260,7 +246,6 @@ CapturedGraph::CapturedGraph(const std::function<Results(const Tensors&)>& funct
   state->touches_grads = made.touches_grads;
   state->guards = made.call->guards().sizes();
   state->guards.insert(state->guards.end(), guards.conditions.begin(), guards.conditions.end());
-  state->written_overlaps = state->overlaps(tensors);
   state->name_inputs(options);
   if (!trace.escaped.empty()) {
     // The function kept tensors that it made, such as a cache. They get the examples' values.

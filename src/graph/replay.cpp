@@ -54,6 +54,8 @@ Values replay_call(const GraphNode& node, Inputs operands, SizeBindings& sizes) 
     for (const Value& operand : operands) {
       detached.push_back(operand.is_plain() ? operand : prim::stop_gradient(operand));
     }
+    // A Function that is told of more gradients may save more than it did in the trace.
+    results.resize(node.outputs.size() - node.leaked);
     results.append(replay(*node.body, detached, sizes).sub(results.size()));
   }
   return results;

@@ -62,14 +62,19 @@ void GradSlot::set(Tensor tensor) {
   grad = std::move(tensor);
 }
 
-Value GradSlot::receive(Value cotangent) {
-  if (owner && owner->former_leaf) return {};  // It was frozen after the forward pass.
-  check_not_fake(cotangent, owner, "backward");
+std::unique_lock<std::mutex> GradSlot::lock() {
   std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) {
     const LongWork waiting;  // The holder may need the GIL to finish.
     lock.lock();
   }
+  return lock;
+}
+
+Value GradSlot::receive(Value cotangent) {
+  if (owner && owner->former_leaf) return {};  // It was frozen after the forward pass.
+  check_not_fake(cotangent, owner, "backward");
+  const auto held = lock();
   const Tensor total = get();
   if (!total.defined()) {
     const bool fits = is_exclusive(cotangent) && is_dense(cotangent.shape(), cotangent.strides()) &&

@@ -21,6 +21,8 @@ class GradSlot final : public CotangentListener {
   Value receive(Value cotangent) override;
   Tensor get();
   void set(Tensor tensor);
+  /// Keeps other threads from accumulating.
+  std::unique_lock<std::mutex> lock();
 
   /// Reading or writing this directly bypasses the GradObserver.
   Tensor grad;

@@ -4,6 +4,7 @@
 #include "primitives/elementwise.h"
 #include "primitives/index.h"
 #include "primitives/layout.h"
+#include "program/deferral.h"
 #include "program/primitive_observer.h"
 #include "tensor/impl.h"
 
@@ -158,9 +159,10 @@ Tensor make_view(const Tensor& tensor, const Primitive& primitive, Attrs attrs) 
   // Bytes that are seen as bools may be neither 0 nor 1. See program/bools.h.
   if (&primitive == &prim::kBitcast && attrs.dtype == bool_ && itemsize(whole.dtype()) == 1) {
     const Value& plain = whole.innermost();
-    if (thread_state().mode || parent.root().is_functional() || !plain.device().is_cpu()) {
+    if (is_watched() || parent.root().is_functional() || !plain.device().is_cpu()) {
       attrs = truths_attrs();
     } else {
+      prepare_for_write(plain);
       plain.storage()->exported = true;
     }
   }

@@ -172,6 +172,7 @@ class CompiledBase {
  protected:
   CompiledBase(bool has_function, CompileOptions options);
 
+  /// Runs the cached program for these arguments, or else the function.
   template <class Function, class... Arguments>
   auto call(Function& function, Arguments... arguments) const {
     constexpr bool kCallable = std::is_invocable_v<Function&, Arguments&...>;

@@ -63,6 +63,7 @@ class PythonCaller final : public detail::Caller {
 
   CallTracer::Client client() const override { return CallTracer::Client::kPython; }
   bool has_generalized() const override { return has_proxies_; }
+  bool holds_replaced_tensor() const override { return failure_.is_replaced_tensor; }
   bool was_interrupted() const override { return was_interrupted_; }
   std::string location() const override {
     return locate_ ? nb::cast<nb::bytes>(locate_().attr("encode")("utf-8", "replace")).c_str() : "";
@@ -76,7 +77,10 @@ class PythonCaller final : public detail::Caller {
     }
     if (!registers_) registers_.emplace(arguments_, keywords_);
     registers_->reserve(note.register_count);
-    if (!note.guards.hold(*registers_, why)) return nullptr;
+    if (!note.guards.hold(*registers_, why ? &failure_ : nullptr)) {
+      if (why) *why = failure_.reason;
+      return nullptr;
+    }
     tensors_.clear();
     for (const int index : note.arguments) tensors_.push_back(as_argument(registers_->get(index)));
     return &tensors_;
@@ -135,6 +139,7 @@ class PythonCaller final : public detail::Caller {
   std::optional<Registers> registers_;
   CallTensors tensors_;
   nb::object locate_;
+  Steps::Failure failure_;
   bool has_proxies_ = false, was_interrupted_ = false;
 };
 

@@ -221,7 +221,7 @@ std::string Steps::explain(const Step& step, PyObject* found, const Registers& r
                       shown(found));
 }
 
-bool Steps::hold(Registers& registers, std::string* why) const {
+bool Steps::hold(Registers& registers, Failure* why) const {
   for (const Step& step : steps_) {
     Owned owner;
     PyObject* found = load(step, registers, owner);
@@ -235,7 +235,10 @@ bool Steps::hold(Registers& registers, std::string* why) const {
       // The body will raise it again, at the right point.
       if (!error.matches(PyExc_Exception)) throw;
     }
-    if (why) *why = explain(step, found, registers);
+    if (!why) return false;
+    PyObject* kept =
+        step.check == kIs && step.operation != kMove ? step.expected.constant : nullptr;
+    *why = {explain(step, found, registers), kept && found && is_tensor(kept) && is_tensor(found)};
     return false;
   }
   return true;

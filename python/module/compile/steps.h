@@ -33,8 +33,14 @@ class Steps {
   /// register's number, or a 1-tuple with a constant. `missing` is what a load of nothing gives.
   Steps(PyObject* descriptions, PyObject* missing);
 
+  struct Failure {
+    std::string reason;
+    /// Whether a place has another tensor than the one that the guard keeps.
+    bool is_replaced_tensor = false;
+  };
+
   /// Runs guards. At the first that fails it returns false, and explains in `why` if that is given.
-  bool hold(Registers& registers, std::string* why) const;
+  bool hold(Registers& registers, Failure* why) const;
   /// Runs effects, which may load `results`.
   void run(Registers& registers, detail::CallResults& results) const;
 

@@ -18,6 +18,7 @@ _NOT_OPERATORS |= {"set_default_dtype", "set_num_threads", "get_num_threads"}
 _TRACED = {"_grad", "_vjp", "_linearize", "_jvp", "_jacrev", "_jacfwd", "_vmap", "_backward"}
 _TRACED |= {"_autograd_grad", "_checkpoint", "_CapturedGraph.run", "_DualLevel.close"}
 _TRACED |= {"_is_plain_eager", "_total_norm", "_require_all", "_broadcast_shapes", "_as_subclass"}
+_TRACED |= {"_clip_gradients", "_is_known_true"}
 _TRACED |= {"_is_autocast_enabled", "_autocast_dtype", "_set_autocast", "_swap_recording_floor"}
 _TRACED |= {"_swap_inference", "_swap_default_device", "_swap_overrides_disabled", "_optim_check"}
 # Each call asks these again.
@@ -26,6 +27,8 @@ _READ_ELEMENTS = {
     "_export": "it reads a tensor's elements through NumPy",
     "data_ptr": "it takes a pointer to a tensor's elements",
 }
+_COLLECTIVES = {"all_reduce", "broadcast", "broadcast_all", "barrier"}
+_COLLECTIVES |= {"all_gather", "all_gather_into_tensor", "reduce_scatter", "reduce_scatter_tensor"}
 _REASONS = {
     "_from_buffer": "it makes a tensor on an array's memory",
     "_hook_table": "it registers a hook on a tensor",
@@ -82,6 +85,8 @@ def follow_binding(call: Call) -> None:
     name, module = call.function.__qualname__, call.function.__module__
     if not name and id(call.function) not in call.contents.outside:
         name, module = "_vjp", "taper._C"  # The pullback that a transform has just returned.
+    if module == "taper._C._distributed" and name in _COLLECTIVES:
+        raise NotUnderstood(f"it calls {name}, which a graph cannot hold", breaks_graph=True)
     if not name or not module.startswith("taper._C") or name[0] != "_" and name not in _SETTINGS:
         raise NotUnderstood(f"it calls {name or 'a pullback from outside'}")
     call.name = name

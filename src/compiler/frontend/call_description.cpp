@@ -153,25 +153,22 @@ void CallTracer::survey_tape(std::span<const Value> values) {
 
 // Each proxy has a history of its own, which a write to another does not reach.
 void CallTracer::review_aliases() {
-  std::unordered_map<const TensorImpl*, std::vector<std::pair<MemoryRange, const Proxy*>>> families;
-  for (const Proxy& proxy : proxies_) {
-    if (!is_inexact(proxy.first_value.dtype())) continue;
-    families[&own_impl(proxy.real)->root()].emplace_back(proxy.real_value.innermost(), &proxy);
+  for (int index = 0; index < std::ssize(proxies_); ++index) {
+    const Value& real = proxies_[index].real_value.innermost();
+    const bool is_written = guards_.input(index).is_written =
+        roots_[proxies_[index].root].is_written;
+    if (is_written && may_overlap_itself(real.shape(), real.strides()))
+      fall_back("it writes to an expanded tensor from outside", true);
   }
-  for (auto& [base, members] : families) {
-    std::sort(members.begin(), members.end(),
-              [](const auto& a, const auto& b) { return a.first.begin < b.first.begin; });
-    int64_t reached = INT64_MIN;
-    for (std::size_t i = 0; i < members.size(); ++i) {
-      const auto& [range, proxy] = members[i];
-      const bool overlaps = range.begin < reached ||
-                            (i + 1 < members.size() && members[i + 1].first.begin < range.end);
-      reached = std::max(reached, range.end);
-      if (!overlaps || !roots_[proxy->root].is_written) continue;
-      guards_.assume(Guards::kNoTransform);
-      if (node_of(proxy->value()) != node_of(proxy->first_value))
-        fall_back("it gives a new history to one of several views of the same tensor", true);
-    }
+  const CallTensors tensors = lifted_tensors();
+  const ScopedValue outside(tensor_observer, nullptr);
+  const ScopedValue unwatched(thread_state().mode, nullptr);
+  for (const Guards::Overlap& overlap : guards_.written_overlaps(tensors)) {
+    const Proxy& proxy = proxies_[overlap.written];
+    if (!overlap.has_one_base || !is_inexact(proxy.first_value.dtype())) continue;
+    guards_.assume(Guards::kNoTransform);
+    if (node_of(proxy.value()) != node_of(proxy.first_value))
+      fall_back("it gives a new history to one of several views of the same tensor", true);
   }
 }
 
@@ -283,6 +280,12 @@ CallTracer::Description CallTracer::describe(CallResults results, bool keeps_gra
     } else if (node_of(value) != node_of(proxy.first_value)) {
       writer.is_differentiable = true;
     }
+    if (proxy.read_grad) {
+      const int grad = index_of(own_impl(proxy.first_grad));
+      const bool is_written = grad >= 0 && roots_[proxies_[grad].root].is_written;
+      if (is_written || !proxy.slot->grad.is_same(proxy.first_grad))
+        effects.add_accumulation(index);
+    }
     if (!proxy.slot || (proxy.read_grad && proxy.slot->grad.is_same(proxy.first_grad))) continue;
     const Tensor grad = proxy.slot->grad;
     effects.add(Assignment{Assignment::kGrad, index,
@@ -293,10 +296,7 @@ CallTracer::Description CallTracer::describe(CallResults results, bool keeps_gra
   if (keeps_rules_out_ && writer.is_differentiable)
     fall_back("the backward of a result will run a custom derivative");
   Description made{.lifted = lifted_tensors()};
-  for (int index = 0; index < std::ssize(proxies_); ++index) {
-    guards_.input(index).is_written = roots_[proxies_[index].root].is_written;
-    made.touches_grads |= static_cast<bool>(proxies_[index].slot);
-  }
+  for (const Proxy& proxy : proxies_) made.touches_grads |= static_cast<bool>(proxy.slot);
   stop();
   if (const char* fault = guards_.fault_in_histories(made.lifted)) fall_back(fault, true);
   if (const char* broken = guards_.broken_assumption(made.lifted)) fall_back(broken);

@@ -6,6 +6,7 @@
 #include "core/generator_state.h"
 #include "primitives/create.h"
 #include "primitives/layout.h"
+#include "program/bools.h"
 
 namespace taper::detail {
 
@@ -48,7 +49,7 @@ CompiledCall::CompiledCall(Guards guards, Outputs outputs, Effects effects,
     written_.push_back(write.input);
   }
   // A write to one of several inputs on the same memory is a write to the others too.
-  if (!guards_.has_overlaps() && !is_differentiable_)
+  if (guards_.overlaps().empty() && !is_differentiable_)
     partial_writes_ = PartialWrites::of(program_->graph(), writes);
 }
 
@@ -77,7 +78,8 @@ Values CompiledCall::compute(const GraphProgram& program, const CallTensors& lif
     }
     if (way == Way::kUnfused || !has_data) return program.replay(values, sizes);
     // Inside a transform, a write may have to leave the old elements as they are.
-    const bool is_in_place = way == Way::kInPlace && partial_writes_ && !thread_state().transform;
+    const bool is_in_place = way == Way::kInPlace && partial_writes_ && !thread_state().transform &&
+                             std::none_of(values.begin(), values.end(), may_hold_any_byte);
     return is_in_place ? partial_writes_->run(values, sizes) : program.run(values, sizes);
   }
   // Backward may need the elements that are about to be overwritten.
@@ -107,7 +109,7 @@ CompiledCall::Outcome CompiledCall::run(std::span<const Tensor> arguments,
   if (!guards_.hold(arguments, lifted, sizes)) return Outcome::kGuardFailed;
   if (effects_.empty()) return run_guarded(lifted, sizes, results);
   const Effects::Claim claim(effects_, lifted);
-  if (claim.has_waited()) {
+  if (claim.is_late()) {
     CallTensors now;
     const auto is_same = [](const Tensor& a, const Tensor& b) { return a.is_same(b); };
     if (!guards_.hold(arguments, now, sizes) ||

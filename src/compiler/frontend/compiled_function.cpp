@@ -114,12 +114,13 @@ Ref<const CompiledFunction::Entries> CompiledFunction::entries() const {
   return entries_;
 }
 
-void CompiledFunction::move_to_front(const Ref<Entry>& entry) {
+void CompiledFunction::move_to_front(const Ref<Entry>& entry, bool drops_latest) {
   auto next = make_ref<Entries>();
   next->list.push_back(entry);
   Ref<const Entries> old;  // Freeing an entry may call into Python, and so must not hold the lock.
   const std::lock_guard lock(mutex_);
   for (const Ref<Entry>& other : entries_->list) {
+    if (std::exchange(drops_latest, false)) continue;
     if (other != entry && next->list.size() < kMaxEntries) next->list.push_back(other);
   }
   old = std::exchange(entries_, next);
@@ -240,6 +241,7 @@ void CompiledFunction::back_off(std::string reason) {
 
 CompiledFunction::Outcome CompiledFunction::trace(Caller& caller, const Values* expected) {
   std::string reason = expected ? "" : why_latest_failed(caller);
+  const bool supersedes_latest = caller.holds_replaced_tensor();
   if (!expected && wasted_ >= kMaxWasted) {
     back_off("its guards keep failing: " + reason);
     return Outcome::kGuardFailed;
@@ -273,7 +275,7 @@ CompiledFunction::Outcome CompiledFunction::trace(Caller& caller, const Values* 
   if (made.has_escapes) {
     back_off("it stores a tensor outside itself");
   } else if (!expected) {
-    move_to_front(entry);
+    move_to_front(entry, supersedes_latest);
     ++wasted_;
     misses_ = 0;
     const std::lock_guard lock(mutex_);

@@ -26,6 +26,8 @@ class Caller {
   virtual const CallTensors* arguments_for(const Note& note, std::string* why) = 0;
   /// Runs the body under the tracer, and undoes what it did to the language's own state.
   virtual Ref<Note> trace(CallTracer& tracer, bool may_generalize, CallResults& results) = 0;
+  /// Whether the guard that `arguments_for` last explained holds a tensor that has been replaced.
+  virtual bool holds_replaced_tensor() const { return false; }
   virtual CallTracer::Client client() const = 0;
   /// Whether `trace` gave the body a proxy in place of a number.
   virtual bool has_generalized() const { return false; }
@@ -74,7 +76,7 @@ class CompiledFunction final : public Object {
   using Outcome = CompiledCall::Outcome;
 
   Ref<const Entries> entries() const;
-  void move_to_front(const Ref<Entry>& entry);
+  void move_to_front(const Ref<Entry>& entry, bool drops_latest = false);
   Outcome run_cached(Caller& caller);
   Outcome run_entry(Caller& caller, const Entry& entry);
   void run_body(Caller& caller, bool may_defer);

@@ -62,6 +62,16 @@ Effects::Claim::Claim(const Effects& effects, const CallTensors& lifted) {
   }
   for (const Assignment& each : effects.assignments_)
     addresses_.push_back(own_impl(lifted[each.input]));
+  hold();
+  SmallVector<GradSlot*, 16> slots;
+  for (const int input : effects.accumulations_)
+    slots.push_back(&own_impl(lifted[input])->grad_slot());
+  std::sort(slots.begin(), slots.end());
+  for (GradSlot* slot : slots) gradients_.push_back(slot->lock());
+  is_late_ |= !slots.empty();
+}
+
+void Effects::Claim::hold() {
   Claims& all = claims();
   const auto try_to_hold = [&] {
     const auto conflicts = [&](const Claim* other) { return conflicts_with(*other); };
@@ -70,7 +80,7 @@ Effects::Claim::Claim(const Effects& effects, const CallTensors& lifted) {
     return true;
   };
   if (const std::lock_guard lock(all.mutex); try_to_hold()) return;
-  has_waited_ = true;
+  is_late_ = true;
   const LongWork waiting;  // The holder may need the GIL to finish.
   std::unique_lock lock(all.mutex);
   all.released.wait(lock, try_to_hold);

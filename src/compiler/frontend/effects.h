@@ -29,6 +29,8 @@ class Effects {
   void add(Assignment assignment) { assignments_.push_back(assignment); }
   /// The function calls requires_grad_() on this lifted input.
   void add_leaf(int input) { leaves_.push_back(input); }
+  /// The function reads the `.grad` of this lifted input and changes it, as backward does.
+  void add_accumulation(int input) { accumulations_.push_back(input); }
   bool empty() const { return writes_.empty() && assignments_.empty() && leaves_.empty(); }
 
   /// This one comes before the program, which records on the new leaves, and so can be undone.
@@ -40,7 +42,7 @@ class Effects {
   class Claim;
 
  private:
-  std::vector<int> leaves_;
+  std::vector<int> leaves_, accumulations_;
   std::vector<Write> writes_;
   std::vector<Assignment> assignments_;
 };
@@ -52,16 +54,19 @@ class Effects::Claim {
   Claim& operator=(const Claim&) = delete;
   ~Claim();
 
-  /// If so, what the guards found may be out of date.
-  bool has_waited() const { return has_waited_; }
+  /// Whether another thread may have run since the guards were checked.
+  bool is_late() const { return is_late_; }
 
  private:
+  void hold();
   bool conflicts_with(const Claim& other) const;
 
   /// Storages and tensors.
   SmallVector<const void*, 16> addresses_;
   const ThreadState* const thread_ = &thread_state();
-  bool has_waited_ = false;
+  std::vector<std::unique_lock<std::mutex>> gradients_;
+  /// Without a GIL, other threads run all the time.
+  bool is_late_ = !host_hooks.before_long_work;
 };
 
 }  // namespace taper::detail

@@ -1,10 +1,9 @@
 #include "compiler/frontend/guards.h"
 
 #include <algorithm>
-#include <numeric>
 #include <unordered_set>
 
-#include "graph/tracer.h"
+#include "graph/overlap_index.h"
 #include "program/dispatch.h"
 
 namespace taper::detail {
@@ -51,6 +50,13 @@ bool may_share_memory(const CallTensors& tensors, bool has_writes) {
   std::sort(storages.begin(), storages.end());
   return (has_writes && exported > 1) ||
          std::adjacent_find(storages.begin(), storages.end()) != storages.end();
+}
+
+bool are_distinct(const CallTensors& tensors) {
+  SmallVector<const TensorImpl*, 32> impls;
+  for (const Tensor& tensor : tensors) impls.push_back(own_impl(tensor));
+  std::sort(impls.begin(), impls.end());
+  return std::adjacent_find(impls.begin(), impls.end()) == impls.end();
 }
 
 }  // namespace
@@ -105,7 +111,7 @@ void Guards::finish(std::vector<SizeCondition> sizes, const CallTensors& tensors
   sizes_ = std::move(sizes);
   has_writes_ = std::any_of(inputs_.begin(), inputs_.end(),
                             [](const LiftedInput& input) { return input.is_written; });
-  overlaps_ = overlaps_of(tensors);
+  if (has_writes_) overlaps_ = written_overlaps(tensors);
 }
 
 std::string Guards::name_of(const Source& source) const {
@@ -114,39 +120,21 @@ std::string Guards::name_of(const Source& source) const {
   return "the .grad of " + name_of(inputs_[source.index].source);
 }
 
-std::vector<Guards::Overlap> Guards::overlaps_of(const CallTensors& tensors) const {
+std::vector<Guards::Overlap> Guards::written_overlaps(const CallTensors& tensors) const {
+  OverlapIndex written;
+  for (int i = 0; i < tensors.ssize(); ++i) {
+    if (inputs_[i].is_written) written.add(value_of(tensors[i]).innermost(), i);
+  }
   std::vector<Overlap> overlaps;
-  if (tensors.size() < 2 || !may_share_memory(tensors, has_writes_)) return overlaps;
-  std::unordered_map<const TensorImpl*, int64_t> firsts;
-  std::vector<MemoryRange> ranges;
-  for (int64_t i = 0; i < tensors.ssize(); ++i) {
-    const auto [first, is_new] = firsts.emplace(own_impl(tensors[i]), i);
-    if (!is_new) overlaps.push_back({first->second, i, INT64_MIN, 1});
-    ranges.emplace_back(value_of(tensors[i]).innermost());
+  for (int other = 0; other < tensors.ssize(); ++other) {
+    const Value& value = value_of(tensors[other]).innermost();
+    for (const int i : written.overlapping(value)) {
+      if (i == other) continue;
+      const int64_t first = MemoryRange(value_of(tensors[i]).innermost()).first;
+      overlaps.push_back(
+          {i, other, MemoryRange(value).first - first, share_base(tensors[i], tensors[other])});
+    }
   }
-  std::vector<int64_t> order(has_writes_ ? ranges.size() : 0);
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
-    return std::tie(ranges[a].space, ranges[a].begin) < std::tie(ranges[b].space, ranges[b].begin);
-  });
-  // A sweep through memory. Two inputs that are only read are never compared.
-  std::vector<int64_t> read;
-  std::vector<int64_t> written;
-  for (const int64_t next : order) {
-    if (ranges[next].begin == ranges[next].end) continue;
-    const auto compare_with = [&](std::vector<int64_t>& open) {
-      std::erase_if(open, [&](int64_t other) { return !ranges[other].overlaps(ranges[next]); });
-      for (const int64_t other : open) {
-        const auto [i, j] = std::minmax(other, next);
-        overlaps.push_back(
-            {i, j, ranges[i].first - ranges[j].first, share_base(tensors[i], tensors[j])});
-      }
-    };
-    compare_with(written);
-    if (inputs_[next].is_written) compare_with(read);
-    (inputs_[next].is_written ? written : read).push_back(next);
-  }
-  std::sort(overlaps.begin(), overlaps.end());
   return overlaps;
 }
 
@@ -229,7 +217,11 @@ bool Guards::hold(std::span<const Tensor> arguments, CallTensors& tensors, SizeB
     if (!sizes.satisfies(guard)) return differs([&] { return text(guard, " no longer holds"); });
   }
   if (const char* broken = broken_assumption(tensors)) return differs([&] { return broken; });
-  if (overlaps_of(tensors) == overlaps_) return true;
+  const bool may_share = tensors.size() > 1 && may_share_memory(tensors, has_writes_);
+  if (may_share ? are_distinct(tensors) && (!has_writes_ || written_overlaps(tensors) == overlaps_)
+                : overlaps_.empty()) {
+    return true;
+  }
   return differs([] { return "the tensors share memory in another way"; });
 }
 

@@ -4,8 +4,6 @@
 // tensor, or the `.grad` of another lifted input. Its Source says where a later call finds it.
 #pragma once
 
-#include <array>
-
 #include "core/thread_state.h"
 #include "tensor/handles.h"
 #include "tensor/impl.h"
@@ -75,14 +73,22 @@ class Guards {
     int input;
   };
 
+  struct Overlap {
+    bool operator==(const Overlap&) const = default;
+
+    int written, other;
+    int64_t bytes_apart;
+    bool has_one_base;
+  };
+
   const CallSettings& settings() const { return settings_; }
   std::span<const LiftedInput> inputs() const { return inputs_; }
   LiftedInput& input(int index) { return inputs_[index]; }
   std::span<const Identity> identities() const { return identities_; }
   const std::vector<SizeCondition>& sizes() const { return sizes_; }
   bool assumes(Assumption assumption) const { return (assumptions_ & assumption) != 0; }
-  /// Whether a written input shares memory with another.
-  bool has_overlaps() const { return !overlaps_.empty(); }
+  /// Those of the trace.
+  const std::vector<Overlap>& overlaps() const { return overlaps_; }
 
   void add_input(LiftedInput input) { inputs_.push_back(std::move(input)); }
   void require_identity(Source source, int input) {
@@ -95,18 +101,15 @@ class Guards {
   /// Finds the lifted inputs, and tells whether every guard holds. If not, `why` says which fails.
   bool hold(std::span<const Tensor> arguments, CallTensors& tensors, SizeBindings& sizes,
             std::string* why = nullptr) const;
+  /// Where a written one of these lifted inputs shares memory with another.
+  std::vector<Overlap> written_overlaps(const CallTensors& tensors) const;
   /// The assumption that these lifted inputs break, or null.
   const char* broken_assumption(const CallTensors& tensors) const;
   /// The same, for kSeparateHistories alone.
   const char* fault_in_histories(const CallTensors& tensors) const;
 
  private:
-  /// Two inputs, how many bytes apart they are, and whether they have one base.
-  using Overlap = std::array<int64_t, 4>;
-
   std::string name_of(const Source& source) const;
-  /// The inputs that are one tensor, or that overlap where one is written.
-  std::vector<Overlap> overlaps_of(const CallTensors& tensors) const;
 
   CallSettings settings_ = CallSettings::current();
   std::vector<LiftedInput> inputs_;
