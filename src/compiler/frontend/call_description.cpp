@@ -157,7 +157,7 @@ void CallTracer::review_aliases() {
     const Value& real = proxies_[index].real_value.innermost();
     const bool is_written = guards_.input(index).is_written =
         roots_[proxies_[index].root].is_written;
-    if (is_written && may_overlap_itself(real.shape(), real.strides()))
+    if (is_written && is_expanded(real.shape(), real.strides()))
       fall_back("it writes to an expanded tensor from outside", true);
   }
   const CallTensors tensors = lifted_tensors();
