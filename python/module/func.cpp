@@ -11,7 +11,7 @@ namespace {
 
 namespace flat = detail::flat;
 
-// The callable is a _Flat of taper/func/_transforms.py.
+// The callable is a Flat of taper/func/_flat.py.
 flat::Function function_from(const nb::callable& f) {
   const auto call = [&f](const Tensors& inputs) {
     const nb::object results = f(inputs);

@@ -12,6 +12,10 @@ from ._C import SymInt as SymInt
 from ._C import Tensor as Tensor
 from ._C._functions import *  # noqa: F403
 from ._C._functions import standard_gamma as _standard_gamma  # noqa: F401
+from ._compile import CompiledFunction as CompiledFunction
+from ._compile import compile as compile
+from ._default_device import get_default_device as get_default_device
+from ._default_device import set_default_device as set_default_device
 from ._dtype_names import *  # noqa: F403
 from ._exchange import asarray as asarray
 from ._exchange import from_dlpack as from_dlpack
@@ -64,8 +68,6 @@ channels_last_3d = memory_format("channels_last_3d")
 
 # Public names that are imported at first use, and the modules that hold them.
 _LAZY_NAMES: dict[str, str] = {
-    "compile": "._compile",
-    "CompiledFunction": "._compile",
     "GradScaler": ".amp",
     "to_dlpack": "._exchange",
     "get_num_interop_threads": "._settings",
@@ -81,8 +83,6 @@ _LAZY_NAMES: dict[str, str] = {
     "Dim": "._capture",
     "Graph": "._capture",
     "capture": "._capture",
-    "get_default_device": "._default_device",
-    "set_default_device": "._default_device",
     "load": ".serialization",
     "save": ".serialization",
 }

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from . import _C, _tree, _types
 from ._C import SymInt, Tensor
+from ._graph_nodes import Node, Variable
+from ._graph_picture import draw
 
 
 class Dim(NamedTuple):
@@ -16,25 +18,6 @@ class Dim(NamedTuple):
     name: str = ""
     min: int = 2
     max: int | None = None
-
-
-class Variable(NamedTuple):
-    """A value in a graph. A 0-d constant's name is its number."""
-
-    name: str
-    shape: _types.Size
-    dtype: _types.dtype
-    device: _types.device
-
-
-class Node(NamedTuple):
-    """One application of a primitive. A `call` has a body."""
-
-    op: str
-    attributes: str
-    inputs: tuple[Variable, ...]
-    outputs: tuple[Variable, ...]
-    body: tuple["Node", ...]
 
 
 def _variables(rows: list[Any]) -> tuple[Variable, ...]:
@@ -144,10 +127,10 @@ class Graph:
             result = function(*given[: len(args)], **dict(zip(kwargs, given[len(args) :])))
             result = _tree.tree_map(lambda x: tuple(x) if type(x) is _types.Size else x, result)
             self._result = _Template(result)
-            for leaf in self._result.leaves:
+            for leaf in self._result.leaves + _tree.contexts(self._result.structure):
                 if not isinstance(leaf, (type, str, int, float, complex, type(None), _types.dtype)):
                     raise TypeError(
-                        "capture: needs tensors and numbers in tuples, lists and dicts as the "
+                        "capture: needs a tree of tensors and numbers as the "
                         f"result, got {type(leaf).__name__}"
                     )
             return _leaves_of(Tensor, result), _leaves_of(SymInt, result)
@@ -162,15 +145,16 @@ class Graph:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Does what the function does. Raises if the arguments are not like the examples."""
         rest = self._names[len(args) :]
-        leaves = None
+        leaves, values = None, [*args, *map(kwargs.get, rest)]
         if sorted(rest) == sorted(kwargs):
-            leaves = _tree.match([*args, *map(kwargs.get, rest)], self._arguments.structure)
-        if leaves is None:
+            leaves = _tree.match(values, self._arguments.structure)
+        fixed, examples = map(_tree.contexts, (_tree.flatten(values)[1], self._arguments.structure))
+        if leaves is None or len(fixed) != len(examples):
             form = _tree.describe(self._arguments.structure)
             raise TypeError(
                 f"{self.__name__}: needs the arguments {self._names}, in the form {form}"
             )
-        for leaf, example in zip(leaves, self._arguments.leaves):
+        for leaf, example in zip(leaves + fixed, self._arguments.leaves + examples):
             if not (isinstance(leaf, Tensor) if example is Tensor else _is_same(leaf, example)):
                 raise RuntimeError(
                     f"{self.__name__}: was captured with the argument "
@@ -208,9 +192,7 @@ class Graph:
         return str(self._graph.to_dot())
 
     def _repr_svg_(self) -> str:
-        from ._graph_picture import draw
-
-        return draw(self)
+        return draw(self.inputs, self.nodes, self.outputs)
 
     def __repr__(self) -> str:
         return str(self._graph).rstrip()

@@ -26,9 +26,14 @@ def get_default_device() -> _types.device:
     return device or _types.device("cpu")
 
 
-def enter(device: _types.device) -> None:
-    _outer.devices.append(_internal._swap_default_device(device))
+def _enter(self: _types.device) -> _types.device:
+    """Makes it the calling thread's default device."""
+    _outer.devices.append(_internal._swap_default_device(self))
+    return self
 
 
-def leave() -> None:
+def _exit(self: _types.device, *exception: object) -> None:
     set_default_device(_outer.devices.pop())
+
+
+_types.device.__enter__, _types.device.__exit__ = _enter, _exit  # type: ignore[method-assign]

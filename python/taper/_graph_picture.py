@@ -3,10 +3,12 @@
 from html import escape
 from typing import NamedTuple
 
-from ._capture import Graph, Variable
+from ._graph_nodes import Node, Variable
+
+Variables = tuple[Variable, ...]
 
 _LETTER_WIDTH, _BOX_HEIGHT, _ROW_HEIGHT, _GAP = 7.3, 38, 66, 16
-_MOST_NODES = 500
+_MAX_NODES = 500
 
 
 class _Box(NamedTuple):
@@ -21,38 +23,35 @@ class _Box(NamedTuple):
         return _LETTER_WIDTH * max(len(self.title), len(self.detail)) + _GAP
 
 
-def _types(variables: tuple[Variable, ...]) -> str:
+def _types(variables: Variables) -> str:
     return ", ".join(f"{v.dtype._name}[{', '.join(map(str, v.shape))}]" for v in variables)
 
 
-def _boxes(graph: Graph) -> list[_Box]:
+def _boxes(arguments: Variables, nodes: tuple[Node, ...], results: Variables) -> list[_Box]:
     boxes: list[_Box] = []
     makers: dict[str, int] = {}
 
-    def add(
-        title: str, inputs: tuple[Variable, ...], outputs: tuple[Variable, ...], is_end: bool
-    ) -> None:
+    def add(title: str, inputs: Variables, outputs: Variables, is_end: bool) -> None:
         sources = [makers[v.name] for v in inputs if v.name in makers]
         title = " ".join([title, *(v.name for v in inputs if v.name not in makers)])
         makers.update((v.name, len(boxes)) for v in outputs)
         row = max((boxes[source].row + 1 for source in sources), default=0)
         boxes.append(_Box(title, _types(outputs), sources, row, is_end))
 
-    for variable in graph.inputs:
+    for variable in arguments:
         add(variable.name, (), (variable,), True)
-    nodes = graph.nodes
-    for node in nodes[:_MOST_NODES]:
+    for node in nodes[:_MAX_NODES]:
         add(f"{node.op} {node.attributes}"[:48].strip(), node.inputs, node.outputs, False)
-    if len(nodes) > _MOST_NODES:
-        add(f"{len(nodes) - _MOST_NODES} more nodes", nodes[_MOST_NODES - 1].outputs, (), True)
+    if len(nodes) > _MAX_NODES:
+        add(f"{len(nodes) - _MAX_NODES} more nodes", nodes[_MAX_NODES - 1].outputs, (), True)
     else:
-        add("return", graph.outputs, (), True)
+        add("return", results, (), True)
     return boxes
 
 
-def draw(graph: Graph) -> str:
+def draw(arguments: Variables, nodes: tuple[Node, ...], results: Variables) -> str:
     """Each node goes one row below its last operand, and as near as fits to their middle."""
-    boxes = _boxes(graph)
+    boxes = _boxes(arguments, nodes, results)
     middles: list[float] = []
     row_ends: dict[int, float] = {}
     edges, shapes = [], []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 
 class dtype:
@@ -88,17 +88,10 @@ class device:
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (str(self),)
 
-    def __enter__(self) -> device:
-        """Makes it the calling thread's default device."""
-        from ._default_device import enter
+    if TYPE_CHECKING:  # _default_device.py attaches these, which need the extension module.
 
-        enter(self)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        from ._default_device import leave
-
-        leave()
+        def __enter__(self) -> device: ...
+        def __exit__(self, *exception: object) -> None: ...
 
 
 def _as_size(size: Any) -> Any:

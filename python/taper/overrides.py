@@ -58,4 +58,4 @@ def _run_and_keep_class(
         plain = isinstance(leaf, Tensor) and not isinstance(leaf, cls)
         return _internal._as_subclass(leaf, cls, False) if plain else leaf
 
-    return _tree.tree_map(with_class, result)
+    return _tree.tree_map(with_class, result, _tree.is_object)

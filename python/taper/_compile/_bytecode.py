@@ -7,6 +7,7 @@ An instruction that is neither handled nor listed as local ends the trace.
 import dis
 import functools
 import importlib.util
+import os
 import sys
 import types
 from collections.abc import Callable
@@ -43,7 +44,12 @@ _LOCAL = """NOP CACHE RESUME EXTENDED_ARG NOT_TAKEN POP_TOP POP_ITER PUSH_NULL C
 
 # The same names, in the same order, as in watch.cpp.
 _WATCHED, _IGNORED, _IGNORED_WITH_CALLEES = range(3)
-_OWN_FILES = __file__.removesuffix("bytecode.py")
+# This package's files, and two that leave all their reads of mutable objects to others.
+_IGNORED_FILES = (
+    __file__.removesuffix("bytecode.py"),
+    _kinds.PACKAGE + "_tree.py",
+    _kinds.PACKAGE + os.path.join("func", "_flat.py"),
+)
 # taper's own, which only fill a cache, look for a part of taper, or copy what a rule has guarded.
 _TRUSTED = {"_define", "as_supported_array", "submodule"}
 # It is very common, and reads only its own immutable arguments.
@@ -117,7 +123,7 @@ class Watcher:
             return _IGNORED_WITH_CALLEES, b"", None
         if (
             code is _SHAPE_ITEM
-            or code.co_filename.startswith(_OWN_FILES)
+            or code.co_filename.startswith(_IGNORED_FILES)
             or _numpy.is_numpy_code(code)
         ):
             return _IGNORED, b"", None

@@ -15,7 +15,7 @@ from ._steps import MISSING, NotUnderstood
 _NOT_OPERATORS = {"output_nr", "retains_grad", "data_ptr", "is_fake"}
 _NOT_OPERATORS |= {"set_default_dtype", "set_num_threads", "get_num_threads"}
 # The tracer sees what these do to tensors, and to the thread's settings.
-_TRACED = {"_grad", "_vjp", "_linearize", "_jvp", "_jacrev", "_jacfwd", "_vmap", "_backward"}
+_TRACED = {"_vjp", "_linearize", "_backward"}
 _TRACED |= {"_autograd_grad", "_checkpoint", "_CapturedGraph.run", "_DualLevel.close"}
 _TRACED |= {"_is_plain_eager", "_total_norm", "_require_all", "_broadcast_shapes", "_as_subclass"}
 _TRACED |= {"_clip_gradients", "_is_known_true"}

@@ -5,7 +5,7 @@ class or a module. Every other object was made by the body, and needs no guard. 
 outside has an `Outside` record, with an operand that later calls find it by:
 
 - a pinned object is a constant, and the place that held it is guarded to hold it still;
-- a dynamic one is a register, and only its type is guarded. Tensors, containers and dataclasses
+- a dynamic one is a register, and only its type is guarded. Tensors and the nodes of trees
   among the arguments are dynamic, and so is whatever has been seen to change.
 
 A path is a number for the way by which an object was reached, and is the same in every trace.
@@ -18,6 +18,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from .._C import SymInt, Tensor, _instance_dict, _same_value, _type_attribute
+from .._tree_nodes import is_object
 from . import _kinds
 from ._kinds import ATOMS, COLLECTIONS, PARTS, base_of, is_fixed
 from ._numbers import NumberProxy, Numbers
@@ -139,9 +140,7 @@ class Guards:
             steps.check(*step, IS, known.operand, label)
             return value
         base = base_of(kind)
-        is_data = is_data and (
-            base in (Tensor, tuple, *COLLECTIONS) or hasattr(kind, "__dataclass_fields__")
-        )
+        is_data = is_data and (base in (Tensor, tuple, *COLLECTIONS) or is_object(kind))
         if base not in _CAN_VARY or not (self._varies(path, value) or is_data):
             steps.check(
                 *step, SAME if base in (tuple, slice, types.MethodType) else IS, (value,), label

@@ -182,3 +182,6 @@ def _define_operators() -> None:
 
 
 _define_operators()
+
+
+_tree.LEAF_TYPES.add(NumberProxy)

@@ -6,20 +6,20 @@ impure, and ends the trace. The rules are in _builtins, _containers, _numpy and 
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ._contents import PROXIES, Contents
 from ._numbers import NumberProxy, is_numeric
 
-if TYPE_CHECKING:
-    from ._calls import Calls
-
 
 class Call:
-    """One call that is about to happen. A method's first argument is its object."""
+    """One call that is about to happen. A method's first argument is its object.
+
+    `calls` is the trace's `Calls`, for a rule that follows a further call.
+    """
 
     def __init__(
-        self, calls: "Calls", function: Any, name: str, args: list[Any], kwargs: dict[str, Any]
+        self, calls: Any, function: Any, name: str, args: list[Any], kwargs: dict[str, Any]
     ) -> None:
         self.calls, self.function, self.name = calls, function, name
         self.args, self.kwargs = args, kwargs

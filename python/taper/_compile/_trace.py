@@ -12,6 +12,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from .. import return_types  # noqa: F401  # Operators need it, and an import would end a trace.
 from .._C import Tensor, _can_read_frames
 from . import _kinds
 from ._bytecode import Watcher

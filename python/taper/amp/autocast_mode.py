@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._C import Tensor, _internal
-from .._tree import tree_map
+from .._tree import is_object, tree_map
 from .._types import _DEVICE_TYPES, bfloat16, float16, float64
 from .._types import dtype as _dtype
 from ..autograd.grad_mode import _Setting
@@ -98,7 +98,7 @@ def custom_fwd(
         is_on = is_autocast_enabled(device_type)
         ctx._autocast = get_autocast_dtype(device_type), is_on and cast_inputs is None
         if is_on and cast_inputs is not None:
-            args, kwargs = tree_map(cast, (args, kwargs))
+            args, kwargs = tree_map(cast, (args, kwargs), is_object)
         with autocast(device_type, *ctx._autocast):
             return fwd(ctx, *args, **kwargs)
 

@@ -97,7 +97,7 @@ class FunctionCtx:
         """Shows its tensors to the extension module, and gives up the saved and the hoisted."""
         attributes: list[Tensor] = []
         for name, value in list(vars(self).items()):
-            leaves, structure = _tree.flatten(value)
+            leaves, structure = _tree.flatten(value, _tree.is_object)
             if not (tensors := _tensors_among(leaves)):
                 continue
             attributes += tensors
@@ -117,7 +117,7 @@ class FunctionCtx:
             given, start = list(tensors[start : start + count]), start + count
             if hoisted is None and (name not in vars(self) or not _tensors_among(given)):
                 continue
-            leaves, structure = hoisted or _tree.flatten(vars(self)[name])
+            leaves, structure = hoisted or _tree.flatten(vars(self)[name], _tree.is_object)
             leaves = list(leaves)
             places = [i for i, x in enumerate(leaves) if x is _HOLE or isinstance(x, Tensor)]
             for place, tensor in zip(places, given):
@@ -159,7 +159,7 @@ class _Application:
         """Makes tensors inside containers inputs too, so that graphs and vmap follow them."""
         tensors = []
         for i, arg in enumerate(self.args):
-            leaves, structure = _tree.flatten(arg)
+            leaves, structure = _tree.flatten(arg, _tree.is_object)
             if found := _tensors_among(leaves):
                 self.nested[i] = _emptied(leaves), structure
                 tensors += [tensor.detach() for tensor in found]

@@ -1,5 +1,6 @@
 """Composable transforms of functions."""
 
+from .._tree_nodes import register_pytree_node
 from ._modules import functional_call, replace_all_batch_norm_modules_, stack_module_state
 from ._transforms import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, linearize, vjp, vmap
 
@@ -12,6 +13,7 @@ __all__ = [
     "jacrev",
     "jvp",
     "linearize",
+    "register_pytree_node",
     "replace_all_batch_norm_modules_",
     "stack_module_state",
     "vjp",

@@ -167,10 +167,8 @@ def stack_module_state(models: Sequence[Any]) -> tuple[dict[str, Tensor], dict[s
 
 def replace_all_batch_norm_modules_(root: Any) -> Any:
     """Makes each BatchNorm use only its batch's statistics, so that it writes nothing."""
-    from ..nn.modules.batchnorm import _BatchNorm
-
     for module in root.modules():
-        if isinstance(module, _BatchNorm):
+        if getattr(type(module), "_is_batch_norm", False):
             module.running_mean = module.running_var = module.num_batches_tracked = None
             module.track_running_stats = False
     return root

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._C import Tensor, _internal
 from ..._substitutes import group_property
 from ..parameter import Buffer, Parameter
 
-if TYPE_CHECKING:
-    from .module import Module
+# The class itself is built on this file.
+Module = Any
 
 _GROUPS = ("_parameters", "_buffers", "_modules")
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeVar
 
 from ... import _types
 from ..._C import Tensor, _functions
+from ..._compile import compile as compile_function
 from ...autograd.grad_mode import no_grad
 from ...utils.hooks import RemovableHandle
 from ..parameter import Parameter, is_lazy
@@ -61,10 +62,8 @@ class Module(ModuleState):
 
     def compile(self, **options: Any) -> None:
         """Makes this module's calls compiled. The options are those of `taper.compile`."""
-        from ..._compile import compile
-
         vars(self).update(
-            _compiled_call=compile(call_with_hooks, **options), _is_intercepted=[True]
+            _compiled_call=compile_function(call_with_hooks, **options), _is_intercepted=[True]
         )
 
     def __getstate__(self) -> dict[str, Any]:
