@@ -42,8 +42,10 @@ target_include_directories(taper
 target_link_libraries(taper PRIVATE taper_dependencies)
 # Loops give the same bits wherever an element lies, so only the source may fuse a multiply and an
 # add. GCC needs telling to vectorise plain loops of unknown length.
-file(GLOB taper_loop_sources CONFIGURE_DEPENDS src/backends/cpu/vector_*.cpp
-     src/backends/cpu/portable_loops.cpp src/backends/cpu/random.cpp)
+set(taper_loop_sources simd/*.cpp kernels/fft.cpp kernels/random.cpp nn/gelu.cpp nn/normalize.cpp
+    special/vector_loops.cpp)
+list(TRANSFORM taper_loop_sources PREPEND src/backends/cpu/)
+file(GLOB taper_loop_sources CONFIGURE_DEPENDS ${taper_loop_sources})
 set_source_files_properties(${taper_loop_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS "-ffp-contract=off;$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>")
 # A sanitizer's run-time library is linked to the program, so its symbols are undefined here.

@@ -2,7 +2,7 @@
 #include <benchmark/benchmark.h>
 
 #include "taper/ops/arithmetic.h"
-#include "taper/ops/matmul.h"
+#include "taper/ops/linalg/matmul.h"
 #include "taper/ops/random.h"
 
 namespace {

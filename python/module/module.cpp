@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <vector>
 
-#include "bind.h"
+#include "binding/bind.h"
+#include "binding/nanobind.h"
 #include "core/primitive.h"
 #include "core/thread_state.h"
-#include "nanobind.h"
 
 namespace taper::python {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <unordered_map>
 
-#include "program/primitive_observer.h"
+#include "dispatch/primitive_observer.h"
 
 namespace taper::detail {
 

@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "dispatch/dispatch.h"
 #include "primitives/layout.h"
-#include "program/dispatch.h"
 #include "tensor/impl.h"
 #include "transforms/forward.h"
 

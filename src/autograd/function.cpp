@@ -15,9 +15,9 @@
 
 #include "autograd/activity.h"
 #include "autograd/function_views.h"
+#include "dispatch/deferral.h"
 #include "primitives/create.h"
 #include "primitives/layout.h"
-#include "program/deferral.h"
 #include "taper/autograd/hooks.h"
 #include "taper/tensor/modes.h"
 #include "tensor/impl.h"

@@ -3,8 +3,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "dispatch/deferral.h"
 #include "primitives/layout.h"
-#include "program/deferral.h"
 #include "taper/tensor/modes.h"
 #include "transforms/call.h"
 

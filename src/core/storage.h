@@ -38,7 +38,7 @@ class Storage final : public Object {
   uint32_t version = 0;
   /// Whether code outside taper can reach the bytes, as after `numpy()`.
   bool exported = false;
-  /// See Donation in program/dispatch.h.
+  /// See Donation in dispatch/dispatch.h.
   bool donated = false;
 
  private:

@@ -1,8 +1,8 @@
+#include "dispatch/deferral.h"
 #include "distributed/world.h"
-#include "program/deferral.h"
 #include "taper/ops/arithmetic.h"
 #include "taper/ops/factories.h"
-#include "taper/ops/joining.h"
+#include "taper/ops/shape/joining.h"
 #include "taper/tensor/modes.h"
 #include "tensor/access.h"
 

@@ -8,8 +8,8 @@
 #include "distributed/world.h"
 #include "taper/autograd/hooks.h"
 #include "taper/ops/factories.h"
-#include "taper/ops/joining.h"
-#include "taper/ops/predicates.h"
+#include "taper/ops/math/predicates.h"
+#include "taper/ops/shape/joining.h"
 #include "tensor/access.h"
 #include "transforms/engine.h"
 

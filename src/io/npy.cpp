@@ -7,7 +7,7 @@
 
 #include "core/shape.h"
 #include "io/encoding.h"
-#include "taper/ops/views.h"
+#include "taper/ops/shape/views.h"
 
 namespace taper::npy {
 

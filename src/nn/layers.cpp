@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "taper/ops/activations.h"
-#include "taper/ops/dropout.h"
 #include "taper/ops/factories.h"
-#include "taper/ops/linear.h"
-#include "taper/ops/normalization.h"
+#include "taper/ops/nn/activations.h"
+#include "taper/ops/nn/dropout.h"
+#include "taper/ops/nn/linear.h"
+#include "taper/ops/nn/normalization.h"
 #include "taper/ops/random.h"
 
 namespace taper::nn {

@@ -1,9 +1,9 @@
 #include "taper/nn/utils.h"
 
 #include "nn/clipping.h"
-#include "ops/precision.h"
-#include "ops/rescaling.h"
-#include "taper/ops/norms.h"
+#include "ops/math/precision.h"
+#include "ops/reduce/rescaling.h"
+#include "taper/ops/linalg/norms.h"
 #include "taper/tensor/modes.h"
 #include "transforms/fusion.h"
 

@@ -1,5 +1,5 @@
 #include "core/operator_name.h"
-#include "ops/pointwise_rule.h"
+#include "ops/math/pointwise_rule.h"
 
 namespace taper {
 
@@ -122,11 +122,6 @@ Tensor pow(const Operand& base, const Operand& exponent) {
 
 Tensor neg(const Tensor& x) { return wrap(-value_of(x)); }
 Tensor square(const Tensor& x) { return pow(x, 2); }
-
-Tensor abs(const Tensor& x) {
-  if (is_complex(x.dtype())) return binary(Op::kHypot, real(x), imag(x));
-  return wrap(prim::apply(Op::kAbs, value_of(x)));
-}
 
 Tensor maximum(const Operand& a, const Operand& b) { return binary(Op::kMaximum, a, b); }
 Tensor minimum(const Operand& a, const Operand& b) { return binary(Op::kMinimum, a, b); }

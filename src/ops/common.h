@@ -5,11 +5,11 @@
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "taper/ops/arithmetic.h"
-#include "taper/ops/elementary.h"
 #include "taper/ops/factories.h"
-#include "taper/ops/joining.h"
-#include "taper/ops/reductions.h"
-#include "taper/ops/views.h"
+#include "taper/ops/math/elementary.h"
+#include "taper/ops/reduce/reductions.h"
+#include "taper/ops/shape/joining.h"
+#include "taper/ops/shape/views.h"
 #include "tensor/access.h"
 
 namespace taper::detail {

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "ops/common.h"
-#include "ops/precision.h"
+#include "ops/math/precision.h"
 #include "primitives/window.h"
 #include "transforms/fusion.h"
 

@@ -1,10 +1,10 @@
 #include "taper/ops/grids.h"
 
-#include "ops/indices.h"
-#include "ops/precision.h"
+#include "ops/index/indices.h"
+#include "ops/math/precision.h"
 #include "primitives/index.h"
 #include "primitives/scan.h"
-#include "taper/ops/gathering.h"
+#include "taper/ops/index/gathering.h"
 #include "transforms/fusion.h"
 
 namespace taper {

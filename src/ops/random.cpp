@@ -4,12 +4,12 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/pointwise_rule.h"
-#include "ops/precision.h"
+#include "ops/math/pointwise_rule.h"
+#include "ops/math/precision.h"
 #include "primitives/check.h"
 #include "primitives/special.h"
-#include "taper/ops/ordering.h"
-#include "taper/ops/scans.h"
+#include "taper/ops/index/ordering.h"
+#include "taper/ops/reduce/scans.h"
 #include "transforms/batch.h"
 
 namespace taper {

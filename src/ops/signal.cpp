@@ -6,8 +6,8 @@
 #include "primitives/check.h"
 #include "primitives/window.h"
 #include "taper/ops/fft.h"
-#include "taper/ops/rearranging.h"
-#include "taper/ops/special.h"
+#include "taper/ops/math/special.h"
+#include "taper/ops/shape/rearranging.h"
 
 namespace taper {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "graph/tracer.h"
+#include "graph/trace/tracer.h"
+#include "loop_ir/cache.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
-#include "program/region_cache.h"
 #include "taper/tensor/modes.h"
 
 namespace taper::detail {

@@ -6,8 +6,8 @@
 #include "optim/line_search.h"
 #include "taper/ops/arithmetic.h"
 #include "taper/ops/factories.h"
-#include "taper/ops/joining.h"
-#include "taper/ops/views.h"
+#include "taper/ops/shape/joining.h"
+#include "taper/ops/shape/views.h"
 #include "taper/tensor/modes.h"
 
 namespace taper::optim {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "compiler/frontend/guards.h"
-#include "program/deferral.h"
+#include "dispatch/deferral.h"
 #include "taper/ops/arithmetic.h"
 #include "taper/tensor/modes.h"
 

@@ -7,7 +7,7 @@
 #include "optim/formula.h"
 #include "primitives/elementwise.h"
 #include "taper/ops/factories.h"
-#include "taper/ops/views.h"
+#include "taper/ops/shape/views.h"
 
 namespace taper::detail {
 namespace {

@@ -1,7 +1,7 @@
 #include "primitives/elementwise.h"
 
+#include "dispatch/borrowed.h"
 #include "primitives/layout.h"
-#include "program/borrowed.h"
 
 namespace taper::detail::prim {
 namespace {

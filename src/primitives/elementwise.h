@@ -5,8 +5,8 @@
 
 #include <optional>
 
+#include "loop_ir/op.h"
 #include "primitives/families.h"
-#include "program/op.h"
 
 namespace taper::detail {
 namespace prim {

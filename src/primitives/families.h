@@ -1,7 +1,7 @@
 // Families of primitives that share a form of derivative, and helpers for batching rules.
 #pragma once
 
-#include "program/dispatch.h"
+#include "dispatch/dispatch.h"
 
 namespace taper {
 namespace detail::prim {

@@ -8,8 +8,8 @@
 // `option`, a negative one counts from the end.
 #pragma once
 
+#include "loop_ir/op.h"
 #include "primitives/families.h"
-#include "program/op.h"
 
 namespace taper::detail::prim {
 

@@ -4,8 +4,8 @@
 
 #include <optional>
 
+#include "loop_ir/op.h"
 #include "primitives/families.h"
-#include "program/op.h"
 
 namespace taper::detail::prim {
 

@@ -2,8 +2,8 @@
 // Outputs are contiguous.
 #pragma once
 
+#include "loop_ir/op.h"
 #include "primitives/families.h"
-#include "program/op.h"
 
 namespace taper::detail::prim {
 

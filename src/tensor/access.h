@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "core/primitive.h"
-#include "program/op.h"
+#include "loop_ir/op.h"
 #include "taper/tensor/tensor.h"
 
 namespace taper::detail {

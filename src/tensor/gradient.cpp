@@ -1,7 +1,7 @@
 // requires_grad and .grad.
+#include "dispatch/deferral.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
-#include "program/deferral.h"
 #include "taper/tensor/modes.h"
 #include "tensor/impl.h"
 #include "transforms/forward.h"

@@ -3,12 +3,12 @@
 
 #include "core/operator_name.h"
 #include "core/thread_state.h"
+#include "dispatch/deferral.h"
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
 #include "primitives/index.h"
 #include "primitives/layout.h"
 #include "primitives/window.h"
-#include "program/deferral.h"
 #include "taper/tensor/index.h"
 #include "tensor/access.h"
 #include "transforms/fusion.h"

@@ -3,10 +3,10 @@
 // A tensor made inside a running func transform just takes a new value. Any other has the elements
 // stored in its memory; if a derivative is involved, its base also takes a new value over that
 // same memory, with the history of a pure update.
+#include "dispatch/deferral.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/window.h"
-#include "program/deferral.h"
 #include "tensor/writes.h"
 #include "transforms/forward.h"
 #include "transforms/fusion.h"

@@ -7,8 +7,8 @@
 #include <ostream>
 
 #include "core/symbolic.h"
-#include "program/deferral.h"
-#include "program/dispatch.h"
+#include "dispatch/deferral.h"
+#include "dispatch/dispatch.h"
 #include "tensor/access.h"
 #include "transforms/forward.h"
 

@@ -1,11 +1,11 @@
 #include <atomic>
 #include <cstring>
 
+#include "dispatch/deferral.h"
+#include "dispatch/primitive_observer.h"
 #include "primitives/elementwise.h"
 #include "primitives/index.h"
 #include "primitives/layout.h"
-#include "program/deferral.h"
-#include "program/primitive_observer.h"
 #include "tensor/impl.h"
 
 namespace taper {
@@ -156,7 +156,7 @@ Tensor from_memory(void* first, Layout layout, Ref<Object> owner) {
 Tensor make_view(const Tensor& tensor, const Primitive& primitive, Attrs attrs) {
   TensorImpl& parent = *tensor._impl();
   const Value& whole = parent.current();
-  // Bytes that are seen as bools may be neither 0 nor 1. See program/bools.h.
+  // Bytes that are seen as bools may be neither 0 nor 1. See dispatch/bools.h.
   if (&primitive == &prim::kBitcast && attrs.dtype == bool_ && itemsize(whole.dtype()) == 1) {
     const Value& plain = whole.innermost();
     if (is_watched() || parent.root().is_functional() || !plain.device().is_cpu()) {

@@ -7,11 +7,11 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "dispatch/deferral.h"
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
-#include "program/deferral.h"
 #include "transforms/call.h"
 #include "transforms/forward.h"
 #include "transforms/fusion.h"

@@ -7,12 +7,12 @@
 #include <memory>
 
 #include "core/thread_state.h"
+#include "dispatch/bools.h"
+#include "dispatch/deferral.h"
+#include "loop_ir/cache.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
-#include "program/bools.h"
-#include "program/deferral.h"
-#include "program/region_cache.h"
 #include "transforms/call.h"
 
 namespace taper::detail {

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "program/dispatch.h"
+#include "dispatch/dispatch.h"
 
 namespace taper::detail {
 

@@ -4,11 +4,11 @@
 #include <optional>
 
 #include "core/thread_state.h"
+#include "dispatch/deferral.h"
 #include "primitives/elementwise.h"
 #include "primitives/index.h"
 #include "primitives/layout.h"
 #include "primitives/window.h"
-#include "program/deferral.h"
 #include "transforms/call.h"
 
 namespace taper::detail {

@@ -12,6 +12,6 @@ function(taper_fuzzer name)
 endfunction()
 
 add_custom_target(fuzzers)
-taper_fuzzer(einsum ops/einsum.cpp ops/einsum_equation.cpp)
+taper_fuzzer(einsum ops/linalg/einsum.cpp ops/linalg/einsum_equation.cpp)
 taper_fuzzer(npy io/npy.cpp io/encoding.cpp)
 taper_fuzzer(safetensors io/safetensors.cpp io/encoding.cpp)

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "taper/ops/factories.h"
-#include "taper/ops/products.h"
+#include "taper/ops/linalg/products.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   if (size == 0) return 0;

@@ -4,9 +4,9 @@
 #include <functional>
 
 #include "taper/nn/module.h"
-#include "taper/ops/convolution.h"
-#include "taper/ops/embedding.h"
-#include "taper/ops/pooling.h"
+#include "taper/ops/nn/convolution.h"
+#include "taper/ops/nn/embedding.h"
+#include "taper/ops/nn/pooling.h"
 
 namespace taper::nn {
 

@@ -1,6 +1,7 @@
 // Arithmetic, comparisons and the C++ operators. Operands broadcast and promote as in PyTorch.
 #pragma once
 
+#include "taper/ops/math/elementary.h"
 #include "taper/tensor/tensor.h"
 
 namespace taper {
@@ -26,8 +27,6 @@ Tensor pow(const Operand& base, const Operand& exponent);
 Tensor neg(const Tensor& x);
 /// x * x.
 Tensor square(const Tensor& x);
-/// The absolute value, or the modulus of a complex number.
-Tensor abs(const Tensor& x);
 /// The larger of the two, or NaN if either is. A tie shares the gradient.
 Tensor maximum(const Operand& a, const Operand& b);
 /// The smaller of the two, or NaN if either is. A tie shares the gradient.

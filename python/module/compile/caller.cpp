@@ -1,9 +1,9 @@
 #include "compile/caller.h"
 
-#include "bind.h"
+#include "binding/bind.h"
+#include "binding/default_device.h"
+#include "binding/nanobind.h"
 #include "compile/steps.h"
-#include "default_device.h"
-#include "nanobind.h"
 
 namespace taper::python {
 namespace {

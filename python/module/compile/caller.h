@@ -1,8 +1,8 @@
 // A Caller (see compiler/frontend/compiled_function.h) for Python functions.
 #pragma once
 
+#include "binding/object.h"
 #include "compiler/frontend/compiled_function.h"
-#include "object.h"
 
 namespace taper::python {
 

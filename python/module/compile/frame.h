@@ -2,7 +2,7 @@
 // so this is the one place that knows its layouts.
 #pragma once
 
-#include "object.h"
+#include "binding/object.h"
 
 namespace taper::python {
 

@@ -1,6 +1,6 @@
 // The type behind taper.compile, and the functions of taper.lazy.
+#include "binding/nanobind.h"
 #include "compile/caller.h"
-#include "nanobind.h"
 #include "taper/compiler/lazy.h"
 
 namespace taper::python {

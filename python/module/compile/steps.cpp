@@ -5,8 +5,8 @@
 #include <bit>
 #include <cstring>
 
-#include "convert.h"
-#include "nanobind.h"
+#include "binding/convert.h"
+#include "binding/nanobind.h"
 
 namespace taper::python {
 namespace {

@@ -3,8 +3,8 @@
 // taper/_compile/_steps.py writes them. This is on the path of every compiled call.
 #pragma once
 
+#include "binding/object.h"
 #include "compiler/frontend/outputs.h"
-#include "object.h"
 
 namespace taper::python {
 

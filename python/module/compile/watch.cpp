@@ -7,9 +7,9 @@
 #include <array>
 #include <unordered_map>
 
+#include "binding/nanobind.h"
 #include "compile/frame.h"
 #include "core/thread_state.h"
-#include "nanobind.h"
 
 namespace taper::python {
 namespace {

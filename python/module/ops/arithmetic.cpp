@@ -1,7 +1,7 @@
 #include "taper/ops/arithmetic.h"
 
-#include "bind.h"
-#include "taper/ops/matmul.h"
+#include "binding/bind.h"
+#include "taper/ops/linalg/matmul.h"
 #include "tensor/writes.h"
 
 namespace taper::python {
@@ -66,7 +66,6 @@ const Bindings bindings([] {
   def("remainder", pair, taper::remainder, kInPlace);
   def("pow", "input, exponent", taper::pow, kInPlace);
   def("neg negative Tensor.__neg__", "input", taper::neg, kInPlace);
-  def("abs absolute Tensor.__abs__", "input", taper::abs, kInPlace);
   def("square", "input", taper::square, kInPlace);
   def("maximum", pair, taper::maximum);
   def("minimum", pair, taper::minimum);

@@ -1,4 +1,4 @@
-#include "bind.h"
+#include "binding/bind.h"
 #include "ops/common.h"
 
 namespace taper::python {

@@ -1,6 +1,6 @@
 #include "taper/ops/fft.h"
 
-#include "bind.h"
+#include "binding/bind.h"
 
 namespace taper::python {
 namespace {

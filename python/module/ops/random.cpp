@@ -1,7 +1,7 @@
 #include "taper/ops/random.h"
 
-#include "bind.h"
-#include "memory_format.h"
+#include "binding/bind.h"
+#include "binding/memory_format.h"
 #include "ops/common.h"
 
 namespace taper::python {

@@ -1,7 +1,7 @@
 #include "taper/ops/signal.h"
 
-#include "bind.h"
-#include "taper/ops/views.h"
+#include "binding/bind.h"
+#include "taper/ops/shape/views.h"
 
 namespace taper::python {
 namespace {

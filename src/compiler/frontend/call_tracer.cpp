@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "core/generator_state.h"
+#include "dispatch/deferral.h"
 #include "primitives/check.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/random.h"
-#include "program/deferral.h"
 #include "transforms/call.h"
 #include "transforms/engine.h"
 

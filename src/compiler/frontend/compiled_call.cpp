@@ -4,9 +4,9 @@
 #include <unordered_set>
 
 #include "core/generator_state.h"
+#include "dispatch/bools.h"
 #include "primitives/create.h"
 #include "primitives/layout.h"
-#include "program/bools.h"
 
 namespace taper::detail {
 

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "compiler/frontend/effects.h"
-#include "compiler/graph_program.h"
-#include "compiler/partial_writes.h"
-#include "graph/tracer.h"
+#include "compiler/runtime/graph_program.h"
+#include "compiler/runtime/partial_writes.h"
+#include "graph/trace/tracer.h"
 
 namespace taper::detail {
 

@@ -8,7 +8,7 @@
 #include <atomic>
 #include <functional>
 
-#include "compiler/deferred_call.h"
+#include "compiler/deferred/deferred_call.h"
 #include "compiler/frontend/call_tracer.h"
 #include "taper/compiler/compile.h"
 

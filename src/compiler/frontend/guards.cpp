@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "graph/overlap_index.h"
-#include "program/dispatch.h"
+#include "dispatch/dispatch.h"
+#include "graph/trace/overlap_index.h"
 
 namespace taper::detail {
 namespace {

@@ -1,6 +1,6 @@
 #include "compiler/frontend/outputs.h"
 
-#include "compiler/graph_program.h"
+#include "compiler/runtime/graph_program.h"
 #include "primitives/layout.h"
 #include "transforms/call.h"
 #include "transforms/wrappers.h"

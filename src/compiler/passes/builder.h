@@ -4,8 +4,8 @@
 
 #include <unordered_map>
 
-#include "compiler/passes/program.h"
-#include "program/views.h"
+#include "compiler/passes/array_ir.h"
+#include "loop_ir/view.h"
 
 namespace taper::detail::passes {
 

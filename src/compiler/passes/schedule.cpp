@@ -8,8 +8,8 @@
 #include <map>
 #include <queue>
 
-#include "compiler/passes/program.h"
-#include "program/views.h"
+#include "compiler/passes/array_ir.h"
+#include "loop_ir/view.h"
 
 namespace taper::detail::passes {
 namespace {

@@ -3,11 +3,11 @@
 //
 // Where nothing else reads a link, the two become one array. Otherwise the update waits for the
 // link's readers, and those that come later get copies of the small parts that they read. The link
-// is then dead at the update, to which plan.cpp gives its memory.
+// is then dead at the update, to which buffer assignment gives its memory.
 #include <algorithm>
 
-#include "compiler/passes/program.h"
-#include "program/views.h"
+#include "compiler/passes/array_ir.h"
+#include "loop_ir/view.h"
 
 namespace taper::detail::passes {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "ops/common.h"
 #include "primitives/linalg/matrix.h"
-#include "taper/ops/linalg.h"
+#include "taper/ops/linalg/linalg.h"
 
 namespace taper::detail {
 

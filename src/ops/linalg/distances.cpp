@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "ops/linalg/common.h"
-#include "ops/precision.h"
+#include "ops/math/precision.h"
 #include "primitives/index.h"
 #include "transforms/call.h"
 

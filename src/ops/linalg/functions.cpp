@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "ops/linalg/common.h"
-#include "taper/ops/matmul.h"
-#include "taper/ops/rearranging.h"
-#include "taper/ops/scans.h"
+#include "taper/ops/linalg/matmul.h"
+#include "taper/ops/reduce/scans.h"
+#include "taper/ops/shape/rearranging.h"
 
 namespace taper {
 

@@ -1,8 +1,8 @@
 // Truncated singular value decompositions, by random projection.
 #include "ops/linalg/common.h"
-#include "taper/ops/matmul.h"
+#include "taper/ops/linalg/matmul.h"
 #include "taper/ops/random.h"
-#include "taper/ops/shaping.h"
+#include "taper/ops/shape/shaping.h"
 #include "taper/tensor/modes.h"
 
 namespace taper {

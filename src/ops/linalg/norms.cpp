@@ -1,9 +1,9 @@
-#include "taper/ops/norms.h"
+#include "taper/ops/linalg/norms.h"
 
 #include <cmath>
 
 #include "ops/linalg/common.h"
-#include "ops/rescaling.h"
+#include "ops/reduce/rescaling.h"
 #include "primitives/reduce.h"
 #include "primitives/window.h"
 #include "transforms/call.h"

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "autograd/expect.h"
-#include "taper/ops/joining.h"
+#include "taper/ops/shape/joining.h"
 
 namespace taper {
 namespace {

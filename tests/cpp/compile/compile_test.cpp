@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "graph/tracer.h"
+#include "graph/trace/tracer.h"
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <thread>
 
-#include "compiler/deferred_call.h"
+#include "compiler/deferred/deferred_call.h"
 #include "core/allocator.h"
 #include "taper/compiler/lazy.h"
 #include "taper/ops/arithmetic.h"

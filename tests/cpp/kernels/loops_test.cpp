@@ -1,5 +1,5 @@
 // The contiguous loops: their error against wider arithmetic, their tails and their scalar forms.
-#include "backends/cpu/loops.h"
+#include "backends/cpu/simd/loops.h"
 
 #include <hwy/targets.h>
 
@@ -10,8 +10,8 @@
 #include <memory>
 #include <numbers>
 
-#include "backends/cpu/chains.h"
-#include "backends/cpu/loop_tables.h"
+#include "backends/cpu/simd/chains.h"
+#include "backends/cpu/simd/loop_tables.h"
 #include "core/half.h"
 #include "kernels/values.h"
 #include "primitives/elementwise.h"

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "backends/cpu/philox.h"
+#include "backends/cpu/simd/philox.h"
 #include "core/generator_state.h"
 #include "kernels/values.h"
 

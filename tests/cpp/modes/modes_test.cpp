@@ -1,12 +1,12 @@
 #include <gtest/gtest.h>
 
-#include "program/backend.h"
+#include "dispatch/backend.h"
 #include "taper/autograd/saved_tensors.h"
 #include "taper/graph/capture.h"
 #include "taper/graph/dispatch_modes.h"
 #include "taper/ops/arithmetic.h"
 #include "taper/ops/factories.h"
-#include "taper/ops/softmax.h"
+#include "taper/ops/nn/softmax.h"
 
 namespace taper {
 namespace {

@@ -8,7 +8,7 @@
 #include <numbers>
 #include <numeric>
 
-#include "backends/cpu/products/micro_kernels.h"
+#include "backends/cpu/gemm/micro_kernels.h"
 #include "taper/taper.h"
 
 namespace taper {

@@ -1,4 +1,4 @@
-#include "backends/cpu/products/contraction.h"
+#include "backends/cpu/gemm/contraction.h"
 
 #include <gtest/gtest.h>
 

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/runtime/parallel.h"
 #include "core/allocator.h"
 #include "taper/taper.h"
 

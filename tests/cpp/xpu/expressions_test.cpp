@@ -6,8 +6,8 @@
 #include <complex>
 #include <cstdlib>
 
-#include "backends/codegen/launchers.h"
-#include "backends/opencl/accelerator.h"
+#include "backends/gpu/codegen/launchers.h"
+#include "backends/gpu/opencl/accelerator.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 

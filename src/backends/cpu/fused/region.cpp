@@ -4,12 +4,12 @@
 #include <cstring>
 #include <map>
 
-#include "backends/cpu/fused/steps.h"
+#include "backends/cpu/fused/loop_calls.h"
 #include "backends/cpu/fused/tiling.h"
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/runtime/parallel.h"
 #include "core/sanitizer.h"
+#include "loop_ir/view.h"
 #include "primitives/elementwise.h"
-#include "program/views.h"
 
 namespace taper::detail::cpu {
 namespace {

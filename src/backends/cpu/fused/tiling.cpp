@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "backends/cpu/nest.h"
-#include "program/views.h"
+#include "backends/cpu/iteration/nest.h"
+#include "loop_ir/view.h"
 #include "taper/core/threads.h"
 
 namespace taper::detail::cpu {

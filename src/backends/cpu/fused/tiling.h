@@ -1,8 +1,8 @@
 // Decisions about a region that come before its steps.
 #pragma once
 
-#include "backends/cpu/chains.h"
-#include "program/fused.h"
+#include "backends/cpu/simd/chains.h"
+#include "loop_ir/region.h"
 
 namespace taper::detail::cpu {
 

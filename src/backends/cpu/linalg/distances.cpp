@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "backends/cpu/parallel.h"
-#include "backends/cpu/strided.h"
+#include "backends/cpu/iteration/strided.h"
+#include "backends/cpu/runtime/parallel.h"
 
 namespace taper::detail::cpu {
 namespace {

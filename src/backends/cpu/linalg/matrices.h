@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "backends/cpu/linalg/lapack.h"
-#include "backends/cpu/parallel.h"
-#include "backends/cpu/registry.h"
+#include "backends/cpu/runtime/parallel.h"
+#include "backends/cpu/runtime/registry.h"
 
 namespace taper::detail::cpu {
 

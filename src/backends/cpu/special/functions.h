@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "backends/cpu/loops.h"
+#include "backends/cpu/simd/loops.h"
 #include "primitives/special.h"
 
 namespace taper::detail::cpu::special {

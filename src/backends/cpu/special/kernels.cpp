@@ -1,9 +1,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/iteration/strided.h"
+#include "backends/cpu/runtime/parallel.h"
 #include "backends/cpu/special/functions.h"
-#include "backends/cpu/strided.h"
 
 namespace taper::detail::cpu::special {
 namespace {

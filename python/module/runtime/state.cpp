@@ -1,0 +1,63 @@
+// Generators, threads and the settings of the calling thread.
+#include "binding/bind.h"
+#include "binding/nanobind.h"
+#include "core/thread_state.h"
+#include "taper/core/threads.h"
+#include "taper/tensor/modes.h"
+
+namespace taper::python {
+
+template <>
+ArgumentKind Argument<Generator>::kind() {
+  return {"Generator", [](PyObject* object) { return nb::isinstance<Generator>(object); }};
+}
+template <>
+Generator Argument<Generator>::get(PyObject* const* slot) {
+  return *slot == Py_None ? default_generator() : nb::cast<Generator>(nb::handle(*slot));
+}
+
+namespace {
+
+using detail::thread_state;
+
+const Bindings bindings([] {
+  def("get_default_dtype", "", get_default_dtype);
+  def("set_default_dtype", "d", set_default_dtype);
+  def("get_num_threads", "", [] { return int64_t{get_num_threads()}; });
+  def("set_num_threads", "count", [](int64_t count) {
+    set_num_threads(count == static_cast<int>(count) ? static_cast<int>(count) : 0);
+  });
+  def("is_grad_enabled", "", is_grad_enabled);
+  def("is_inference_mode_enabled", "", is_inference_mode_enabled);
+  def("is_anomaly_enabled", "", is_anomaly_enabled);
+  def("internal._is_autocast_enabled", "device", is_autocast_enabled);
+  def("internal._autocast_dtype", "device", get_autocast_dtype);
+  def("internal._set_autocast", "device, enabled, dtype",
+      [](Device device, bool enabled, DType dtype) {
+        thread_state().autocast[static_cast<int>(device.type)] = {enabled, dtype};
+      });
+  // Each of these returns what restores the setting.
+  def("internal._swap_recording_floor", "floor",
+      [](int64_t floor) { return std::exchange(thread_state().recording_floor, floor); });
+  def("internal._swap_inference", "enabled",
+      [](bool enabled) { return std::exchange(thread_state().inference, enabled); });
+  def("internal._swap_anomaly", "enabled",
+      [](bool enabled) { return std::exchange(thread_state().detect_anomaly, enabled); });
+  def("internal._swap_overrides_disabled", "disabled",
+      [](bool disabled) { return std::exchange(overrides_disabled, disabled); });
+  def("internal._overrides_functions", "argument", overrides_functions);
+});
+
+const Extension extension([](nb::module_& module) {
+  nb::class_<Generator>(module, "_GeneratorBase")
+      .def(nb::init<>())
+      .def("_share_default", [](Generator& self) { self = default_generator(); })
+      .def("_manual_seed", &Generator::manual_seed)
+      .def("seed", &Generator::seed)
+      .def("initial_seed", &Generator::initial_seed)
+      .def("get_offset", &Generator::get_offset)
+      .def("set_offset", &Generator::set_offset);
+});
+
+}  // namespace
+}  // namespace taper::python

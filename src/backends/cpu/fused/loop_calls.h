@@ -1,0 +1,80 @@
+// The statements of a region, for one size of tile, as calls of the precompiled loops.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backends/cpu/gemm/contraction.h"
+#include "backends/cpu/iteration/tiles.h"
+#include "backends/cpu/simd/chains.h"
+#include "loop_ir/arena.h"
+
+namespace taper::detail::cpu {
+
+/// Memory along the axes of a loop. Its base is one of a table of pointers that changes from tile
+/// to tile, of which the first is the thread's scratch memory. The offset and strides count bytes.
+struct Operand {
+  int base = 0;
+  int64_t offset = 0;
+  Ints strides;
+  DType dtype = float32;
+};
+
+class Steps {
+ public:
+  /// Temporaries come from `scratch`.
+  explicit Steps(ArenaPlan& scratch) : scratch_(&scratch) {}
+
+  /// The first operand is the output.
+  void add_map(const Chain& chain, const Ints& shape, std::vector<Operand> operands);
+  /// Combines along the axes where the output's stride is zero.
+  void add_reduce(Combine combine, Ints shape, const Operand& out, Operand in);
+  void add_contract(const Ints& shape, const Operand& out, const Operand& a, const Operand& b,
+                    bool parallel);
+  /// Dense scratch memory in the order of `like`'s strides, broadcast where that is. It lasts until
+  /// release_temporaries.
+  Operand temporary(const Ints& shape, const Operand& like);
+  void release_temporaries();
+
+  void run(char* const* bases) const;
+
+ private:
+  static constexpr int kOperands = 5;
+
+  using Axis = Rows;
+  using Axes = std::vector<Axis>;
+
+  struct Step {
+    enum class Kind : uint8_t { kLoop, kLoopRows, kChain, kReduction, kCopy, kContraction };
+    Kind kind = Kind::kLoop;
+    uint8_t itemsize = 0;
+    uint16_t outer_count = 0;
+    /// Where its outer axes are in `outer_axes_` or `copy_axes_`, or its plan in `plans_`.
+    uint32_t first = 0;
+    int32_t bases[kOperands] = {};
+    int64_t offsets[kOperands] = {};
+    int64_t length = 0;
+    Loop loop = nullptr;
+    union {
+      Reduction reduction = nullptr;
+      ChainLoop chain;
+    };
+    int64_t rows = 0, row_stride = 0;
+  };
+
+  static Axes nest_of(const Ints& shape, std::span<const Operand> operands, std::size_t guide);
+  Step& add_step(Step::Kind kind, std::span<const Operand> operands, std::span<const Axis> outer);
+  void add_copy(const Ints& shape, const Operand& out, const Operand& in);
+  Operand dense_temporary(const Ints& shape, const Ints& order, const Mask& varies, DType dtype);
+  template <class Body>
+  static void for_each_outer(std::span<const Axis> axes, char* const* first, const Body& body);
+
+  ArenaPlan* scratch_;
+  std::vector<std::pair<int64_t, int64_t>> temporaries_;
+  std::vector<Step> steps_;
+  Axes outer_axes_;
+  std::vector<CopyAxis> copy_axes_;
+  std::vector<ContractionPlan> plans_;
+};
+
+}  // namespace taper::detail::cpu

@@ -1,0 +1,127 @@
+// The lazy device: a PendingGraph behind Backend::execute. A lazy value that has been computed has
+// host memory, and is a hidden input of the next graph.
+#include "compiler/deferred/pending_graph.h"
+#include "primitives/layout.h"
+#include "taper/compiler/lazy.h"
+
+namespace taper {
+namespace detail {
+namespace {
+
+constexpr Device kLazy = DeviceType::kLazy;
+// A loop that never looks at a value must not grow one graph for ever.
+constexpr std::size_t kMaxPendingNodes = 100'000;
+
+Value contiguous_copy(const Value& host) {
+  return execute(prim::kCopy, {&host, 1}, {.ints = range(0, host.rank())})[0];
+}
+
+Value on_lazy(const Value& host) {
+  Layout layout = host.layout();
+  layout.device = kLazy;
+  return {std::move(layout), host.storage()};
+}
+
+class LazyDevice final : public Backend, PendingGraph {
+ public:
+  explicit LazyDevice(StructureCache& programs) : PendingGraph(programs, kMaxPendingNodes) {}
+
+  Ref<Storage> allocate(int64_t bytes, Device) override {
+    return backend_for(Device()).allocate(bytes, Device());
+  }
+  void run(const KernelCall& call) override { backend_for(Device()).run(call); }
+
+  Values execute(const Primitive& primitive, Inputs inputs, const Attrs& attrs) override {
+    Values operands(inputs.begin(), inputs.end());
+    if (&primitive == &prim::kTransfer) {
+      if (attrs.device != kLazy) return {to_host(operands[0])};
+      return {on_lazy(copy_of_cpu_operand(operands[0], primitive))};
+    }
+    // The memory of a CPU operand may change before the graph runs.
+    for (Value& operand : operands) {
+      if (operand.device().is_cpu() && !operand.is_literal())
+        operand = copy_of_cpu_operand(operand, primitive);
+    }
+    // A flush lets other threads run, which must not come between the halves of `x += 1`.
+    const bool is_write = &primitive == &prim::kWrite;
+    if (!is_write) flush_if_full();
+    Values outputs = add_checked(primitive, operands, attrs);
+    if (is_write) flush_if_full();
+    return outputs;
+  }
+
+  void mark_step() {
+    const Lock lock(*this);
+    flush();
+    report(/*urgent_only=*/false);
+  }
+
+ private:
+  static Value copy_of_cpu_operand(const Value& value, const Primitive& primitive) {
+    if (!value.has_data())
+      fail(primitive.name(), "cannot move a fake tensor (", value.type(), ") to the lazy device");
+    return contiguous_copy(value);
+  }
+
+  void flush_if_full() {
+    const Lock lock(*this);
+    if (is_full()) flush();
+  }
+
+  Values add_checked(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
+    const Lock lock(*this);
+    for (const Value& input : inputs) check_not_lost(input, primitive.name());
+    const ScopedValue observer(thread_state().size_observer, this);
+    return add(primitive, inputs, attrs);
+  }
+
+  void check_not_lost(const Value& value, const char* op) const {
+    if (value.has_data() || is_pending(value)) return;
+    auto* failure = dynamic_cast<Failure*>(value.storage()->annotation.get());
+    if (failure && !std::exchange(failure->is_reported, true))
+      std::rethrow_exception(failure->error);
+    fail(op, "this lazy tensor (", value.type(), ") has no elements, because ",
+         failure ? "an operator that it depends on raised an error" : "it is fake");
+  }
+
+  Value to_host(const Value& value) {
+    const Lock lock(*this);
+    flush();
+    check_not_lost(value, "to");
+    report(/*urgent_only=*/true);
+    begin_long_work();
+    return contiguous_copy(on_host(value));
+  }
+
+  void resolve(const Size& symbol) override {
+    const Lock lock(*this);
+    flush();
+    report(/*urgent_only=*/present_value(symbol).has_value());
+  }
+  void defer(const SizeCondition& condition, const std::string& op) override {
+    const Lock lock(*this);
+    PendingGraph::defer(condition, op);
+  }
+  // Whatever the program decided is in the structure of the graph.
+  void guard(const SizeCondition&) override {}
+};
+
+StructureCache& lazy_programs() {
+  static auto* const programs = new StructureCache;
+  return *programs;
+}
+
+LazyDevice& lazy_device() {
+  static auto* const device = new LazyDevice(lazy_programs());
+  return *device;
+}
+
+[[maybe_unused]] const Backend* const before = install_backend(DeviceType::kLazy, &lazy_device());
+
+}  // namespace
+}  // namespace detail
+
+void lazy::mark_step() { detail::lazy_device().mark_step(); }
+int64_t lazy::compile_count() { return detail::lazy_programs().build_count(); }
+
+}  // namespace taper

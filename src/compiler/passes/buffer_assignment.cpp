@@ -1,0 +1,305 @@
+#include "compiler/passes/buffer_assignment.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/sanitizer.h"
+#include "loop_ir/view.h"
+#include "transforms/call.h"
+
+namespace taper::detail::passes {
+namespace {
+
+using Kind = Array::Kind;
+
+// About what a plan holds for each step, and for each statement of a region.
+constexpr int64_t kKernelBytes = 2 << 10, kStatementBytes = 256;
+
+// Positions along one of an array's axes.
+struct Band {
+  int64_t first, end;
+};
+
+// The axis of a statement's loop that steps along the array's axis `whole` and no other, or -1.
+int64_t loop_axis(const Statement& statement, int64_t whole) {
+  const Box box(statement.out);
+  Ints extents = box.high;
+  extents[whole] += 1 - box.low[whole];
+  return axis_along(statement.out, whole, extents);
+}
+
+// The positions that all of an array's statements write.
+Band common_band(const Array& array, int64_t whole) {
+  Band band{0, array.shape[whole]};
+  for (const Statement& statement : array.statements) {
+    const int64_t axis = loop_axis(statement, whole);
+    if (axis < 0) return {0, 0};
+    const int64_t start = statement.out.start[whole];
+    band = {std::max(band.first, start), std::min(band.end, start + statement.out.shape[axis])};
+  }
+  return band;
+}
+
+// The part of a statement that writes in a band, which becomes the region's one axis.
+Statement clipped(Statement statement, int64_t whole, Band band) {
+  const int64_t axis = loop_axis(statement, whole);
+  const int64_t start = statement.out.start[whole];
+  const int64_t first = std::max(band.first, start);
+  Ints shape = statement.out.shape;
+  shape[axis] = std::max<int64_t>(std::min(band.end, start + shape[axis]) - first, 0);
+  View window = whole_view(-1, shape);
+  window.start[axis] = first - start;
+  statement.out = compose(statement.out, window);
+  for (View& argument : statement.arguments) argument = compose(argument, window);
+  statement.region_axes = Ints(shape.size(), -1);
+  statement.region_axes[axis] = 0;
+  return statement;
+}
+
+class Planner {
+ public:
+  Planner(Program& program, const std::vector<Unit>& units)
+      : program_(program), units_(units), homes_(program.arrays.size()) {}
+
+  Plan run() {
+    find_lifetimes();
+    std::vector<std::vector<int>> released(units_.size());
+    for (std::size_t step = 0; step < units_.size(); ++step) {
+      const Unit& unit = units_[step];
+      const bool is_kernel = program_.arrays[unit.arrays[0]].kind == Kind::kKernel;
+      for (const int id : is_kernel ? results_of(unit.arrays[0]) : unit.arrays) {
+        const Array& array = program_.arrays[id];
+        plan_.elements += array.count();
+        if (array.is_returned || (!is_kernel && !homes_[id].is_shared)) continue;
+        homes_[id].source = arena_source(array.device);
+        if (unit.arrays.size() > 1 || !take_over_base(unit.arrays[0], id, step))
+          homes_[id].offset = arenas_[homes_[id].source].allocate(array.bytes());
+        released[std::max(homes_[id].last_step, step)].push_back(id);
+      }
+      is_kernel ? add_kernel(unit.arrays[0]) : add_regions(unit);
+      for (const int id : released[step]) {
+        if (!homes_[id].is_taken_over)
+          arenas_[homes_[id].source].release(homes_[id].offset, program_.arrays[id].bytes());
+      }
+    }
+    for (const auto& [source, arena] : arenas_) {
+      plan_.sources[source].bytes = arena.size();
+      if (kAddressSanitizer && plan_.sources[source].device.is_cpu())
+        plan_.sources[source].arena = arena;
+    }
+    for (const Program::Output& output : program_.outputs)
+      plan_.outputs.push_back({home_of(output.array).source, output.layout});
+    return std::move(plan_);
+  }
+
+ private:
+  struct Home {
+    int source = -1;
+    int64_t offset = 0;
+    std::size_t step = 0, last_step = 0;
+    /// Whether anything outside its own region reads it.
+    bool is_shared = false;
+    /// Whether it has the memory of the array that it updates, and whether an update has its own.
+    bool is_in_place = false, is_taken_over = false;
+  };
+
+  // An update that is the last reader of its base needs neither new memory nor the copy.
+  bool take_over_base(int update, int id, std::size_t step) {
+    const View* base = updated_view(program_, update);
+    if (!base) return false;
+    const int owner = owner_of(program_, base->buffer);
+    const Array& array = program_.arrays[id];
+    Home& old = homes_[owner];
+    if (!array.device.is_cpu() || old.source != homes_[id].source || old.last_step != step ||
+        program_.arrays[owner].bytes() != array.bytes())
+      return false;
+    int reads = 0;
+    for_each_read(program_, update, [&](int read) { reads += owner_of(program_, read) == owner; });
+    const Layout place = locate(*base).layout;
+    if (reads != 1 || place.offset != old.offset ||
+        concrete(place.strides) != whole_view(id, array.shape).strides(array.strides))
+      return false;
+    homes_[id].offset = old.offset;
+    homes_[id].is_in_place = old.is_taken_over = true;
+    std::vector<Statement>& statements = program_.arrays[id].statements;
+    if (!statements.empty()) statements.erase(statements.begin());
+    return true;
+  }
+
+  std::vector<int> results_of(int kernel) const {
+    std::vector<int> results;
+    for (std::size_t i = 0; i < program_.arrays[kernel].node->outputs.size(); ++i)
+      results.push_back(kernel + 1 + static_cast<int>(i));
+    return results;
+  }
+
+  void find_lifetimes() {
+    for (std::size_t step = 0; step < units_.size(); ++step) {
+      for (const int id : units_[step].arrays) {
+        homes_[id].step = step;
+        for_each_read(program_, id, [&](int read) {
+          const int owner = owner_of(program_, read);
+          homes_[owner].last_step = step;
+          homes_[owner].is_shared |= owner != read || homes_[owner].step != step;
+        });
+      }
+    }
+  }
+
+  int add_source(Source source) {
+    plan_.sources.push_back(std::move(source));
+    return static_cast<int>(plan_.sources.size()) - 1;
+  }
+
+  int arena_source(Device device) {
+    for (const auto& [source, arena] : arenas_) {
+      if (plan_.sources[source].device == device) return source;
+    }
+    return arenas_.try_emplace(add_source({.device = device, .is_arena = true})).first->first;
+  }
+
+  const Home& home_of(int id) {
+    const Array& array = program_.arrays[id];
+    Home& home = homes_[id];
+    if (home.source >= 0) return home;
+    if (array.kind == Kind::kAlias) {
+      home = home_of(array.source);
+      home.offset += array.offset;
+    } else if (array.kind == Kind::kInput) {
+      home.source = add_source({.input = array.source});
+    } else if (array.kind == Kind::kConstant) {
+      home.source = add_source({.constant = array.constant});
+      plan_.held_bytes += array.bytes();
+    } else if (array.is_returned) {
+      home.source = add_source({.bytes = array.bytes(), .device = array.device});
+    }
+    return home;
+  }
+
+  Located locate(const View& view) {
+    const Array& array = program_.arrays[view.buffer];
+    const Home& home = home_of(view.buffer);
+    return {home.source,
+            {{to_shape(view.shape), array.dtype, array.device},
+             to_shape(view.strides(array.strides)),
+             home.offset + view.offset(array.strides) * itemsize(array.dtype)}};
+  }
+
+  void add_kernel(int id) {
+    const GraphNode& node = *program_.arrays[id].node;
+    Step step{
+        .description = node.primitive->name(), .primitive = node.primitive, .attrs = node.attrs};
+    for (const View& view : program_.arrays[id].arguments) step.inputs.push_back(locate(view));
+    bool has_work = node.outputs.empty();
+    for (const int result : results_of(id)) {
+      const Array& array = program_.arrays[result];
+      step.outputs.push_back(locate(whole_view(result, array.shape)));
+      step.outputs.back().layout.strides = to_shape(array.strides);
+      has_work = has_work || array.count() > 0;
+      if (homes_[result].is_in_place) step.inputs[0] = step.outputs.back();
+    }
+    for (const auto* values : {&step.inputs, &step.outputs}) {
+      for (const Located& located : *values)
+        step.device = located.layout.device.is_cpu() ? step.device : located.layout.device;
+    }
+    if (const Callable* callable = callable_of(*node.primitive, node.attrs)) {
+      step.description = callable->kernel()->tag;
+      step.attrs = callable->kernel()->attrs;
+      step.fused = backend_for(step.device).fused_kernel(callable->kernel()->tag);
+    }
+    plan_.held_bytes += kKernelBytes;
+    for (const Located& output : step.outputs)
+      step.description += text(" ", static_cast<const Type&>(output.layout));
+    if (has_work) plan_.steps.push_back(std::move(step));
+  }
+
+  void add_regions(const Unit& unit) {
+    Array& first = program_.arrays[unit.arrays[0]];
+    if (unit.arrays.size() == 1 && unit.axes.empty() && first.statements.size() > 1 &&
+        first.count() >= kLongRunElements && home_of(unit.arrays[0]).source >= 0) {
+      return add_pieces(first);
+    }
+    std::vector<Statement> statements;
+    for (const int id : unit.arrays) {
+      std::vector<Statement>& own = program_.arrays[id].statements;
+      std::move(own.begin(), own.end(), std::back_inserter(statements));
+    }
+    add_region(unit.axes, std::move(statements), first.device);
+  }
+
+  // For a large array whose pieces share no axis. Where they overlap, as in a stencil's gradient,
+  // the rows that all of them have are one region. What is left of each is tiled by itself.
+  void add_pieces(const Array& array) {
+    const int64_t outermost =
+        std::max_element(array.strides.begin(), array.strides.end()) - array.strides.begin();
+    const Band band = common_band(array, outermost);
+    const bool overlaps = 2 * (band.end - band.first) > array.shape[outermost];
+    std::vector<Statement> inside;
+    std::vector<Statement> outside;
+    for (const Statement& statement : array.statements) {
+      if (!overlaps) {
+        outside.push_back(statement);
+        continue;
+      }
+      inside.push_back(clipped(statement, outermost, band));
+      for (const Band rest : {Band{0, band.first}, Band{band.end, array.shape[outermost]}}) {
+        Statement part = clipped(statement, outermost, rest);
+        if (product(part.out.shape) > 0) outside.push_back(std::move(part));
+      }
+    }
+    if (overlaps) add_region({band.end - band.first}, std::move(inside), array.device);
+    std::vector<Statement> small;
+    const auto add_small = [&] {
+      if (!small.empty()) add_region({}, std::exchange(small, {}), array.device);
+    };
+    for (Statement& statement : outside) {
+      const Ints shape = statement.out.shape;
+      if (product(shape) < kLongRunElements / 4) {
+        statement.region_axes = Ints(shape.size(), -1);
+        small.push_back(std::move(statement));
+        continue;
+      }
+      add_small();
+      statement.region_axes = range(0, shape.ssize());
+      add_region(shape, {statement}, array.device);
+    }
+    add_small();
+  }
+
+  void add_region(const Ints& axes, std::vector<Statement> statements, Device device) {
+    FusedRegion region{axes, {}, std::move(statements)};
+    std::unordered_map<int, int> numbers;
+    const auto renumber = [&](View& view) {
+      const auto [entry, is_new] =
+          numbers.try_emplace(view.buffer, static_cast<int>(numbers.size()));
+      const Array& array = program_.arrays[view.buffer];
+      const Home& home = home_of(view.buffer);
+      if (is_new)
+        region.buffers.push_back({array.dtype, array.shape, array.strides, home.source, home.offset,
+                                  array.constant, array.device});
+      view.buffer = entry->second;
+    };
+    for (Statement& statement : region.statements) {
+      for (View& argument : statement.arguments) renumber(argument);
+      renumber(statement.out);
+    }
+    plan_.held_bytes += kKernelBytes + kStatementBytes * std::ssize(region.statements);
+    Step step{.region = region_compiler(device.type).compile(region, device)};
+    step.description = step.region->describe();
+    plan_.steps.push_back(std::move(step));
+  }
+
+  Program& program_;
+  const std::vector<Unit>& units_;
+  std::vector<Home> homes_;
+  std::map<int, ArenaPlan> arenas_;
+  Plan plan_;
+};
+
+}  // namespace
+
+Plan make_plan(Program& program, const std::vector<Unit>& units) {
+  return Planner(program, units).run();
+}
+
+}  // namespace taper::detail::passes

@@ -1,0 +1,68 @@
+// A scheduled program with its memory: all that a run needs.
+#pragma once
+
+#include "compiler/passes/array_ir.h"
+#include "loop_ir/arena.h"
+
+namespace taper::detail::passes {
+
+/// Work on fewer elements is over too soon to be worth threads, or a look at the clock.
+inline constexpr int64_t kLongRunElements = 1 << 16;
+
+/// Memory that a run provides: an input, a constant, an arena, or storage that is returned.
+struct Source {
+  int input = -1;
+  Value constant;
+  int64_t bytes = 0;
+  Device device;
+  bool is_arena = false;
+  /// Filled only for AddressSanitizer.
+  ArenaPlan arena;
+};
+
+/// A layout in one of the sources. Its offset counts bytes.
+struct Located {
+  int source;
+  Layout layout;
+
+  Value in(const Place* places) const {
+    Layout placed = layout;
+    placed.offset = (layout.offset + places[source].offset) / itemsize(layout.dtype);
+    return {std::move(placed), Ref<Storage>::share(places[source].storage)};
+  }
+};
+
+struct Step {
+  std::string description;
+  Ref<CompiledRegion> region;
+  /// Or a kernel.
+  const Primitive* primitive = nullptr;
+  Kernel fused = nullptr;
+  Attrs attrs;
+  Device device;
+  std::vector<Located> inputs, outputs;
+
+  void run(const Place* places) const {
+    if (region) return region->run(places);
+    Values in;
+    Values out;
+    for (const Located& located : inputs) in.push_back(located.in(places));
+    for (const Located& located : outputs) out.push_back(located.in(places));
+    if (fused) return fused({in, attrs, out});
+    backend_for(device).run({in, attrs, out, primitive});
+  }
+};
+
+struct Plan {
+  std::vector<Source> sources;
+  std::vector<Step> steps;
+  std::vector<Located> outputs;
+  int64_t elements = 0;
+  /// An estimate for its steps and constants.
+  int64_t held_bytes = 0;
+};
+
+/// Takes the statements out of the program.
+Plan make_plan(Program& program, const std::vector<Unit>& units);
+
+}  // namespace taper::detail::passes

@@ -1,0 +1,251 @@
+// Takes a graph through the passes, and runs the plan that they give.
+#include "compiler/runtime/executable.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <mutex>
+#include <unordered_set>
+
+#include "compiler/passes/buffer_assignment.h"
+#include "core/sanitizer.h"
+#include "core/thread_state.h"
+#include "primitives/contract.h"
+#include "primitives/layout.h"
+#include "primitives/random.h"
+#include "transforms/call.h"
+
+namespace taper::detail {
+namespace {
+
+using namespace passes;
+
+// A larger arena goes back to the caching allocator between runs, for other programs to use.
+constexpr int64_t kLargestKeptArena = 64 << 10;
+
+// A backend's own kernel is better than the fused body, except on small or short-rowed arrays.
+bool keeps_kernel(const GraphNode& node) {
+  const FusedKernel* fused = callable_of(*node.primitive, node.attrs)->kernel();
+  if (!fused || node.captured > 0 || node.leaked > 0) return false;
+  const Graph& body = *node.body;
+  const Layout& first = body.values[body.inputs[0]];
+  for (const int id : body.inputs) {
+    if (body.values[id].device != first.device || numel(body.values[id].shape) == 0) return false;
+  }
+  if ((first.dtype != float32 && first.dtype != float64) ||
+      !backend_for(first.device).fused_kernel(fused->tag))
+    return false;
+  const bool multiplies =
+      any_node(body, [](const GraphNode& inner) { return inner.primitive == &prim::kContract; });
+  return multiplies || (numel(first.shape) >= 4096 && first.shape.back() >= 32);
+}
+
+int64_t bytes_of(const Graph& graph) {
+  return static_cast<int64_t>(graph.nodes.size() * sizeof(GraphNode) +
+                              graph.values.size() * sizeof(Layout));
+}
+
+class Fused final : public Executable {
+ public:
+  explicit Fused(Plan plan) : plan_(std::move(plan)) {}
+  ~Fused() override { Ref<Storage>::adopt(kept_arena_.load()); }
+
+  Values run(Inputs inputs) const override { return run(inputs, nullptr); }
+
+  std::string explain(const Inputs* inputs) const override {
+    std::vector<double> microseconds(plan_.steps.size());
+    for (int round = 0; inputs && round < 2; ++round) run(*inputs, microseconds.data());
+    int64_t bytes[2] = {};
+    for (const Source& source : plan_.sources) bytes[source.is_arena ? 1 : 0] += source.bytes;
+    std::string result = text(plan_.steps.size(), " kernels; ", bytes[1],
+                              " bytes of working memory and ", bytes[0], " of outputs\n");
+    for (std::size_t i = 0; i < plan_.steps.size(); ++i) {
+      const std::string time =
+          inputs
+              ? text(static_cast<double>(static_cast<int64_t>(microseconds[i] * 10)) / 10, " us  ")
+              : "";
+      result += text("  ", i, ": ", time, plan_.steps[i].description, "\n");
+    }
+    return result;
+  }
+
+  int64_t held_bytes() const override {
+    int64_t bytes = plan_.held_bytes;
+    for (const Source& source : plan_.sources) bytes += is_kept(source) ? source.bytes : 0;
+    return bytes;
+  }
+
+ private:
+  static bool is_kept(const Source& source) {
+    return source.is_arena && source.device.is_cpu() && source.bytes <= kLargestKeptArena;
+  }
+
+  Values run(Inputs inputs, double* microseconds) const {
+    const ScopedValue no_mode(thread_state().mode, nullptr);
+    SmallVector<Place, 16> places;
+    SmallVector<Ref<Storage>, 8> owned;
+    Storage* arena = nullptr;
+    places.reserve(plan_.sources.size());
+    for (const Source& source : plan_.sources) {
+      if (const Value& given = source.input >= 0 ? inputs[source.input] : source.constant) {
+        places.push_back(
+            {given.storage().get(), given.layout().offset.concrete() * itemsize(given.dtype())});
+        continue;
+      }
+      Ref<Storage> storage =
+          Ref<Storage>::adopt(is_kept(source) ? kept_arena_.exchange(nullptr) : nullptr);
+      owned.push_back(storage ? std::move(storage)
+                              : backend_for(source.device).allocate(source.bytes, source.device));
+      places.push_back({owned.back().get(), 0});
+      if (kAddressSanitizer) source.arena.guard(owned.back()->data);
+      if (is_kept(source)) arena = owned.back().get();
+    }
+    run_steps(places.data(), microseconds);
+    if (arena) {
+      arena->retain();
+      Ref<Storage>::adopt(kept_arena_.exchange(arena));
+    }
+    Values outputs;
+    for (const Located& output : plan_.outputs) outputs.push_back(output.in(places.data()));
+    return outputs;
+  }
+
+  void run_steps(const Place* places, double* microseconds) const {
+    using Clock = std::chrono::steady_clock;
+    if (plan_.elements < kLongRunElements && !microseconds) {
+      for (const Step& step : plan_.steps) step.run(places);
+      return;
+    }
+    // Now and then the embedding language gets its turn, to notice an interrupt.
+    for (std::size_t next = 0; next < plan_.steps.size(); poll_interrupt()) {
+      const LongWork long_work;
+      const Clock::time_point start = Clock::now();
+      for (Clock::time_point now = start;
+           next < plan_.steps.size() && now - start < std::chrono::milliseconds(50); ++next) {
+        plan_.steps[next].run(places);
+        const Clock::time_point before = std::exchange(now, Clock::now());
+        if (microseconds)
+          microseconds[next] = std::chrono::duration<double, std::micro>(now - before).count();
+      }
+    }
+  }
+
+  const Plan plan_;
+  mutable std::atomic<Storage*> kept_arena_{nullptr};
+};
+
+// For a device whose backend compiles no regions.
+class Unfused final : public Executable {
+ public:
+  explicit Unfused(Graph graph) : graph_(std::move(graph)) {
+    for (const Graph::Constant& constant : graph_.constants)
+      constant_storages_.insert(constant.value.storage().get());
+  }
+
+  Values run(Inputs inputs) const override {
+    const ScopedValue no_mode(thread_state().mode, nullptr);
+    Values outputs = replay(graph_, inputs);
+    for (Value& output : outputs) {
+      if (constant_storages_.contains(output.storage().get())) output = prim::copy(output);
+    }
+    return outputs;
+  }
+  std::string explain(const Inputs*) const override { return to_string(graph_); }
+  int64_t held_bytes() const override { return bytes_of(graph_); }
+
+ private:
+  Graph graph_;
+  std::unordered_set<const Storage*> constant_storages_;
+};
+
+Ref<Executable> build_fused(Graph graph, Factoring factoring);
+
+// A plan whose last output says whether its factored sums stayed in range (see range_guard.h). If
+// they did not, a safer plan runs, which is built when it is first needed.
+class RangeChecked final : public Executable {
+ public:
+  RangeChecked(Ref<Executable> fast, Graph graph, Factoring fallback)
+      : fast_(std::move(fast)), graph_(std::move(graph)), fallback_(fallback) {}
+
+  Values run(Inputs inputs) const override {
+    if (const Ref<Executable> next = successor()) return next->run(inputs);
+    Values outputs = fast_->run(inputs);
+    if (*outputs.back().data<bool>()) {
+      outputs.pop_back();
+      return outputs;
+    }
+    outputs.clear();
+    return safer()->run(inputs);
+  }
+  std::string explain(const Inputs* inputs) const override {
+    if (const Ref<Executable> next = successor()) return next->explain(inputs);
+    const std::string report = fast_->explain(inputs);
+    const Ref<Executable> safer = safer_if_built();
+    if (!safer) return report;
+    return text(report, "a factored sum has left the range of its dtype, and then this runs again ",
+                fallback_ == Factoring::kWidened ? "with wider factors" : "without factoring", ": ",
+                safer->explain(inputs));
+  }
+  int64_t held_bytes() const override { return fast_->held_bytes() + bytes_of(graph_); }
+
+ private:
+  // A plan that differs only in its test gives the same numbers, and so takes over for good.
+  Ref<Executable> successor() const {
+    return fallback_ == Factoring::kInOwnDtype ? safer_if_built() : nullptr;
+  }
+
+  Ref<Executable> safer_if_built() const {
+    const std::lock_guard lock(mutex_);
+    return safer_;
+  }
+
+  // Folding constants may wait for the embedding language, so building holds no lock.
+  Ref<Executable> safer() const {
+    if (Ref<Executable> known = safer_if_built()) return known;
+    const ScopedValue no_mode(thread_state().mode, nullptr);
+    const Ref<Executable> built = build_fused(graph_, fallback_);
+    const std::lock_guard lock(mutex_);
+    if (!safer_) safer_ = built;
+    return safer_;
+  }
+
+  const Ref<Executable> fast_;
+  const Graph graph_;
+  const Factoring fallback_;
+  mutable std::mutex mutex_;
+  mutable Ref<Executable> safer_;
+};
+
+Ref<Executable> build_fused(Graph graph, Factoring factoring) {
+  Program program = lower(graph, factoring);
+  reduce_unused_work_to_checks(program);
+  remove_dead_arrays(program);
+  stack_summed_products(program);
+  join_updates(program);
+  order_updates_after_reads(program);
+  choose_layouts(program);
+  transpose_reused_operands(program);
+  std::vector<Unit> units = schedule(program);
+  if (recompute_cheap_arrays(program, units)) units = schedule(program);
+  Ref<Executable> fused = make_ref<Fused>(make_plan(program, units));
+  if (!program.fallback) return fused;
+  return make_ref<RangeChecked>(std::move(fused), std::move(graph), *program.fallback);
+}
+
+}  // namespace
+
+Ref<Executable> build_executable(const Graph& graph) {
+  const ScopedValue no_mode(thread_state().mode, nullptr);
+  const bool fuses =
+      std::all_of(graph.values.begin(), graph.values.end(),
+                  [](const Layout& layout) { return region_compiler(layout.device.type).compile; });
+  Graph flat = inline_calls(graph, fuses ? keeps_kernel : nullptr);
+  remove_dead_nodes(flat);
+  if (!fuses) return make_ref<Unfused>(std::move(flat));
+  // A plan that advances a generator could not run a second time.
+  const bool draws =
+      any_node(flat, [](const GraphNode& node) { return node.primitive == &prim::kNextKeys; });
+  return build_fused(std::move(flat), draws ? Factoring::kNever : Factoring::kWithoutZeros);
+}
+
+}  // namespace taper::detail

@@ -1,0 +1,107 @@
+// A graph that is ready to run: on inputs of any size that suits it, and inside any transform.
+//
+// The graph is cut into stages wherever data becomes a size or decides a branch. A stage is planned
+// (see executable.h) for the layouts and sizes that it meets. Under a transform, the graph is
+// replayed once inside a tracer, and the graph that this gives is a GraphProgram of its own.
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <unordered_map>
+
+#include "compiler/runtime/executable.h"
+
+namespace taper::detail {
+
+/// A `check` in this operator's name fails when a run takes another branch than the trace took.
+inline constexpr char kBranchCheck[] = "compile: branch";
+bool is_branch_check(const GraphNode& node);
+
+/// Numbers that tell one use of a program from another.
+using CacheKey = SmallVector<int64_t, 48>;
+void append_layout(const Layout& layout, CacheKey& key);
+
+/// Objects by key, within a budget of bytes. The least recently used make room.
+class ObjectCache {
+ public:
+  /// `usual_bytes` is what an object takes if `insert` is not told.
+  explicit ObjectCache(int64_t usual_bytes = 0) : usual_bytes_(usual_bytes) {}
+
+  /// Null if there is none.
+  Ref<Object> find(const CacheKey& key);
+  /// False if a new object would push out one that is still in use. Keys that come in turns would
+  /// then always miss, so it is cheaper to do without the new one.
+  bool has_room();
+  void insert(const CacheKey& key, Ref<Object> object, std::optional<int64_t> bytes = {});
+
+ private:
+  struct Entry {
+    CacheKey key;
+    Ref<Object> object;
+    int64_t bytes, last_use;
+  };
+  struct Hash {
+    std::size_t operator()(const CacheKey& key) const;
+  };
+
+  bool is_full() const;
+
+  const int64_t usual_bytes_;
+  std::mutex mutex_;
+  /// The most recently used first.
+  std::list<Entry> entries_;
+  std::unordered_map<CacheKey, std::list<Entry>::iterator, Hash> places_;
+  int64_t bytes_ = 0, lookups_ = 0;
+};
+
+class GraphProgram final : public Object {
+ public:
+  /// `mark` is Trace::mark. `bound` are the values of the graph's last inputs.
+  explicit GraphProgram(Graph graph, Ref<Object> mark = {}, Values bound = {});
+  ~GraphProgram() override;
+
+  /// Runs it where bind would: under the inputs' transforms and the thread's mode. `sizes` has the
+  /// symbols that cannot be read off the inputs, and afterwards those that depend on data.
+  Values apply(Inputs inputs, SizeBindings& sizes) const;
+  Values apply(Inputs inputs) const;
+  /// Runs it on plain values with data.
+  Values run(Inputs inputs, SizeBindings& sizes) const;
+  /// Runs it one primitive at a time, through bind.
+  Values replay(Inputs inputs, SizeBindings& sizes) const;
+  /// The kernels, memory and times of a run on plain values. It draws and stores nothing.
+  std::string explain(Inputs inputs, SizeBindings sizes) const;
+
+  const Graph& graph() const { return graph_; }
+  const Ref<Object>& mark() const { return mark_; }
+  /// The programs that transforms have made of this one.
+  ObjectCache& derived() const { return derived_; }
+
+ private:
+  struct Stage;
+
+  void cut_into_stages() const;
+  Values run_stages(Inputs inputs, SizeBindings& sizes, std::string* report) const;
+  Values with_bound(Inputs inputs) const;
+
+  Graph graph_;
+  Ref<Object> mark_;
+  Values bound_;
+  /// False if some value is on a device that runs no kernels itself.
+  bool is_executable_ = true;
+  mutable std::once_flag is_cut_;
+  mutable std::vector<std::unique_ptr<Stage>> stages_;
+  /// With several stages, the values that pass between them are numbered as in this graph.
+  mutable Graph whole_;
+  mutable ObjectCache derived_;
+};
+
+/// Thrown when a custom rule has captured a tensor of the traced call, which is gone.
+struct StaleCapture : Error {
+  using Error::Error;
+};
+
+/// The rule of the inputs' outermost transform, which must be open, for a program.
+Values apply_under(Interpreter& interpreter, const GraphProgram& program, Inputs inputs,
+                   SizeBindings& sizes);
+
+}  // namespace taper::detail

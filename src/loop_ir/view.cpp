@@ -1,0 +1,166 @@
+#include "loop_ir/view.h"
+
+#include <algorithm>
+
+namespace taper::detail {
+namespace {
+
+using Walks = SmallVector<View::Walk, 6>;
+
+Walks scaled_walks(const View& view, int64_t part, int64_t factor) {
+  Walks walks;
+  for (const View::Walk& walk : view.walks) {
+    if (walk.part == part) walks.push_back({0, walk.whole, walk.step * factor});
+  }
+  return walks;
+}
+
+}  // namespace
+
+int64_t product(const Ints& sizes) {
+  int64_t count = 1;
+  for (const int64_t size : sizes) count *= size;
+  return count;
+}
+
+void add_walk(View& view, int64_t part, int64_t whole, int64_t step) {
+  if (view.shape[part] <= 1 || step == 0) return;
+  std::size_t at = 0;
+  const auto key = [](int64_t first, int64_t second) { return first << 8 | second; };
+  while (at < view.walks.size() &&
+         key(view.walks[at].part, view.walks[at].whole) < key(part, whole))
+    ++at;
+  if (at == view.walks.size() || view.walks[at].part != part || view.walks[at].whole != whole) {
+    view.walks.insert_at(at, {static_cast<int32_t>(part), static_cast<int32_t>(whole), step});
+  } else if ((view.walks[at].step += step) == 0) {
+    view.walks.erase_at(at);
+  }
+}
+
+View whole_view(int buffer, const Ints& shape) {
+  View view{buffer, shape, Ints(shape.size(), 0), {}};
+  for (int64_t axis = 0; axis < shape.ssize(); ++axis) add_walk(view, axis, axis, 1);
+  return view;
+}
+
+View compose(const View& inner, const View& outer) {
+  View view{inner.buffer, outer.shape, inner.start, {}};
+  for (const View::Walk& near : inner.walks) {
+    view.start[near.whole] += near.step * outer.start[near.part];
+    for (const View::Walk& far : outer.walks) {
+      if (far.whole == near.part) add_walk(view, far.part, near.whole, near.step * far.step);
+    }
+  }
+  return view;
+}
+
+View rearranged(const View& view, const Ints& axes, const Ints& shape) {
+  View result{view.buffer, shape, view.start, {}};
+  for (int64_t axis = 0; axis < axes.ssize(); ++axis) {
+    for (const View::Walk& walk : view.walks) {
+      if (walk.part == axes[axis]) add_walk(result, axis, walk.whole, walk.step);
+    }
+  }
+  return result;
+}
+
+View broadcast_view(const View& view, const Ints& shape) {
+  if (view.shape == shape) return view;
+  return rearranged(view, range(view.shape.ssize() - shape.ssize(), view.shape.ssize()), shape);
+}
+
+View restricted(const View& view, const Ints& axes) {
+  Ints shape;
+  for (const int64_t axis : axes) shape.push_back(view.shape[axis]);
+  return rearranged(view, axes, shape);
+}
+
+View spread(const View& view, const Ints& axes, const Ints& shape) {
+  Ints sources;
+  for (int64_t axis = 0; axis < shape.ssize(); ++axis) sources.push_back(axes.index_of(axis));
+  return rearranged(view, sources, shape);
+}
+
+std::optional<View> reshaped(const View& view, const Ints& shape) {
+  View result{view.buffer, shape, view.start, {}};
+  int64_t next = shape.ssize() - 1;
+  for (int64_t axis = view.shape.ssize() - 1; axis >= 0; --axis) {
+    if (view.shape[axis] == 1) continue;
+    // Take old and new axes, innermost first, until they cover the same number of elements.
+    const int64_t innermost = axis;
+    int64_t old_count = view.shape[axis];
+    for (int64_t new_count = 1; new_count != old_count;) {
+      if (new_count < old_count) {
+        for (const View::Walk& walk : scaled_walks(view, innermost, new_count))
+          add_walk(result, next, walk.whole, walk.step);
+        new_count *= shape[next--];
+      } else if (view.shape[--axis] > 1) {
+        if (scaled_walks(view, axis, 1) != scaled_walks(view, innermost, old_count))
+          return std::nullopt;
+        old_count *= view.shape[axis];
+      }
+    }
+  }
+  return result;
+}
+
+int64_t axis_along(const View& view, int64_t whole, const Ints& buffer_shape) {
+  int64_t part = -1;
+  for (const View::Walk& walk : view.walks) {
+    if (walk.whole != whole) continue;
+    if (part >= 0 || walk.step != 1 || view.shape[walk.part] != buffer_shape[whole]) return -1;
+    part = walk.part;
+  }
+  for (const View::Walk& walk : view.walks) {
+    if (walk.part == part && walk.whole != whole) return -1;
+  }
+  return part;
+}
+
+bool is_permutation(const View& view, const Ints& buffer_shape) {
+  for (int64_t axis = 0; axis < buffer_shape.ssize(); ++axis) {
+    if (buffer_shape[axis] != 1 && axis_along(view, axis, buffer_shape) < 0) return false;
+  }
+  for (int64_t axis = 0; axis < view.shape.ssize(); ++axis) {
+    if (view.shape[axis] != 1 && !view.varies_along(axis)) return false;
+  }
+  return true;
+}
+
+Ints varying_axes(std::span<const View> views) {
+  Ints axes;
+  for (int64_t axis = 0; axis < views[0].shape.ssize(); ++axis) {
+    if (std::any_of(views.begin(), views.end(),
+                    [&](const View& view) { return view.varies_along(axis); }))
+      axes.push_back(axis);
+  }
+  return axes;
+}
+
+int64_t varying_count(const View& view) {
+  int64_t count = 1;
+  for (const int64_t axis : varying_axes({&view, 1})) count *= view.shape[axis];
+  return count;
+}
+
+Box::Box(const View& view) : low(view.start), high(view.start) {
+  for (const View::Walk& walk : view.walks) {
+    (walk.step < 0 ? low : high)[walk.whole] += walk.step * (view.shape[walk.part] - 1);
+  }
+}
+
+bool Box::misses(const Box& other) const {
+  for (std::size_t axis = 0; axis < low.size(); ++axis) {
+    if (high[axis] < other.low[axis] || other.high[axis] < low[axis]) return true;
+  }
+  return false;
+}
+
+bool Box::holds(const Box& other) const {
+  for (std::size_t axis = 0; axis < low.size(); ++axis) {
+    if (other.low[axis] < low[axis] || high[axis] < other.high[axis]) return false;
+  }
+  return true;
+}
+
+}  // namespace taper::detail

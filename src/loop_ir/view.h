@@ -1,0 +1,45 @@
+// Arithmetic on views.
+#pragma once
+
+#include <optional>
+
+#include "loop_ir/region.h"
+
+namespace taper::detail {
+
+int64_t product(const Ints& sizes);
+
+/// Makes the view's axis `part` move `step` further along the buffer's axis `whole`.
+void add_walk(View& view, int64_t part, int64_t whole, int64_t step);
+View whole_view(int buffer, const Ints& shape);
+/// `inner`, seen through `outer`, which is a window onto inner's own shape.
+View compose(const View& inner, const View& outer);
+/// Axis i of the result is the view's axis `axes[i]`, or a broadcast one where that is -1. An axis
+/// that is left out stays at position 0.
+View rearranged(const View& view, const Ints& axes, const Ints& shape);
+View broadcast_view(const View& view, const Ints& shape);
+/// Only these axes, in this order.
+View restricted(const View& view, const Ints& axes);
+/// The inverse of restricted: spreads the view's axes over these axes of `shape`.
+View spread(const View& view, const Ints& axes, const Ints& shape);
+/// Empty if the axes to merge are not one even walk.
+std::optional<View> reshaped(const View& view, const Ints& shape);
+/// The view's axis that runs along all of the buffer's axis `whole` and along nothing else, or -1.
+int64_t axis_along(const View& view, int64_t whole, const Ints& buffer_shape);
+/// Whether it shows each element of the buffer once, with at most the axes reordered.
+bool is_permutation(const View& view, const Ints& buffer_shape);
+/// The axes that any of the views varies along.
+Ints varying_axes(std::span<const View> views);
+/// How many elements it would have without its broadcast axes.
+int64_t varying_count(const View& view);
+
+/// The lowest and highest position that a view reaches along each of its buffer's axes.
+struct Box {
+  Ints low, high;
+
+  explicit Box(const View& view);
+  bool misses(const Box& other) const;
+  bool holds(const Box& other) const;
+};
+
+}  // namespace taper::detail
