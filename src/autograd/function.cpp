@@ -173,7 +173,7 @@ class Application final : public Callable {
     const Tensors outputs = function_->forward(context_, with_undefined(inputs));
     for (std::size_t i = 0; i < inputs.size(); ++i)
       written_[i] |= write_count(inputs[i]) != stamps[i];
-    return settle(inputs, outputs, activity);
+    return finish_forward(inputs, outputs, activity);
   }
 
   Values batch(Inputs values, const Batch& batch) const override {
@@ -206,9 +206,9 @@ class Application final : public Callable {
     for (std::size_t o = 0; activity && o < outputs.size(); ++o)
       activity->mark(value_of(outputs[o]), ~Activity::Sources());
     function_->setup_context(context_, with_undefined(inputs), outputs);
-    Values settled = settle(inputs, outputs, activity);
-    for (Value& value : settled) value = scope.output(value);
-    return settled;
+    Values finished = finish_forward(inputs, outputs, activity);
+    for (Value& value : finished) value = scope.output(value);
+    return finished;
   }
 
   Values vjp(const Site& site, Inputs cotangents) const override {
@@ -374,8 +374,8 @@ class Application final : public Callable {
     for (const bool defined : defined_) context_._record.needs.push_back(defined && *next++);
   }
 
-  Values settle(const Tensors& inputs, const Tensors& outputs,
-                const std::optional<Activity>& activity) const {
+  Values finish_forward(const Tensors& inputs, const Tensors& outputs,
+                        const std::optional<Activity>& activity) const {
     FunctionRecord& record = context_._record;
     Values values;
     output_count_ = outputs.size();

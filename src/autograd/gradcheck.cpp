@@ -360,15 +360,15 @@ std::string first_fault(const CheckedFunction& f, const Tensors& inputs,
     return fault;
   } catch (const Fault& fault) {
     // Only the whole Jacobian can say which element is wrong, if it is small enough to form.
-    constexpr int64_t kMostElements = 4096;
+    constexpr int64_t kMaxElements = 4096;
     Size elements = 0;
     for (const Tensor& input : inputs) elements += input.requires_grad() ? input.numel() : 0;
-    if (!options.fast_mode || elements > kMostElements) return fault.message;
+    if (!options.fast_mode || elements > kMaxElements) return fault.message;
     for (const Tensor& output : f(inputs)) elements += output.defined() ? output.numel() : 0;
     GradcheckOptions slow = options;
     slow.fast_mode = false;
     const std::string precise =
-        elements > kMostElements ? "" : first_fault(f, inputs, slow, is_strict);
+        elements > kMaxElements ? "" : first_fault(f, inputs, slow, is_strict);
     return precise.empty() ? fault.message : precise;
   }
 }

@@ -17,8 +17,8 @@ namespace taper::detail {
 namespace {
 
 constexpr std::size_t kSmallest = kAddressSanitizer ? 1 : 16;
-constexpr std::size_t kLargestPooled = 256;
-constexpr std::size_t kSmallestMapped = std::size_t{1} << 18;
+constexpr std::size_t kMaxPooled = 256;
+constexpr std::size_t kMinMapped = std::size_t{1} << 18;
 constexpr std::size_t kHugePage = std::size_t{1} << 21;
 constexpr std::size_t kLargest = std::size_t{1} << 46;
 constexpr int kClassesPerDoubling = 8;
@@ -28,7 +28,7 @@ constexpr bool kCaching = !kAddressSanitizer;
 // Live and kept blocks together stay within a quarter more than the peak of the live ones, plus
 // this much. So the cache adds little to a program's peak memory.
 constexpr std::size_t kSlack = std::size_t{16} << 20;
-constexpr std::size_t kLargestCache = std::size_t{2} << 30;
+constexpr std::size_t kMaxCache = std::size_t{2} << 30;
 
 struct SizeClass {
   int index;
@@ -43,7 +43,7 @@ SizeClass size_class(std::size_t bytes) {
 
 void* system_allocate(std::size_t bytes) {
   void* block = nullptr;
-  if (bytes < kSmallestMapped || !kCaching) {
+  if (bytes < kMinMapped || !kCaching) {
     return posix_memalign(&block, 64, bytes) == 0 ? block : nullptr;
   }
   const std::size_t padding = bytes >= kHugePage ? kHugePage : 0;
@@ -62,7 +62,7 @@ void* system_allocate(std::size_t bytes) {
 }
 
 void system_free(void* block, std::size_t bytes) {
-  if (bytes < kSmallestMapped || !kCaching) return std::free(block);
+  if (bytes < kMinMapped || !kCaching) return std::free(block);
   munmap(block, bytes);
 }
 
@@ -115,7 +115,7 @@ class Cache {
       (list.newest ? list.newest->links[which].newer : list.oldest) = kept;
       list.newest = kept;
     }
-    shrink_to(kCaching ? kLargestCache : 0);
+    shrink_to(kCaching ? kMaxCache : 0);
   }
 
   void shrink_to(std::size_t bytes) {
@@ -160,14 +160,14 @@ constinit Cache cache;
 }  // namespace
 
 void* host_allocate(std::size_t bytes) {
-  if (bytes <= kLargestPooled) return pool_allocate(std::max(bytes, kSmallest));
+  if (bytes <= kMaxPooled) return pool_allocate(std::max(bytes, kSmallest));
   void* block = bytes <= kLargest ? cache.allocate(bytes) : nullptr;
   if (!block) fail<OutOfMemoryError>("allocate", "out of memory: cannot get ", bytes, " bytes");
   return block;
 }
 
 void host_free(void* block, std::size_t bytes) noexcept {
-  if (bytes <= kLargestPooled) return pool_free(block, std::max(bytes, kSmallest));
+  if (bytes <= kMaxPooled) return pool_free(block, std::max(bytes, kSmallest));
   cache.free(block, bytes);
 }
 

@@ -59,14 +59,14 @@ Device common_device(Inputs inputs, Piece op) {
   if (all_on_cpu) [[likely]]
     return {};
   Device device;
-  bool settled = false;
+  bool is_chosen = false;
   for (const Value& input : inputs) {
     if (input.rank() == 0 && input.device().is_cpu()) continue;
-    if (settled && input.device() != device) {
+    if (is_chosen && input.device() != device) {
       fail(op, "needs all tensors on the same device, got ", device, " and ", input.device());
     }
     device = input.device();
-    settled = true;
+    is_chosen = true;
   }
   return device;
 }

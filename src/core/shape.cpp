@@ -222,7 +222,7 @@ bool may_overlap_itself(const Shape& shape, const Shape& strides) {
 
 std::optional<Shape> view_strides(const Shape& shape, const Shape& strides, const Shape& target) {
   if (is_contiguous(shape, strides)) return contiguous_strides(target);
-  // From the innermost axis outwards, each run of axes that is one even walk through memory must
+  // From the innermost axis outwards, each run of axes that is evenly strided in memory must
   // be covered exactly by some axes of the target.
   Shape result(target.size(), 1);
   int64_t next = target.ssize() - 1;

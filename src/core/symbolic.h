@@ -44,7 +44,7 @@ class SizeObserver {
 
   /// The program has branched on a condition, which holds for the symbols' present values.
   virtual void guard(const SizeCondition&) {}
-  /// `op` needs a condition that only the data can settle.
+  /// `op` needs a condition that only the data can decide.
   virtual void defer(const SizeCondition&, const std::string& /*op*/) {}
   /// The program needs a data-dependent symbol's value. Call set_symbol_value if there is one.
   virtual void resolve(const Size& /*symbol*/) {}

@@ -15,8 +15,8 @@ namespace {
 
 constexpr std::size_t kGranule = 32;
 // Recycled blocks would hide a use after free.
-constexpr std::size_t kLargestPooled = kAddressSanitizer ? 0 : 1024;
-constexpr int64_t kLongestFreeList = 2048;
+constexpr std::size_t kMaxPooled = kAddressSanitizer ? 0 : 1024;
+constexpr int64_t kMaxFreeListLength = 2048;
 
 void*& next_block(void* block) { return *static_cast<void**>(block); }
 
@@ -44,7 +44,7 @@ ThreadState& create_thread_state() {
 }
 
 void* pool_allocate(std::size_t bytes) {
-  if (bytes > kLargestPooled) return ::operator new(bytes);
+  if (bytes > kMaxPooled) return ::operator new(bytes);
   const std::size_t granules = (bytes + kGranule - 1) / kGranule;
   auto& list = thread_state().free_lists[granules];
   if (!list.head) return ::operator new(granules* kGranule);
@@ -53,9 +53,9 @@ void* pool_allocate(std::size_t bytes) {
 }
 
 void pool_free(void* block, std::size_t bytes) noexcept {
-  if (bytes > kLargestPooled) return ::operator delete(block);
+  if (bytes > kMaxPooled) return ::operator delete(block);
   auto& list = thread_state().free_lists[(bytes + kGranule - 1) / kGranule];
-  if (list.length >= kLongestFreeList) return ::operator delete(block);
+  if (list.length >= kMaxFreeListLength) return ::operator delete(block);
   ++list.length;
   next_block(block) = std::exchange(list.head, block);
 }

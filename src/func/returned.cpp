@@ -25,8 +25,9 @@ Tensor view_of_batch(const Tensor& batch, const ViewStep& step) {
     prim::Window window = prim::Window::from_attrs(attrs);
     window.start.insert_at(0, 0);
     window.shape.insert_at(0, size);
-    for (prim::Window::Walk& walk : window.walks) walk = {walk.part + 1, walk.whole + 1, walk.step};
-    window.walks.insert_at(0, {0, 0, 1});
+    for (AffineTerm& term : window.terms)
+      term = {term.view_axis + 1, term.base_axis + 1, term.step};
+    window.terms.insert_at(0, {0, 0, 1});
     attrs = window.to_attrs();
   } else if (&step.primitive == &prim::kPermute) {
     for (int64_t& axis : attrs.ints) ++axis;

@@ -10,7 +10,7 @@
 namespace taper::detail {
 namespace {
 
-constexpr std::size_t kMostRegions = 2048;
+constexpr std::size_t kMaxRegions = 2048;
 
 using Regions = std::map<std::vector<int64_t>, Ref<CompiledRegion>>;
 
@@ -24,7 +24,7 @@ constinit std::mutex mutex;
 }  // namespace
 
 Ref<CompiledRegion> cached_region(const void* author, std::vector<int64_t> key,
-                                  const std::function<FusedRegion()>& describe) {
+                                  const std::function<Region()>& describe) {
   static Regions& regions = *new Regions;
   // Tiles are cut for the thread count.
   key.insert(key.end(), {reinterpret_cast<intptr_t>(author), get_num_threads()});
@@ -36,7 +36,7 @@ Ref<CompiledRegion> cached_region(const void* author, std::vector<int64_t> key,
       region_compiler(DeviceType::kCpu).compile(describe(), Device());
   Regions dropped;
   const std::lock_guard lock(mutex);
-  if (regions.size() == kMostRegions) dropped.swap(regions);
+  if (regions.size() == kMaxRegions) dropped.swap(regions);
   regions.try_emplace(std::move(key), region);
   return region;
 }

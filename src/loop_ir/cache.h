@@ -10,6 +10,6 @@ namespace taper::detail {
 
 /// The region that `author` knows by `key`. Only on a miss is `describe` called.
 Ref<CompiledRegion> cached_region(const void* author, std::vector<int64_t> key,
-                                  const std::function<FusedRegion()>& describe);
+                                  const std::function<Region()>& describe);
 
 }  // namespace taper::detail

@@ -3,15 +3,16 @@
 namespace taper::detail {
 
 bool View::varies_along(int64_t axis) const {
-  for (const Walk& walk : walks) {
-    if (walk.part == axis) return true;
+  for (const Walk& term : terms) {
+    if (term.view_axis == axis) return true;
   }
   return false;
 }
 
 Ints View::strides(const Ints& buffer_strides) const {
   Ints result(shape.size(), 0);
-  for (const Walk& walk : walks) result[walk.part] += walk.step * buffer_strides[walk.whole];
+  for (const Walk& term : terms)
+    result[term.view_axis] += term.step * buffer_strides[term.base_axis];
   return result;
 }
 

@@ -25,7 +25,7 @@ struct View {
   int buffer = -1;
   Ints shape, start;
   /// Sorted, and none for an axis of size 1. An axis without walks is broadcast.
-  SmallVector<Walk, 6> walks;
+  SmallVector<Walk, 6> terms;
 
   bool operator==(const View&) const = default;
   bool varies_along(int64_t axis) const;
@@ -56,7 +56,7 @@ struct Statement {
   Ints region_axes;
 };
 
-struct FusedRegion {
+struct Region {
   struct Buffer {
     DType dtype;
     Ints shape, strides;
@@ -89,7 +89,7 @@ class CompiledRegion : public Object {
 };
 
 struct RegionCompiler {
-  Ref<CompiledRegion> (*compile)(const FusedRegion& region, Device device) = nullptr;
+  Ref<CompiledRegion> (*compile)(const Region& region, Device device) = nullptr;
   /// Whether it takes only regions whose statements each loop over all of the region's axes, and
   /// are kMap, or kReduce with a result that the region does not read. A local buffer is then one
   /// variable for each point.

@@ -5,14 +5,14 @@
 namespace taper::detail {
 namespace {
 
-using Walks = SmallVector<View::Walk, 6>;
+using Walks = SmallVector<AffineTerm, 6>;
 
 Walks scaled_walks(const View& view, int64_t part, int64_t factor) {
-  Walks walks;
-  for (const View::Walk& walk : view.walks) {
-    if (walk.part == part) walks.push_back({0, walk.whole, walk.step * factor});
+  Walks terms;
+  for (const AffineTerm& term : view.terms) {
+    if (term.view_axis == part) terms.push_back({0, term.base_axis, term.step * factor});
   }
-  return walks;
+  return terms;
 }
 
 }  // namespace
@@ -23,32 +23,32 @@ int64_t product(const Ints& sizes) {
   return count;
 }
 
-void add_walk(View& view, int64_t part, int64_t whole, int64_t step) {
+void add_term(View& view, int64_t part, int64_t whole, int64_t step) {
   if (view.shape[part] <= 1 || step == 0) return;
   std::size_t at = 0;
   const auto key = [](int64_t first, int64_t second) { return first << 8 | second; };
-  while (at < view.walks.size() &&
-         key(view.walks[at].part, view.walks[at].whole) < key(part, whole))
+  while (at < view.terms.size() &&
+         key(view.terms[at].part, view.terms[at].whole) < key(part, whole))
     ++at;
-  if (at == view.walks.size() || view.walks[at].part != part || view.walks[at].whole != whole) {
-    view.walks.insert_at(at, {static_cast<int32_t>(part), static_cast<int32_t>(whole), step});
-  } else if ((view.walks[at].step += step) == 0) {
-    view.walks.erase_at(at);
+  if (at == view.terms.size() || view.terms[at].part != part || view.terms[at].whole != whole) {
+    view.terms.insert_at(at, {static_cast<int32_t>(part), static_cast<int32_t>(whole), step});
+  } else if ((view.terms[at].step += step) == 0) {
+    view.terms.erase_at(at);
   }
 }
 
 View whole_view(int buffer, const Ints& shape) {
   View view{buffer, shape, Ints(shape.size(), 0), {}};
-  for (int64_t axis = 0; axis < shape.ssize(); ++axis) add_walk(view, axis, axis, 1);
+  for (int64_t axis = 0; axis < shape.ssize(); ++axis) add_term(view, axis, axis, 1);
   return view;
 }
 
 View compose(const View& inner, const View& outer) {
   View view{inner.buffer, outer.shape, inner.start, {}};
-  for (const View::Walk& near : inner.walks) {
+  for (const AffineTerm& near : inner.terms) {
     view.start[near.whole] += near.step * outer.start[near.part];
-    for (const View::Walk& far : outer.walks) {
-      if (far.whole == near.part) add_walk(view, far.part, near.whole, near.step * far.step);
+    for (const AffineTerm& far : outer.terms) {
+      if (far.whole == near.part) add_term(view, far.part, near.whole, near.step * far.step);
     }
   }
   return view;
@@ -57,8 +57,8 @@ View compose(const View& inner, const View& outer) {
 View rearranged(const View& view, const Ints& axes, const Ints& shape) {
   View result{view.buffer, shape, view.start, {}};
   for (int64_t axis = 0; axis < axes.ssize(); ++axis) {
-    for (const View::Walk& walk : view.walks) {
-      if (walk.part == axes[axis]) add_walk(result, axis, walk.whole, walk.step);
+    for (const AffineTerm& term : view.terms) {
+      if (term.view_axis == axes[axis]) add_term(result, axis, term.base_axis, term.step);
     }
   }
   return result;
@@ -91,8 +91,8 @@ std::optional<View> reshaped(const View& view, const Ints& shape) {
     int64_t old_count = view.shape[axis];
     for (int64_t new_count = 1; new_count != old_count;) {
       if (new_count < old_count) {
-        for (const View::Walk& walk : scaled_walks(view, innermost, new_count))
-          add_walk(result, next, walk.whole, walk.step);
+        for (const AffineTerm& term : scaled_walks(view, innermost, new_count))
+          add_term(result, next, term.base_axis, term.step);
         new_count *= shape[next--];
       } else if (view.shape[--axis] > 1) {
         if (scaled_walks(view, axis, 1) != scaled_walks(view, innermost, old_count))
@@ -106,13 +106,13 @@ std::optional<View> reshaped(const View& view, const Ints& shape) {
 
 int64_t axis_along(const View& view, int64_t whole, const Ints& buffer_shape) {
   int64_t part = -1;
-  for (const View::Walk& walk : view.walks) {
-    if (walk.whole != whole) continue;
-    if (part >= 0 || walk.step != 1 || view.shape[walk.part] != buffer_shape[whole]) return -1;
-    part = walk.part;
+  for (const AffineTerm& term : view.terms) {
+    if (term.base_axis != whole) continue;
+    if (part >= 0 || term.step != 1 || view.shape[term.view_axis] != buffer_shape[whole]) return -1;
+    part = term.view_axis;
   }
-  for (const View::Walk& walk : view.walks) {
-    if (walk.part == part && walk.whole != whole) return -1;
+  for (const AffineTerm& term : view.terms) {
+    if (term.view_axis == part && term.base_axis != whole) return -1;
   }
   return part;
 }
@@ -144,8 +144,8 @@ int64_t varying_count(const View& view) {
 }
 
 Box::Box(const View& view) : low(view.start), high(view.start) {
-  for (const View::Walk& walk : view.walks) {
-    (walk.step < 0 ? low : high)[walk.whole] += walk.step * (view.shape[walk.part] - 1);
+  for (const AffineTerm& term : view.terms) {
+    (term.step < 0 ? low : high)[term.base_axis] += term.step * (view.shape[term.view_axis] - 1);
   }
 }
 

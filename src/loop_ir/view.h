@@ -10,7 +10,7 @@ namespace taper::detail {
 int64_t product(const Ints& sizes);
 
 /// Makes the view's axis `part` move `step` further along the buffer's axis `whole`.
-void add_walk(View& view, int64_t part, int64_t whole, int64_t step);
+void add_term(View& view, int64_t part, int64_t whole, int64_t step);
 View whole_view(int buffer, const Ints& shape);
 /// `inner`, seen through `outer`, which is a window onto inner's own shape.
 View compose(const View& inner, const View& outer);

@@ -45,7 +45,7 @@ Tensor overlap_add(const Tensor& frames, int64_t hop) {
   whole.shape.back() = frames.size(-1) + (frames.size(-2) - 1) * hop;
   prim::Window window = prim::Window::all_of(whole.shape);
   window.shape.back() = frames.size(-2);
-  window.walks.back().step = hop;
+  window.terms.back().step = hop;
   window.add_axis(frames.size(-1), last);
   return wrap(prim::add_to_slice(prim::zeros(whole), window, value_of(frames)));
 }

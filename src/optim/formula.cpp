@@ -56,7 +56,7 @@ void apply_by_primitives(Formula formula, const Operands& operands, const char* 
 }
 
 // Array `i` is at place `i`, and the coefficients are in a row at the place after those.
-FusedRegion trace_region(Formula formula, const Operands& operands, int64_t length) {
+Region trace_region(Formula formula, const Operands& operands, int64_t length) {
   const DType dtype = working_dtype(operands);
   std::vector<std::pair<int, int64_t>> input_places;
   Tracer tracer;
@@ -82,19 +82,19 @@ FusedRegion trace_region(Formula formula, const Operands& operands, int64_t leng
   }
   const Graph graph = tracer.finish().graph;
 
-  FusedRegion region{.axes = {length}};
+  Region region{.axes = {length}};
   for (const Layout& value : graph.values) {
     region.buffers.push_back({value.dtype, concrete(value.shape), Ints(value.shape.size(), 1)});
   }
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
-    FusedRegion::Buffer& buffer = region.buffers[graph.inputs[i]];
+    Region::Buffer& buffer = region.buffers[graph.inputs[i]];
     std::tie(buffer.place, buffer.offset) = input_places[i];
   }
   if (!graph.constants.empty()) fail("optim", "a formula must take its constants as coefficients");
   const auto add_statement = [&](Op op, int out, const ValueIds& arguments) {
     const auto view = [&](int id) {
       View whole{id, {length}, Ints(region.buffers[id].shape.size(), 0)};
-      if (!whole.start.empty() && length > 1) whole.walks.push_back({0, 0, 1});
+      if (!whole.start.empty() && length > 1) whole.terms.push_back({0, 0, 1});
       return whole;
     };
     Statement statement{.op = op, .out = view(out), .region_axes = {0}};

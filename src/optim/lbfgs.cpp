@@ -17,7 +17,7 @@ using detail::fail;
 using detail::LinePoint;
 
 // A step with less curvature than this would spoil the estimate of the Hessian.
-constexpr double kLeastCurvature = 1e-10;
+constexpr double kMinCurvature = 1e-10;
 
 Tensor as_reals(const Tensor& x) { return is_complex(x.dtype()) ? view_as_real(x) : x; }
 double inner(const Tensor& a, const Tensor& b) { return (a * b).sum().item<double>(); }
@@ -44,7 +44,7 @@ void move_along(const Tensors& parameters, const Tensor& direction, double lengt
 void remember_last_step(LBFGSState& state, const Tensor& gradient, int64_t history_size) {
   const Tensor change = gradient - state.gradient, step = state.direction * state.length;
   const double curvature = inner(change, step);
-  if (!(curvature > kLeastCurvature)) return;
+  if (!(curvature > kMinCurvature)) return;
   state.steps.push_back(step);
   state.gradient_changes.push_back(change);
   state.inverse_curvatures.push_back(1 / curvature);

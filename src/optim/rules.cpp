@@ -21,9 +21,9 @@ constexpr std::size_t kSign = 7, kCoupledDecay = 8, kShrinkage = 9;
 Coefficient unless_zero(const Number& number) { return number.is_zero() ? Coefficient() : number; }
 
 // One step for one parameter.
-class Step {
+class ParameterUpdate {
  public:
-  Step(const Tensor& parameter, const Tensor& gradient, State& state, const char* op)
+  ParameterUpdate(const Tensor& parameter, const Tensor& gradient, State& state, const char* op)
       : parameter_(parameter), gradient_(gradient), state_(state), op_(op) {
     if (!parameter.defined()) fail<ValueError>(op, "a parameter is undefined");
     if (gradient.defined()) check_like_parameter(gradient, "gradient");
@@ -145,7 +145,7 @@ void track_square(Value& mean, const Value& sample, const Value& keep, const Val
   mean = mean * keep + sample * fraction * sample;
 }
 
-void take(Step& step, const SGDOptions& options) {
+void take(ParameterUpdate& step, const SGDOptions& options) {
   const Number momentum(options.momentum), dampening(options.dampening);
   Tensor buffer;
   Coefficient weight;
@@ -177,7 +177,7 @@ void take(Step& step, const SGDOptions& options) {
 class Moments {
  public:
   template <class Options>
-  Moments(Step& step, const Options& options, bool decouples)
+  Moments(ParameterUpdate& step, const Options& options, bool decouples)
       : lr(options.lr),
         beta1(options.beta1),
         beta2(options.beta2),
@@ -207,22 +207,22 @@ class Moments {
   const Number lr, beta1, beta2, eps, count, bias1, bias2;
 
  private:
-  Step& step_;
+  ParameterUpdate& step_;
 };
 
 void take_adam(Moments m, bool amsgrad) {
   m.apply(m.lr / m.bias1, {}, 1 / m.bias2.root(), m.eps, amsgrad);
 }
 
-void take(Step& step, const AdamOptions& options) {
+void take(ParameterUpdate& step, const AdamOptions& options) {
   take_adam({step, options, options.decoupled_weight_decay}, options.amsgrad);
 }
 
-void take(Step& step, const AdamWOptions& options) {
+void take(ParameterUpdate& step, const AdamWOptions& options) {
   take_adam({step, options, true}, options.amsgrad);
 }
 
-void take(Step& step, const NAdamOptions& options) {
+void take(ParameterUpdate& step, const NAdamOptions& options) {
   Moments m(step, options, options.decoupled_weight_decay);
   const auto momentum_at = [&](const Number& count) {
     return m.beta1 * (1 - 0.5 * Number(0.96).power(count * Number(options.momentum_decay)));
@@ -234,7 +234,7 @@ void take(Step& step, const NAdamOptions& options) {
           m.eps);
 }
 
-void take(Step& step, const RAdamOptions& options) {
+void take(ParameterUpdate& step, const RAdamOptions& options) {
   Moments m(step, options, options.decoupled_weight_decay);
   // The length of the simple moving average that the second moment is like, in the limit and now.
   const Number limit = 2 / (1 - m.beta2) - 1;
@@ -248,7 +248,7 @@ void take(Step& step, const RAdamOptions& options) {
           length.if_above(5, m.eps, 1));
 }
 
-void take(Step& step, const AdamaxOptions& options) {
+void take(ParameterUpdate& step, const AdamaxOptions& options) {
   const Moments m(step, options, false);
   step.apply({step.buffer("exp_avg"), step.buffer("exp_inf")},
              {1 - m.beta1, m.beta2, m.eps, m.lr / m.bias1}, [](Variables& v) {
@@ -260,7 +260,7 @@ void take(Step& step, const AdamaxOptions& options) {
              });
 }
 
-void take(Step& step, const RMSpropOptions& options) {
+void take(ParameterUpdate& step, const RMSpropOptions& options) {
   const Number alpha(options.alpha);
   const Coefficient momentum = unless_zero(Number(options.momentum));
   step.count();
@@ -281,7 +281,7 @@ void take(Step& step, const RMSpropOptions& options) {
       });
 }
 
-void take(Step& step, const AdagradOptions& options) {
+void take(ParameterUpdate& step, const AdagradOptions& options) {
   const Number lr = Number(options.lr) / (1 + (step.count() - 1) * Number(options.lr_decay));
   step.decay(options);
   step.apply({step.buffer("sum", Number(options.initial_accumulator_value))},
@@ -293,7 +293,7 @@ void take(Step& step, const AdagradOptions& options) {
              });
 }
 
-void take(Step& step, const AdadeltaOptions& options) {
+void take(ParameterUpdate& step, const AdadeltaOptions& options) {
   const Number rho(options.rho);
   step.count();
   step.decay(options);
@@ -308,7 +308,7 @@ void take(Step& step, const AdadeltaOptions& options) {
              });
 }
 
-void take(Step& step, const ASGDOptions& options) {
+void take(ParameterUpdate& step, const ASGDOptions& options) {
   const Number lr(options.lr), lambd(options.lambd), count = step.count();
   // Each step leaves the next its rate, and its weight in the average.
   Number rate;
@@ -331,7 +331,7 @@ void take(Step& step, const ASGDOptions& options) {
              });
 }
 
-void take(Step& step, const RpropOptions& options) {
+void take(ParameterUpdate& step, const RpropOptions& options) {
   step.count();
   step.ascend(options.maximize);
   step.apply({step.buffer("prev"), step.buffer("step_size", Number(options.lr))},
@@ -355,6 +355,6 @@ void take(Step& step, const RpropOptions& options) {
 
 void taper::optim::update(const Tensor& parameter, const Tensor& gradient, State& state,
                           const Rule& rule) {
-  detail::Step step(parameter, gradient, state, detail::name_of(rule));
+  detail::ParameterUpdate step(parameter, gradient, state, detail::name_of(rule));
   std::visit([&](const auto& options) { detail::take(step, options); }, rule);
 }

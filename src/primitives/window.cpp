@@ -10,8 +10,8 @@ namespace {
 Window batched(Window window, const Size& size) {
   window.start.insert_at(0, 0);
   window.shape.insert_at(0, size);
-  for (Window::Walk& walk : window.walks) walk = {walk.part + 1, walk.whole + 1, walk.step};
-  window.walks.insert_at(0, {0, 0, 1});
+  for (AffineTerm& term : window.terms) term = {term.view_axis + 1, term.base_axis + 1, term.step};
+  window.terms.insert_at(0, {0, 0, 1});
   return window;
 }
 
@@ -21,10 +21,10 @@ std::string describe_window(const Attrs& attrs) {
   std::string result = "[";
   for (int64_t axis = 0; axis < window.start.ssize(); ++axis) {
     std::string index = window.start[axis].is(0) ? "" : to_string(window.start[axis]);
-    for (const Window::Walk& walk : window.walks) {
-      if (walk.whole != axis) continue;
-      index += text(index.empty() ? "" : " + ", walk.step == 1 ? "" : text(walk.step, "*"), "i",
-                    walk.part);
+    for (const AffineTerm& term : window.terms) {
+      if (term.base_axis != axis) continue;
+      index += text(index.empty() ? "" : " + ", term.step == 1 ? "" : text(term.step, "*"), "i",
+                    term.view_axis);
     }
     result += text(axis > 0 ? ", " : "", index.empty() ? "0" : index);
   }
@@ -110,7 +110,7 @@ Window Window::all_of(const Shape& shape) {
 }
 
 void Window::add_axis(Size length, int64_t whole, int64_t step) {
-  walks.push_back({shape.ssize(), whole, step});
+  terms.push_back({shape.ssize(), whole, step});
   shape.push_back(std::move(length));
 }
 
@@ -120,13 +120,13 @@ bool Window::may_repeat() const {
   for (int64_t whole = 0; whole < start.ssize(); ++whole) {
     Shape lengths;
     Shape steps;
-    for (const Walk& walk : walks) {
-      if (walk.whole != whole) continue;
-      lengths.push_back(shape[walk.part]);
-      steps.push_back(walk.step);
+    for (const Walk& term : terms) {
+      if (term.base_axis != whole) continue;
+      lengths.push_back(shape[term.view_axis]);
+      steps.push_back(term.step);
     }
     if (may_overlap_itself(lengths, steps)) continue;
-    for (const Walk& walk : walks) told_apart[walk.part] |= walk.whole == whole;
+    for (const Walk& term : terms) told_apart[term.view_axis] |= term.base_axis == whole;
   }
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (!told_apart[axis] && shape[axis].upper() > 1) return !numel(shape).is(0);
@@ -139,7 +139,8 @@ Layout Window::apply(const Layout& whole) const {
   for (std::size_t axis = 0; axis < start.size(); ++axis) {
     layout.offset += start[axis] * whole.strides[axis];
   }
-  for (const Walk& walk : walks) layout.strides[walk.part] += whole.strides[walk.whole] * walk.step;
+  for (const Walk& term : terms)
+    layout.strides[term.view_axis] += whole.strides[term.base_axis] * term.step;
   // A new axis of size 1 gets the stride that it would have in a dense tensor.
   for (int64_t axis = shape.ssize() - 1; axis >= 0; --axis) {
     if (!shape[axis].is(1) || !layout.strides[axis].is(0)) continue;
@@ -152,9 +153,9 @@ Layout Window::apply(const Layout& whole) const {
 Attrs Window::to_attrs() const {
   Attrs attrs{.ints = {start.ssize()}, .sizes = start};
   attrs.sizes.append(shape);
-  for (const Walk& walk : walks) {
-    attrs.ints.push_back(walk.part << 8 | walk.whole);
-    attrs.ints.push_back(walk.step);
+  for (const Walk& term : terms) {
+    attrs.ints.push_back(term.view_axis << 8 | term.base_axis);
+    attrs.ints.push_back(term.step);
   }
   return attrs;
 }
@@ -162,7 +163,7 @@ Attrs Window::to_attrs() const {
 Window Window::from_attrs(const Attrs& attrs) {
   Window window{attrs.sizes.sub(0, attrs.ints[0]), attrs.sizes.sub(attrs.ints[0]), {}};
   for (std::size_t i = 1; i < attrs.ints.size(); i += 2) {
-    window.walks.push_back({attrs.ints[i] >> 8, attrs.ints[i] & 0xff, attrs.ints[i + 1]});
+    window.terms.push_back({attrs.ints[i] >> 8, attrs.ints[i] & 0xff, attrs.ints[i + 1]});
   }
   return window;
 }
@@ -177,7 +178,7 @@ Value narrow(const Value& x, int64_t axis, const Size& start, const Size& length
   Window window = Window::all_of(x.shape());
   window.start[axis] = start;
   window.shape[axis] = length;
-  window.walks[axis].step = step;
+  window.terms[axis].step = step;
   return slice(x, window);
 }
 
@@ -195,7 +196,7 @@ Value reverse(const Value& x, const Ints& axes) {
   Window window = Window::all_of(x.shape());
   for (const int64_t axis : axes) {
     window.start[axis] = Size::max(x.size(axis) - 1, 0);
-    window.walks[axis].step = -1;
+    window.terms[axis].step = -1;
   }
   return slice(x, window);
 }
@@ -204,7 +205,7 @@ Value diagonal(const Value& x) {
   Window window = Window::all_of(x.shape());
   window.shape.pop_back();
   window.shape.back() = Size::min(x.size(-1), x.size(-2));
-  window.walks.back().part = x.rank() - 2;
+  window.terms.back().part = x.rank() - 2;
   return slice(x, window);
 }
 

@@ -17,7 +17,7 @@ struct Window {
 
   Shape start;
   Shape shape;
-  SmallVector<Walk, 6> walks;
+  SmallVector<Walk, 6> terms;
 
   /// The window onto everything.
   static Window all_of(const Shape& shape);

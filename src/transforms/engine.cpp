@@ -282,12 +282,12 @@ class Engine {
 
   // Large elementwise nodes in a row share their passes over memory. Returns whether any came next.
   bool propagate_fused() {
-    constexpr int kMostNodes = 32;
+    constexpr int kMaxNodes = 32;
     const auto next = [&] { return std::prev(pending_.end()); };
     if (!can_fuse(next()->second)) return false;
     const Fusion fusion(next()->second.cotangents[0]);
     if (!fusion.is_active()) return false;
-    for (int count = 0; count < kMostNodes && !pending_.empty() && can_fuse(next()->second);
+    for (int count = 0; count < kMaxNodes && !pending_.empty() && can_fuse(next()->second);
          ++count) {
       auto latest = pending_.extract(next());
       deliver(latest.mapped());
@@ -296,7 +296,7 @@ class Engine {
     return true;
   }
 
-  // None of the user's code may run while results are put off.
+  // None of the user's code may run while results are deferred.
   bool can_fuse(const Pending& pending) const {
     const Node& node = *pending.node;
     if (node.is_leaf() || !prim::op_of(*node.primitive)) return false;
@@ -359,7 +359,7 @@ Values run_backward(std::span<const Edge> roots, Inputs cotangents, std::span<co
   if (!roots.empty() && roots[0].node && roots[0].node->tape->level() == kEagerTapeLevel) {
     ++eager_backward_passes;
   }
-  // Rules see the dtypes that the forward pass settled on, whatever autocast says now.
+  // Rules see the dtypes that the forward pass chose, whatever autocast says now.
   ThreadState& state = thread_state();
   const ScopedValue cpu(state.autocast[0].enabled, false);
   const ScopedValue meta(state.autocast[1].enabled, false);

@@ -18,7 +18,7 @@
 namespace taper::detail {
 namespace {
 
-constexpr std::size_t kLongestQueue = 128;
+constexpr std::size_t kMaxQueueLength = 128;
 
 std::optional<Op> map_of(const Primitive& primitive) {
   return &primitive == &prim::kCopy ? Op::kConvert : prim::op_of(primitive);
@@ -48,7 +48,7 @@ void allocate(const Value& out) {
 
 void run_alone(const Deferred& work, const Value& out) {
   if (!work.writes() && out.numel().is(0)) return;
-  const LongWork long_work(work.loop().numel() >= Fusion::kLeastElements);
+  const LongWork long_work(work.loop().numel() >= Fusion::kMinElements);
   backend_for(Device()).run({work.inputs, work.attrs, {&out, out ? 1U : 0U}, work.primitive});
 }
 
@@ -110,8 +110,8 @@ class Recipe {
     return cached_region(nullptr, std::move(key), [this] { return region(); });
   }
 
-  FusedRegion region() const {
-    FusedRegion region{.axes = shape_};
+  Region region() const {
+    Region region{.axes = shape_};
     std::vector<View> views;
     for (const Buffer& buffer : buffers_) {
       View& view =
@@ -120,7 +120,7 @@ class Recipe {
       for (int32_t axis = 0; axis < shape_.ssize(); ++axis) {
         if (buffer.strides[axis] == 0) continue;
         stored[axis] = shape_[axis];
-        view.walks.push_back({axis, axis, 1});
+        view.terms.push_back({axis, axis, 1});
       }
       region.buffers.push_back({buffer.dtype, stored, buffer.strides, buffer.place});
     }
@@ -149,7 +149,7 @@ class Chain {
  public:
   explicit Chain(std::span<Deferred> queue)
       : layout_(queue[0].loop().layout()), recipe_(concrete(layout_.shape)) {
-    if (!map_of(*queue[0].primitive) || numel(layout_.shape) < Fusion::kLeastElements) return;
+    if (!map_of(*queue[0].primitive) || numel(layout_.shape) < Fusion::kMinElements) return;
     for (int64_t axis = 0; axis < layout_.shape.ssize(); ++axis) {
       if (layout_.strides[axis].is(1) && !layout_.shape[axis].is(1)) inner_ = axis;
     }
@@ -308,7 +308,7 @@ class Fusion::Queue final : public Mode {
   }
 
   Values process(const Primitive& primitive, Inputs inputs, const Attrs& attrs) override {
-    if (work_.size() == kLongestQueue || (!work_.empty() && work_.back().writes())) flush();
+    if (work_.size() == kMaxQueueLength || (!work_.empty() && work_.back().writes())) flush();
     if (&primitive == &prim::kWrite) prepare_for_write(inputs[0]);
     const Callable* callable = callable_of(primitive, attrs);
     if (callable && !callable->kernel()) {
@@ -327,7 +327,7 @@ class Fusion::Queue final : public Mode {
     if (can_defer &&
         (is_map || (waits && (reduction_of(primitive) || &primitive == &prim::kWrite)))) {
       Values outputs = execute_without_data(primitive, inputs, attrs);
-      if (waits || outputs[0].numel() >= kLeastElements) {
+      if (waits || outputs[0].numel() >= kMinElements) {
         work_.push_back({&primitive, attrs, Values(inputs.begin(), inputs.end()),
                          outputs.empty() ? Value() : outputs[0]});
         return outputs;

@@ -14,11 +14,11 @@ class Fusion {
 
  public:
   /// Below this many elements, intermediates stay in the cache anyway.
-  static constexpr int64_t kLeastElements = 1 << 16;
+  static constexpr int64_t kMinElements = 1 << 16;
 
   /// Does nothing unless `like` is large and on the CPU, and nothing else is watching primitives.
   explicit Fusion(const Value& like) {
-    if (like && like.innermost().numel().lower() >= kLeastElements) begin(like.innermost());
+    if (like && like.innermost().numel().lower() >= kMinElements) begin(like.innermost());
   }
   Fusion(const Fusion&) = delete;
   Fusion& operator=(const Fusion&) = delete;

@@ -75,7 +75,7 @@ std::optional<prim::Window> as_window(const Primitive& primitive, const Attrs& a
     for (int64_t axis = 0; axis < shape.ssize(); ++axis) {
       if (shape[axis].is(1)) continue;
       if (!known_equal(shape[axis], attrs.sizes[lead + axis])) return std::nullopt;
-      window.walks.push_back({lead + axis, axis, 1});
+      window.terms.push_back({lead + axis, axis, 1});
     }
     return window;
   }
@@ -87,7 +87,7 @@ std::optional<prim::Window> as_window(const Primitive& primitive, const Attrs& a
     while (whole < shape.ssize() && shape[whole].is(1)) ++whole;
     if (whole == shape.ssize() || !known_equal(shape[whole], attrs.sizes[part]))
       return std::nullopt;
-    window.walks.push_back({part, whole++, 1});
+    window.terms.push_back({part, whole++, 1});
   }
   while (whole < shape.ssize() && shape[whole].is(1)) ++whole;
   return whole == shape.ssize() ? std::optional(window) : std::nullopt;
@@ -96,15 +96,15 @@ std::optional<prim::Window> as_window(const Primitive& primitive, const Attrs& a
 // The window `inner` onto the window `outer`.
 prim::Window composed(const prim::Window& outer, const prim::Window& inner) {
   prim::Window window{outer.start, inner.shape, {}};
-  for (const prim::Window::Walk& first : outer.walks) {
+  for (const AffineTerm& first : outer.terms) {
     window.start[first.whole] += inner.start[first.part] * first.step;
-    for (const prim::Window::Walk& second : inner.walks) {
+    for (const AffineTerm& second : inner.terms) {
       if (second.whole != first.part) continue;
-      const auto same = std::find_if(window.walks.begin(), window.walks.end(), [&](const auto& at) {
+      const auto same = std::find_if(window.terms.begin(), window.terms.end(), [&](const auto& at) {
         return at.part == second.part && at.whole == first.whole;
       });
-      if (same == window.walks.end()) {
-        window.walks.push_back({second.part, first.whole, first.step * second.step});
+      if (same == window.terms.end()) {
+        window.terms.push_back({second.part, first.whole, first.step * second.step});
       } else {
         same->step += first.step * second.step;
       }

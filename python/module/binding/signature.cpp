@@ -51,7 +51,7 @@ Signature::Signature(const Overload& overload) : result_(overload.result) {
   positional_ = std::min(positional_, parameters_.size());
   returns_tensors_ = std::strstr(result_, "Tensor") != nullptr;
 
-  ArgumentKind kinds[kMostParameters];
+  ArgumentKind kinds[kMaxParameters];
   const int count = overload.describe(kinds);
   std::vector<ArgumentKind> widened;
   for (int i = 0; i < count; ++i) {
@@ -65,7 +65,7 @@ Signature::Signature(const Overload& overload) : result_(overload.result) {
   }
   has_inplace_ = parameters_.size() == widened.size() + 1 && list.ends_with("inplace=False");
   if (has_inplace_) widened.push_back(Argument<bool>::kind());
-  if (widened.size() != parameters_.size() || widened.size() > kMostParameters) {
+  if (widened.size() != parameters_.size() || widened.size() > kMaxParameters) {
     detail::fail("def", "the signature '", list, "' does not match its function's ", count,
                  " parameters");
   }

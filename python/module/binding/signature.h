@@ -5,7 +5,7 @@
 
 namespace taper::python {
 
-inline constexpr int kMostParameters = 32;
+inline constexpr int kMaxParameters = 32;
 
 struct Call {
   PyObject* const* arguments;
@@ -16,7 +16,7 @@ struct Call {
 
 /// The arguments in the order of the parameters. They are borrowed from the call.
 struct Slots {
-  PyObject* items[kMostParameters];
+  PyObject* items[kMaxParameters];
   PyObject* out = nullptr;
   Owned packed;
 };

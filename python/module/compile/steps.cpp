@@ -130,8 +130,8 @@ void Registers::reserve(std::size_t count) {
 
 Steps::Steps(PyObject* descriptions, PyObject* missing) : missing_(missing) {
   const auto operand_from = [](nb::handle given) {
-    return PyTuple_Check(given.ptr()) ? Operand{PyTuple_GET_ITEM(given.ptr(), 0)}
-                                      : Operand{nullptr, nb::cast<int>(given)};
+    return PyTuple_Check(given.ptr()) ? Source{PyTuple_GET_ITEM(given.ptr(), 0)}
+                                      : Source{nullptr, nb::cast<int>(given)};
   };
   for (const nb::handle description : nb::handle(descriptions)) {
     const auto part = [&](int i) { return nb::handle(PyTuple_GET_ITEM(description.ptr(), i)); };

@@ -71,7 +71,7 @@ class Steps {
     kHasBytes,      // An array's (format, shape, strides, bytes).
   };
   /// Constants are borrowed from the descriptions.
-  struct Operand {
+  struct Source {
     PyObject* constant = nullptr;
     int index = 0;
     PyObject* get(const Registers& registers) const {
@@ -83,8 +83,8 @@ class Steps {
     Check check;
     /// A register, or -1.
     int target;
-    SmallVector<Operand, 2> operands;
-    Operand expected;
+    SmallVector<Source, 2> operands;
+    Source expected;
     /// An index, a length, or the version of a class that was last found to hold.
     mutable Py_ssize_t number = 0;
     PyObject* label;

@@ -257,7 +257,7 @@ class Watcher:
         if type(left) is NumberProxy and left is right:
             return
         if any(type(x) in ATOMS and type(x) not in (int, float) for x in (left, right)):
-            return  # The guard on the other's type settles it.
+            return  # The guard on the other's type decides it.
         self._replace((left, right), [plain(left), plain(right)])
         self._guards.identify(left)
         self._guards.identify(right)

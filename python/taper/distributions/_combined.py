@@ -321,7 +321,7 @@ class LogitRelaxedBernoulli(_Relaxed):
 
 
 class RelaxedBernoulli(LogitRelaxedBernoulli):
-    """A differentiable stand-in for a Bernoulli variable, which it nears as it cools."""
+    """A differentiable relaxation of a Bernoulli variable, which it nears as it cools."""
 
     support = constraints.unit_interval
 
@@ -349,7 +349,7 @@ class ExpRelaxedCategorical(_Relaxed, _OverCategories):
 
 
 class RelaxedOneHotCategorical(ExpRelaxedCategorical):
-    """A differentiable stand-in for a one-hot draw, which it nears as it cools."""
+    """A differentiable relaxation of a one-hot draw, which it nears as it cools."""
 
     support = constraints.simplex
 

@@ -51,7 +51,7 @@ class Buffer(metaclass=_BufferType):
 
 
 class _Uninitialized(Tensor):
-    """A tensor whose shape a lazy layer will settle at its first call."""
+    """A tensor whose shape a lazy layer will choose at its first call."""
 
     def __new__(cls, requires_grad: bool = False, device: Any = None, dtype: Any = None) -> Any:
         return _rebuild(cls, _functions.empty(0, device=device, dtype=dtype), requires_grad)

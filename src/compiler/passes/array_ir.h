@@ -80,7 +80,7 @@ enum class Factoring : uint8_t {
 };
 
 /// Arrays come after those that they read.
-struct Program {
+struct ArrayIr {
   /// An output of the graph: a layout over an array's memory, whose offset counts bytes.
   struct Output {
     int array;
@@ -108,15 +108,15 @@ struct Program {
 };
 
 /// The array whose memory this one is, through any aliases.
-int owner_of(const Program& program, int id);
+int owner_of(const ArrayIr& ir, int id);
 /// If the array or kernel copies a view and changes part of the copy, that view. Otherwise null.
-const View* updated_view(const Program& program, int id);
+const View* updated_view(const ArrayIr& ir, int id);
 
 /// Calls `visit(id)` for each array that this one reads. An update does not count as reading
 /// itself.
 template <class Visit>
-void for_each_read(const Program& program, int id, const Visit& visit) {
-  const Array& array = program.arrays[id];
+void for_each_read(const ArrayIr& ir, int id, const Visit& visit) {
+  const Array& array = ir.arrays[id];
   if (array.kind == Array::Kind::kAlias || array.kind == Array::Kind::kResult) visit(array.source);
   for (const View& view : array.arguments) visit(view.buffer);
   for (const Statement& statement : array.statements) {
@@ -127,28 +127,28 @@ void for_each_read(const Program& program, int id, const Visit& visit) {
 }
 
 /// The graph must outlive the program.
-Program lower(const Graph& graph, Factoring factoring);
+ArrayIr lower(const Graph& graph, Factoring factoring);
 /// How often each array is returned, or read by one that is needed.
-std::vector<int> use_counts(const Program& program);
-void reduce_unused_work_to_checks(Program& program);
-void remove_dead_arrays(Program& program);
-void stack_summed_products(Program& program);
-void join_updates(Program& program);
-void order_updates_after_reads(Program& program);
-void choose_layouts(Program& program);
-void transpose_reused_operands(Program& program);
+std::vector<int> use_counts(const ArrayIr& ir);
+void reduce_unused_work_to_checks(ArrayIr& ir);
+void remove_dead_arrays(ArrayIr& ir);
+void stack_summed_products(ArrayIr& ir);
+void join_updates(ArrayIr& ir);
+void order_updates_after_reads(ArrayIr& ir);
+void choose_layouts(ArrayIr& ir);
+void transpose_reused_operands(ArrayIr& ir);
 /// Moves each array from `first_new` on to just before the first that reads it or waits for it.
-void sort_new_arrays(Program& program, int first_new);
+void sort_new_arrays(ArrayIr& ir, int first_new);
 
 /// One step of a run: a kernel, or a region of computed arrays.
-struct Unit {
+struct FusionGroup {
   std::vector<int> arrays;
   Ints axes;
 };
 
 /// Also sets each statement's region_axes.
-std::vector<Unit> schedule(Program& program);
+std::vector<FusionGroup> schedule(ArrayIr& ir);
 /// Returns whether it changed the program, which must then be scheduled again.
-bool recompute_cheap_arrays(Program& program, const std::vector<Unit>& units);
+bool rematerialise_cheap_arrays(ArrayIr& ir, const std::vector<FusionGroup>& fusions);
 
 }  // namespace taper::detail::passes

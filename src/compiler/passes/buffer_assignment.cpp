@@ -56,40 +56,40 @@ Statement clipped(Statement statement, int64_t whole, Band band) {
   return statement;
 }
 
-class Planner {
+class BufferAssigner {
  public:
-  Planner(Program& program, const std::vector<Unit>& units)
-      : program_(program), units_(units), homes_(program.arrays.size()) {}
+  BufferAssigner(ArrayIr& ir, const std::vector<FusionGroup>& fusions)
+      : ir_(ir), fusions_(fusions), homes_(ir.arrays.size()) {}
 
-  Plan run() {
+  ThunkSequence run() {
     find_lifetimes();
-    std::vector<std::vector<int>> released(units_.size());
-    for (std::size_t step = 0; step < units_.size(); ++step) {
-      const Unit& unit = units_[step];
-      const bool is_kernel = program_.arrays[unit.arrays[0]].kind == Kind::kKernel;
-      for (const int id : is_kernel ? results_of(unit.arrays[0]) : unit.arrays) {
-        const Array& array = program_.arrays[id];
-        plan_.elements += array.count();
+    std::vector<std::vector<int>> released(fusions_.size());
+    for (std::size_t step = 0; step < fusions_.size(); ++step) {
+      const FusionGroup& fusion = fusions_[step];
+      const bool is_kernel = ir_.arrays[fusion.arrays[0]].kind == Kind::kKernel;
+      for (const int id : is_kernel ? results_of(fusion.arrays[0]) : fusion.arrays) {
+        const Array& array = ir_.arrays[id];
+        sequence_.elements += array.count();
         if (array.is_returned || (!is_kernel && !homes_[id].is_shared)) continue;
         homes_[id].source = arena_source(array.device);
-        if (unit.arrays.size() > 1 || !take_over_base(unit.arrays[0], id, step))
+        if (fusion.arrays.size() > 1 || !take_over_base(fusion.arrays[0], id, step))
           homes_[id].offset = arenas_[homes_[id].source].allocate(array.bytes());
         released[std::max(homes_[id].last_step, step)].push_back(id);
       }
-      is_kernel ? add_kernel(unit.arrays[0]) : add_regions(unit);
+      is_kernel ? add_kernel(fusion.arrays[0]) : add_regions(fusion);
       for (const int id : released[step]) {
         if (!homes_[id].is_taken_over)
-          arenas_[homes_[id].source].release(homes_[id].offset, program_.arrays[id].bytes());
+          arenas_[homes_[id].source].release(homes_[id].offset, ir_.arrays[id].bytes());
       }
     }
     for (const auto& [source, arena] : arenas_) {
-      plan_.sources[source].bytes = arena.size();
-      if (kAddressSanitizer && plan_.sources[source].device.is_cpu())
-        plan_.sources[source].arena = arena;
+      sequence_.sources[source].bytes = arena.size();
+      if (kAddressSanitizer && sequence_.sources[source].device.is_cpu())
+        sequence_.sources[source].arena = arena;
     }
-    for (const Program::Output& output : program_.outputs)
-      plan_.outputs.push_back({home_of(output.array).source, output.layout});
-    return std::move(plan_);
+    for (const ArrayIr::Output& output : ir_.outputs)
+      sequence_.outputs.push_back({home_of(output.array).source, output.layout});
+    return std::move(sequence_);
   }
 
  private:
@@ -105,40 +105,40 @@ class Planner {
 
   // An update that is the last reader of its base needs neither new memory nor the copy.
   bool take_over_base(int update, int id, std::size_t step) {
-    const View* base = updated_view(program_, update);
+    const View* base = updated_view(ir_, update);
     if (!base) return false;
-    const int owner = owner_of(program_, base->buffer);
-    const Array& array = program_.arrays[id];
+    const int owner = owner_of(ir_, base->buffer);
+    const Array& array = ir_.arrays[id];
     Home& old = homes_[owner];
     if (!array.device.is_cpu() || old.source != homes_[id].source || old.last_step != step ||
-        program_.arrays[owner].bytes() != array.bytes())
+        ir_.arrays[owner].bytes() != array.bytes())
       return false;
     int reads = 0;
-    for_each_read(program_, update, [&](int read) { reads += owner_of(program_, read) == owner; });
+    for_each_read(ir_, update, [&](int read) { reads += owner_of(ir_, read) == owner; });
     const Layout place = locate(*base).layout;
     if (reads != 1 || place.offset != old.offset ||
         concrete(place.strides) != whole_view(id, array.shape).strides(array.strides))
       return false;
     homes_[id].offset = old.offset;
     homes_[id].is_in_place = old.is_taken_over = true;
-    std::vector<Statement>& statements = program_.arrays[id].statements;
+    std::vector<Statement>& statements = ir_.arrays[id].statements;
     if (!statements.empty()) statements.erase(statements.begin());
     return true;
   }
 
   std::vector<int> results_of(int kernel) const {
     std::vector<int> results;
-    for (std::size_t i = 0; i < program_.arrays[kernel].node->outputs.size(); ++i)
+    for (std::size_t i = 0; i < ir_.arrays[kernel].node->outputs.size(); ++i)
       results.push_back(kernel + 1 + static_cast<int>(i));
     return results;
   }
 
   void find_lifetimes() {
-    for (std::size_t step = 0; step < units_.size(); ++step) {
-      for (const int id : units_[step].arrays) {
+    for (std::size_t step = 0; step < fusions_.size(); ++step) {
+      for (const int id : fusions_[step].arrays) {
         homes_[id].step = step;
-        for_each_read(program_, id, [&](int read) {
-          const int owner = owner_of(program_, read);
+        for_each_read(ir_, id, [&](int read) {
+          const int owner = owner_of(ir_, read);
           homes_[owner].last_step = step;
           homes_[owner].is_shared |= owner != read || homes_[owner].step != step;
         });
@@ -147,19 +147,19 @@ class Planner {
   }
 
   int add_source(Source source) {
-    plan_.sources.push_back(std::move(source));
-    return static_cast<int>(plan_.sources.size()) - 1;
+    sequence_.sources.push_back(std::move(source));
+    return static_cast<int>(sequence_.sources.size()) - 1;
   }
 
   int arena_source(Device device) {
     for (const auto& [source, arena] : arenas_) {
-      if (plan_.sources[source].device == device) return source;
+      if (sequence_.sources[source].device == device) return source;
     }
     return arenas_.try_emplace(add_source({.device = device, .is_arena = true})).first->first;
   }
 
   const Home& home_of(int id) {
-    const Array& array = program_.arrays[id];
+    const Array& array = ir_.arrays[id];
     Home& home = homes_[id];
     if (home.source >= 0) return home;
     if (array.kind == Kind::kAlias) {
@@ -169,7 +169,7 @@ class Planner {
       home.source = add_source({.input = array.source});
     } else if (array.kind == Kind::kConstant) {
       home.source = add_source({.constant = array.constant});
-      plan_.held_bytes += array.bytes();
+      sequence_.held_bytes += array.bytes();
     } else if (array.is_returned) {
       home.source = add_source({.bytes = array.bytes(), .device = array.device});
     }
@@ -177,7 +177,7 @@ class Planner {
   }
 
   Located locate(const View& view) {
-    const Array& array = program_.arrays[view.buffer];
+    const Array& array = ir_.arrays[view.buffer];
     const Home& home = home_of(view.buffer);
     return {home.source,
             {{to_shape(view.shape), array.dtype, array.device},
@@ -186,45 +186,45 @@ class Planner {
   }
 
   void add_kernel(int id) {
-    const GraphNode& node = *program_.arrays[id].node;
-    Step step{
+    const GraphNode& node = *ir_.arrays[id].node;
+    Thunk thunk{
         .description = node.primitive->name(), .primitive = node.primitive, .attrs = node.attrs};
-    for (const View& view : program_.arrays[id].arguments) step.inputs.push_back(locate(view));
+    for (const View& view : ir_.arrays[id].arguments) thunk.inputs.push_back(locate(view));
     bool has_work = node.outputs.empty();
     for (const int result : results_of(id)) {
-      const Array& array = program_.arrays[result];
-      step.outputs.push_back(locate(whole_view(result, array.shape)));
-      step.outputs.back().layout.strides = to_shape(array.strides);
+      const Array& array = ir_.arrays[result];
+      thunk.outputs.push_back(locate(whole_view(result, array.shape)));
+      thunk.outputs.back().layout.strides = to_shape(array.strides);
       has_work = has_work || array.count() > 0;
-      if (homes_[result].is_in_place) step.inputs[0] = step.outputs.back();
+      if (homes_[result].is_in_place) thunk.inputs[0] = thunk.outputs.back();
     }
-    for (const auto* values : {&step.inputs, &step.outputs}) {
+    for (const auto* values : {&thunk.inputs, &thunk.outputs}) {
       for (const Located& located : *values)
-        step.device = located.layout.device.is_cpu() ? step.device : located.layout.device;
+        thunk.device = located.layout.device.is_cpu() ? thunk.device : located.layout.device;
     }
     if (const Callable* callable = callable_of(*node.primitive, node.attrs)) {
-      step.description = callable->kernel()->tag;
-      step.attrs = callable->kernel()->attrs;
-      step.fused = backend_for(step.device).fused_kernel(callable->kernel()->tag);
+      thunk.description = callable->kernel()->tag;
+      thunk.attrs = callable->kernel()->attrs;
+      thunk.fused = backend_for(thunk.device).fused_kernel(callable->kernel()->tag);
     }
-    plan_.held_bytes += kKernelBytes;
-    for (const Located& output : step.outputs)
-      step.description += text(" ", static_cast<const Type&>(output.layout));
-    if (has_work) plan_.steps.push_back(std::move(step));
+    sequence_.held_bytes += kKernelBytes;
+    for (const Located& output : thunk.outputs)
+      thunk.description += text(" ", static_cast<const Type&>(output.layout));
+    if (has_work) sequence_.thunks.push_back(std::move(thunk));
   }
 
-  void add_regions(const Unit& unit) {
-    Array& first = program_.arrays[unit.arrays[0]];
-    if (unit.arrays.size() == 1 && unit.axes.empty() && first.statements.size() > 1 &&
-        first.count() >= kLongRunElements && home_of(unit.arrays[0]).source >= 0) {
+  void add_regions(const FusionGroup& fusion) {
+    Array& first = ir_.arrays[fusion.arrays[0]];
+    if (fusion.arrays.size() == 1 && fusion.axes.empty() && first.statements.size() > 1 &&
+        first.count() >= kLongRunElements && home_of(fusion.arrays[0]).source >= 0) {
       return add_pieces(first);
     }
     std::vector<Statement> statements;
-    for (const int id : unit.arrays) {
-      std::vector<Statement>& own = program_.arrays[id].statements;
+    for (const int id : fusion.arrays) {
+      std::vector<Statement>& own = ir_.arrays[id].statements;
       std::move(own.begin(), own.end(), std::back_inserter(statements));
     }
-    add_region(unit.axes, std::move(statements), first.device);
+    add_region(fusion.axes, std::move(statements), first.device);
   }
 
   // For a large array whose pieces share no axis. Where they overlap, as in a stencil's gradient,
@@ -267,12 +267,12 @@ class Planner {
   }
 
   void add_region(const Ints& axes, std::vector<Statement> statements, Device device) {
-    FusedRegion region{axes, {}, std::move(statements)};
+    Region region{axes, {}, std::move(statements)};
     std::unordered_map<int, int> numbers;
     const auto renumber = [&](View& view) {
       const auto [entry, is_new] =
           numbers.try_emplace(view.buffer, static_cast<int>(numbers.size()));
-      const Array& array = program_.arrays[view.buffer];
+      const Array& array = ir_.arrays[view.buffer];
       const Home& home = home_of(view.buffer);
       if (is_new)
         region.buffers.push_back({array.dtype, array.shape, array.strides, home.source, home.offset,
@@ -283,23 +283,23 @@ class Planner {
       for (View& argument : statement.arguments) renumber(argument);
       renumber(statement.out);
     }
-    plan_.held_bytes += kKernelBytes + kStatementBytes * std::ssize(region.statements);
-    Step step{.region = region_compiler(device.type).compile(region, device)};
-    step.description = step.region->describe();
-    plan_.steps.push_back(std::move(step));
+    sequence_.held_bytes += kKernelBytes + kStatementBytes * std::ssize(region.statements);
+    Thunk thunk{.region = region_compiler(device.type).compile(region, device)};
+    thunk.description = thunk.region->describe();
+    sequence_.thunks.push_back(std::move(thunk));
   }
 
-  Program& program_;
-  const std::vector<Unit>& units_;
+  ArrayIr& ir_;
+  const std::vector<FusionGroup>& fusions_;
   std::vector<Home> homes_;
   std::map<int, ArenaPlan> arenas_;
-  Plan plan_;
+  ThunkSequence sequence_;
 };
 
 }  // namespace
 
-Plan make_plan(Program& program, const std::vector<Unit>& units) {
-  return Planner(program, units).run();
+ThunkSequence assign_buffers(ArrayIr& ir, const std::vector<FusionGroup>& fusions) {
+  return BufferAssigner(ir, fusions).run();
 }
 
 }  // namespace taper::detail::passes

@@ -32,7 +32,7 @@ struct Located {
   }
 };
 
-struct Step {
+struct Thunk {
   std::string description;
   Ref<CompiledRegion> region;
   /// Or a kernel.
@@ -53,9 +53,9 @@ struct Step {
   }
 };
 
-struct Plan {
+struct ThunkSequence {
   std::vector<Source> sources;
-  std::vector<Step> steps;
+  std::vector<Thunk> thunks;
   std::vector<Located> outputs;
   int64_t elements = 0;
   /// An estimate for its steps and constants.
@@ -63,6 +63,6 @@ struct Plan {
 };
 
 /// Takes the statements out of the program.
-Plan make_plan(Program& program, const std::vector<Unit>& units);
+ThunkSequence assign_buffers(ArrayIr& ir, const std::vector<FusionGroup>& fusions);
 
 }  // namespace taper::detail::passes

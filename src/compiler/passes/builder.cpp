@@ -12,11 +12,11 @@ namespace {
 using Kind = Array::Kind;
 
 // Larger constants are cheaper to compute in cache on each run than to keep and read.
-constexpr int64_t kLargestFolded = 1 << 16;
+constexpr int64_t kMaxFolded = 1 << 16;
 // A program keeps all of its constants at once, so beyond this many bytes only tiny ones fold.
 constexpr int64_t kMaxFoldedBytes = 8 << 20, kAlwaysFolded = 64;
 // An array with a shorter inner axis is better computed in another order and then copied.
-constexpr int64_t kShortestPinnedAxis = 16;
+constexpr int64_t kMinPinnedAxisLength = 16;
 constexpr int kFurthestForwarding = 32;
 
 template <class T>
@@ -31,10 +31,10 @@ std::string key_of(const Statement& statement, DType dtype, Device device) {
       static_cast<char>(device.type),       static_cast<char>(statement.out.shape.size())};
   append_bytes(key, statement.out.shape.data(), statement.out.shape.size());
   const auto append_view = [&](const View& view) {
-    const int header[] = {view.buffer, static_cast<int>(view.walks.size())};
+    const int header[] = {view.buffer, static_cast<int>(view.terms.size())};
     append_bytes(key, header, 2);
     append_bytes(key, view.start.data(), view.start.size());
-    append_bytes(key, view.walks.data(), view.walks.size());
+    append_bytes(key, view.terms.data(), view.terms.size());
   };
   append_view(statement.out);
   for (const View& view : statement.arguments) append_view(view);
@@ -46,13 +46,13 @@ std::optional<View> inverse_of(const View& box, const Ints& buffer_shape) {
   View inverse{-1, buffer_shape, Ints(box.shape.size(), 0), {}};
   Ints parts;
   Ints wholes;
-  for (const View::Walk& walk : box.walks) {
-    if (walk.step != 1 || parts.contains(walk.part) || wholes.contains(walk.whole))
+  for (const AffineTerm& term : box.terms) {
+    if (term.step != 1 || parts.contains(term.view_axis) || wholes.contains(term.base_axis))
       return std::nullopt;
-    parts.push_back(walk.part);
-    wholes.push_back(walk.whole);
-    inverse.start[walk.part] = -box.start[walk.whole];
-    inverse.walks.push_back({walk.whole, walk.part, 1});
+    parts.push_back(term.view_axis);
+    wholes.push_back(term.base_axis);
+    inverse.start[term.view_axis] = -box.start[term.base_axis];
+    inverse.terms.push_back({term.base_axis, term.view_axis, 1});
   }
   return inverse;
 }
@@ -81,8 +81,8 @@ Ints collapsed(Ints shape, const Ints& axes) {
 }
 
 int Builder::add(Array array) {
-  program_.arrays.push_back(std::move(array));
-  return static_cast<int>(program_.arrays.size()) - 1;
+  ir_.arrays.push_back(std::move(array));
+  return static_cast<int>(ir_.arrays.size()) - 1;
 }
 
 View Builder::add_fixed(Kind kind, const Layout& layout, int source) {
@@ -265,14 +265,14 @@ View Builder::compute(Statement statement, const Ints& reduced, DType dtype) {
   View result;
   if (const auto known = known_.find(key); known != known_.end()) {
     result = whole_view(known->second, shape);
-  } else if (is_constant && product(statement.out.shape) <= kLargestFolded &&
+  } else if (is_constant && product(statement.out.shape) <= kMaxFolded &&
              (folded_bytes_ < kMaxFoldedBytes || product(shape) <= kAlwaysFolded)) {
     result = constant(evaluate(statement, dtype));
     folded_bytes_ += array_of(result).bytes();
   } else {
     const bool can_fail =
         (statement.op == Op::kDiv || statement.op == Op::kFmod) && !is_inexact(dtype);
-    statement.out.buffer = static_cast<int>(program_.arrays.size());
+    statement.out.buffer = static_cast<int>(ir_.arrays.size());
     result = whole_view(add({.kind = Kind::kComputed,
                              .dtype = dtype,
                              .device = device,
@@ -306,7 +306,7 @@ Value Builder::evaluate(const Statement& statement, DType dtype) {
 View Builder::assemble(const Ints& shape, DType dtype, const std::vector<Piece>& pieces) {
   const View all = whole_view(-1, shape);
   const Ints kept = varying_axes({&all, 1});
-  const int id = static_cast<int>(program_.arrays.size());
+  const int id = static_cast<int>(ir_.arrays.size());
   Array array{.kind = Kind::kComputed,
               .dtype = dtype,
               .device = device,
@@ -336,7 +336,7 @@ View Builder::assemble(const Ints& shape, DType dtype, const std::vector<Piece>&
 }
 
 const Statement* Builder::last_write(int id, const Box& box) const {
-  std::span<const Statement> statements = program_.arrays[id].statements;
+  std::span<const Statement> statements = ir_.arrays[id].statements;
   if (const auto joined = joined_axes_.find(id); joined != joined_axes_.end()) {
     const int64_t axis = joined->second;
     const auto end = std::partition_point(
@@ -373,13 +373,13 @@ View Builder::materialized(const View& view, const Ints& strides) {
       array.device == device && is_permutation(view, array.shape)) {
     Ints wanted = array.has_layout ? array.strides : Ints(array.shape.size(), 0);
     int64_t inner = array.count();
-    for (const View::Walk& walk : view.walks) {
-      wanted[walk.whole] = strides[walk.part];
-      if (strides[walk.part] == 1) inner = view.shape[walk.part];
+    for (const AffineTerm& term : view.terms) {
+      wanted[term.base_axis] = strides[term.view_axis];
+      if (strides[term.view_axis] == 1) inner = view.shape[term.view_axis];
     }
     // A copy would break a chain of updates.
-    if (!array.has_layout && (updated_view(program_, view.buffer) || inner >= kShortestPinnedAxis ||
-                              array.count() < 16 * kShortestPinnedAxis)) {
+    if (!array.has_layout && (updated_view(ir_, view.buffer) || inner >= kMinPinnedAxisLength ||
+                              array.count() < 16 * kMinPinnedAxisLength)) {
       array.strides = wanted;
       array.has_layout = true;
     }
@@ -389,7 +389,7 @@ View Builder::materialized(const View& view, const Ints& strides) {
   const View source = restricted(view, kept);
   copy.shape = source.shape;
   for (const int64_t axis : kept) copy.strides.push_back(strides[axis]);
-  const View all = whole_view(static_cast<int>(program_.arrays.size()), copy.shape);
+  const View all = whole_view(static_cast<int>(ir_.arrays.size()), copy.shape);
   copy.statements.push_back({.out = all, .arguments = {source}});
   add(std::move(copy));
   return spread(all, kept, view.shape);

@@ -11,10 +11,10 @@ namespace taper::detail::passes {
 
 class Builder {
  public:
-  explicit Builder(Program& program) : program_(program) {}
+  explicit Builder(ArrayIr& ir) : ir_(ir) {}
 
-  Program& program() { return program_; }
-  Array& array_of(const View& view) { return program_.arrays[view.buffer]; }
+  ArrayIr& ir() { return ir_; }
+  Array& array_of(const View& view) { return ir_.arrays[view.buffer]; }
   DType dtype_of(const View& view) { return array_of(view).dtype; }
   /// Adds an array whose layout is given, and returns the view of all of it.
   View add_fixed(Array::Kind kind, const Layout& layout, int source = -1);
@@ -76,7 +76,7 @@ class Builder {
   /// The last of an assembled array's statements that may write in the box, or null.
   const Statement* last_write(int id, const Box& box) const;
 
-  Program& program_;
+  ArrayIr& ir_;
   std::unordered_map<std::string, int> known_;
   std::unordered_map<int, View> before_reshape_;
   /// For an array whose pieces follow each other along one axis, that axis.

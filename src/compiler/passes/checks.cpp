@@ -36,17 +36,16 @@ View without_repeats(const View& view) { return restricted(view, varying_axes({&
 
 class Checks {
  public:
-  explicit Checks(Program& program)
-      : program_(program), build_(program), is_live_(program.arrays.size()) {}
+  explicit Checks(ArrayIr& ir) : ir_(ir), build_(ir), is_live_(ir.arrays.size()) {}
 
   void run() {
     const int count = static_cast<int>(is_live_.size());
     std::vector<std::vector<Demand>> demands(count);
     for (int id = 0; id < count; ++id) {
-      demands[id] = demands_of(program_.arrays[id]);
-      if (!demands[id].empty()) program_.arrays[id].must_run = false;
+      demands[id] = demands_of(ir_.arrays[id]);
+      if (!demands[id].empty()) ir_.arrays[id].must_run = false;
     }
-    const std::vector<int> uses = use_counts(program_);
+    const std::vector<int> uses = use_counts(ir_);
     for (int id = 0; id < count; ++id) {
       if (uses[id] > 0) note_checked(demands[id]);
     }
@@ -54,13 +53,13 @@ class Checks {
       if (uses[id] > 0) continue;
       if (is_live_[id]) {
         note_checked(demands[id]);
-        for_each_read(program_, id, [&](int read) { is_live_[read] = true; });
+        for_each_read(ir_, id, [&](int read) { is_live_[read] = true; });
         continue;
       }
       std::erase_if(demands[id], [&](const Demand& demand) { return is_met(demand); });
       if (!demands[id].empty()) replace_by_check(id, demands[id]);
     }
-    sort_new_arrays(program_, count);
+    sort_new_arrays(ir_, count);
   }
 
  private:
@@ -114,9 +113,9 @@ class Checks {
       return {extreme(prim::kMin), extreme(prim::kMax)};
     }
     if (depth == 0) return {};
-    if (array.kind == Kind::kAlias && program_.arrays[array.source].dtype == array.dtype)
-      return range_of(whole_view(array.source, program_.arrays[array.source].shape), depth - 1);
-    if (array.kind == Kind::kResult) return range_of_result(program_.arrays[array.source], depth);
+    if (array.kind == Kind::kAlias && ir_.arrays[array.source].dtype == array.dtype)
+      return range_of(whole_view(array.source, ir_.arrays[array.source].shape), depth - 1);
+    if (array.kind == Kind::kResult) return range_of_result(ir_.arrays[array.source], depth);
     if (array.statements.size() != 1 || array.statements[0].kind != Statement::Kind::kMap)
       return {};
     const Statement& statement = array.statements[0];
@@ -166,15 +165,15 @@ class Checks {
             ? make_ref<prim::CheckMessage>(ErrorKind::kIndex, "index", "an index is out of bounds")
             : make_ref<prim::CheckMessage>(ErrorKind::kRuntime, "div",
                                            "ZeroDivisionError: an integer divisor is zero");
-    if (program_.arrays[id].kind == Kind::kKernel) program_.arrays[id + 1] = Array();
-    program_.own_nodes.push_back({&prim::kCheck, {.payload = message}});
-    program_.arrays[id] = {.kind = Kind::kKernel,
-                           .node = &program_.own_nodes.back(),
-                           .arguments = {holds},
-                           .must_run = true};
+    if (ir_.arrays[id].kind == Kind::kKernel) ir_.arrays[id + 1] = Array();
+    ir_.own_nodes.push_back({&prim::kCheck, {.payload = message}});
+    ir_.arrays[id] = {.kind = Kind::kKernel,
+                      .node = &ir_.own_nodes.back(),
+                      .arguments = {holds},
+                      .must_run = true};
   }
 
-  Program& program_;
+  ArrayIr& ir_;
   Builder build_;
   /// Whether an unused array is needed after all, by a check.
   std::vector<bool> is_live_;
@@ -183,9 +182,9 @@ class Checks {
 
 }  // namespace
 
-void reduce_unused_work_to_checks(Program& program) {
+void reduce_unused_work_to_checks(ArrayIr& ir) {
   const auto must_run = [](const Array& array) { return array.must_run; };
-  if (std::any_of(program.arrays.begin(), program.arrays.end(), must_run)) Checks(program).run();
+  if (std::any_of(ir.arrays.begin(), ir.arrays.end(), must_run)) Checks(ir).run();
 }
 
 }  // namespace taper::detail::passes

@@ -6,7 +6,7 @@ namespace taper::detail::passes {
 namespace {
 
 // Up to this many terms, multiplications and additions that fuse beat a product kernel.
-constexpr int64_t kMostUnrolledTerms = 4;
+constexpr int64_t kMaxUnrolledTerms = 4;
 
 View at_position(const View& view, const Ints& axes, int64_t position) {
   View window = whole_view(-1, collapsed(view.shape, axes));
@@ -27,7 +27,7 @@ View Builder::contract(const View& a, const View& b, const Ints& axes) {
     terms *= a.shape[axis];
   }
   const DType dtype = dtype_of(a);
-  if (terms > 1 && (terms > kMostUnrolledTerms || is_half(dtype))) {
+  if (terms > 1 && (terms > kMaxUnrolledTerms || is_half(dtype))) {
     return compute({.kind = Statement::Kind::kContract, .arguments = {a, b}}, summed, dtype);
   }
   View total;

@@ -7,20 +7,20 @@ namespace taper::detail::passes {
 
 using Kind = Array::Kind;
 
-std::vector<int> use_counts(const Program& program) {
-  std::vector<int> uses(program.arrays.size());
-  for (const Program::Output& output : program.outputs) ++uses[output.array];
+std::vector<int> use_counts(const ArrayIr& ir) {
+  std::vector<int> uses(ir.arrays.size());
+  for (const ArrayIr::Output& output : ir.outputs) ++uses[output.array];
   for (int id = static_cast<int>(uses.size()) - 1; id >= 0; --id) {
-    if (program.arrays[id].must_run) ++uses[id];
-    if (uses[id] > 0) for_each_read(program, id, [&](int read) { ++uses[read]; });
+    if (ir.arrays[id].must_run) ++uses[id];
+    if (uses[id] > 0) for_each_read(ir, id, [&](int read) { ++uses[read]; });
   }
   return uses;
 }
 
-void remove_dead_arrays(Program& program) {
-  const std::vector<int> uses = use_counts(program);
+void remove_dead_arrays(ArrayIr& ir) {
+  const std::vector<int> uses = use_counts(ir);
   for (std::size_t id = 0; id < uses.size(); ++id) {
-    Array& array = program.arrays[id];
+    Array& array = ir.arrays[id];
     // A kernel fills all of its results, wanted or not.
     if (uses[array.kind == Kind::kResult ? array.source : id] == 0) array = Array();
   }

@@ -11,9 +11,9 @@ namespace taper::detail::passes {
 namespace {
 
 // An operand comes apart only into factors this much smaller, in a sum of this many terms.
-constexpr int64_t kLeastSaving = 8;
-constexpr int64_t kFewestTerms = 4096;
-constexpr std::size_t kMostFactors = 12, kMostOrdered = 6, kMostSeams = 256;
+constexpr int64_t kMinSaving = 8;
+constexpr int64_t kMinTerms = 4096;
+constexpr std::size_t kMaxFactors = 12, kMaxOrdered = 6, kMaxSeams = 256;
 // How many times a sum's axes may be split or cut, one inside another.
 constexpr int kDeepest = 3;
 // What an element of an intermediate result costs, in multiply-adds.
@@ -31,7 +31,7 @@ using Term = RangeGuard::Term;
 
 AxisSet axes_of(const View& view) {
   AxisSet axes = 0;
-  for (const View::Walk& walk : view.walks) axes |= AxisSet{1} << walk.part;
+  for (const AffineTerm& term : view.terms) axes |= AxisSet{1} << term.view_axis;
   return axes;
 }
 
@@ -59,49 +59,49 @@ class Order {
  public:
   Order(RangeGuard& guard, std::vector<Term> factors, AxisSet summed)
       : guard_(guard), factors_(std::move(factors)), shape_(factors_[0].view.shape) {
-    plans_.resize(std::size_t{1} << factors_.size());
-    for (std::size_t subset = 1; subset < plans_.size(); ++subset) {
+    choices_.resize(std::size_t{1} << factors_.size());
+    for (std::size_t subset = 1; subset < choices_.size(); ++subset) {
       AxisSet inside = 0;
       AxisSet outside = ~summed;
       for (std::size_t i = 0; i < factors_.size(); ++i) {
         (subset >> i & 1 ? inside : outside) |= axes_of(factors_[i].view);
       }
-      Plan& plan = plans_[subset] = {.kept = inside & outside};
+      Choice& best = choices_[subset] = {.kept = inside & outside};
       for (std::size_t part = (subset - 1) & subset; part > subset / 2;
            part = (part - 1) & subset) {
-        const Plan &a = plans_[part], &b = plans_[subset ^ part];
+        const Choice &a = choices_[part], &b = choices_[subset ^ part];
         const double cost = a.cost + b.cost + points_in(a.kept | b.kept, shape_) +
-                            kElementCost * points_in(plan.kept, shape_);
-        if (plan.part == 0 || cost < plan.cost) plan = {plan.kept, cost, part};
+                            kElementCost * points_in(best.kept, shape_);
+        if (best.part == 0 || cost < best.cost) best = {best.kept, cost, part};
       }
     }
   }
 
   /// Apart from writing the result, which any order must.
   double cost() const {
-    return plans_.back().cost - kElementCost * points_in(plans_.back().kept, shape_);
+    return choices_.back().cost - kElementCost * points_in(choices_.back().kept, shape_);
   }
   /// It has the factors' shape, and repeats along the summed axes.
-  Term result() { return multiplied(plans_.size() - 1); }
+  Term result() { return multiplied(choices_.size() - 1); }
 
  private:
-  struct Plan {
+  struct Choice {
     AxisSet kept = 0;
     double cost = 0;
     std::size_t part = 0;
   };
 
   Term multiplied(std::size_t subset) {
-    const Plan& plan = plans_[subset];
-    const auto summed_in = [&](AxisSet axes) { return list_of(axes & ~plan.kept); };
+    const Choice& best = choices_[subset];
+    const auto summed_in = [&](AxisSet axes) { return list_of(axes & ~best.kept); };
     Term result;
-    if (plan.part == 0) {
+    if (best.part == 0) {
       const Term& factor = factors_[std::countr_zero(subset)];
       result = guard_.sum(factor, summed_in(axes_of(factor.view)));
     } else {
-      const Term a = multiplied(plan.part);
-      const Term b = multiplied(subset ^ plan.part);
-      result = guard_.contract(a, b, summed_in(plans_[plan.part].kept));
+      const Term a = multiplied(best.part);
+      const Term b = multiplied(subset ^ best.part);
+      result = guard_.contract(a, b, summed_in(choices_[best.part].kept));
     }
     result.view = rearranged(result.view, range(0, shape_.ssize()), shape_);
     return result;
@@ -110,7 +110,7 @@ class Order {
   RangeGuard& guard_;
   std::vector<Term> factors_;
   Ints shape_;
-  std::vector<Plan> plans_;
+  std::vector<Choice> choices_;
 };
 
 // The window onto an array of `shape` that shows what `view` shows of its reshaped form. Empty if
@@ -130,7 +130,7 @@ std::optional<View> window_before_reshape(const View& view, const Ints& reshaped
     while (whole < shape.ssize() && (shape[whole] == 1 || steps[part] % strides[whole] != 0))
       ++whole;
     if (whole == shape.ssize()) return std::nullopt;
-    window.walks.push_back({part, whole, steps[part] / strides[whole]});
+    window.terms.push_back({part, whole, steps[part] / strides[whole]});
   }
   return Box(whole_view(-1, shape)).holds(Box(window)) ? std::optional(window) : std::nullopt;
 }
@@ -144,22 +144,22 @@ class Factorer {
     AxisSet varying = 0;
     for (const Factor& operand : operands) varying |= axes_of(operand.view);
     const double terms = points_in(varying, shape);
-    if (terms < kFewestTerms) return std::nullopt;
+    if (terms < kMinTerms) return std::nullopt;
     Factors factors;
-    Factors obstacles;
+    Factors opaques;
     double budget = terms;
     for (const Factor& operand : operands) {
       // An operand that comes apart need not be formed, unless something else reads it.
-      if (take_apart(operand, factors, obstacles)) {
+      if (take_apart(operand, factors, opaques)) {
         budget += kElementCost / 2 * static_cast<double>(varying_count(operand.view));
       }
     }
-    if (obstacles.size() < operands.size()) {
+    if (opaques.size() < operands.size()) {
       if (std::optional<View> result = ordered(factors, axes, budget)) return result;
     }
-    for (const Factor& obstacle : depth < kDeepest ? obstacles : Factors()) {
-      if (std::optional<View> result = split(obstacle.view, operands, axes, depth)) return result;
-      if (std::optional<View> result = cut(obstacle.view, operands, axes, depth)) return result;
+    for (const Factor& opaque : depth < kDeepest ? opaques : Factors()) {
+      if (std::optional<View> result = split(opaque.view, operands, axes, depth)) return result;
+      if (std::optional<View> result = cut(opaque.view, operands, axes, depth)) return result;
     }
     return std::nullopt;
   }
@@ -167,14 +167,14 @@ class Factorer {
  private:
   // Adds the operand's factors if all are much smaller than it. Otherwise it adds the operand, and
   // notes the part that stayed large.
-  bool take_apart(const Factor& operand, Factors& factors, Factors& obstacles) {
-    const int64_t largest = varying_count(operand.view) / kLeastSaving;
+  bool take_apart(const Factor& operand, Factors& factors, Factors& opaques) {
+    const int64_t largest = varying_count(operand.view) / kMinSaving;
     Factors parts{operand};
     for (std::size_t i = 0; i < parts.size();) {
       if (varying_count(parts[i].view) <= largest) {
         ++i;
-      } else if (parts.size() == kMostFactors || parts[i].divides || !open(parts, i)) {
-        obstacles.push_back(parts[i]);
+      } else if (parts.size() == kMaxFactors || parts[i].divides || !open(parts, i)) {
+        opaques.push_back(parts[i]);
         factors.push_back(operand);
         return false;
       }
@@ -220,7 +220,7 @@ class Factorer {
       });
       if (host != merged.rend()) {
         *host = guard.scale(factor.divides ? Op::kDiv : Op::kMul, *host, guard.factor(factor.view));
-      } else if (factor.divides || merged.size() == kMostOrdered) {
+      } else if (factor.divides || merged.size() == kMaxOrdered) {
         return std::nullopt;
       } else {
         merged.push_back(guard.factor(factor.view));
@@ -301,7 +301,7 @@ class Factorer {
   // Windows onto a view of a concatenation, one for each thing that was joined.
   std::vector<View> parts_of(const View& joined) {
     const Array& array = build_.array_of(joined);
-    if (array.statements.size() < 2 || array.statements.size() > kMostSeams) return {};
+    if (array.statements.size() < 2 || array.statements.size() > kMaxSeams) return {};
     const Ints& second_start = array.statements[1].out.start;
     const auto whole = std::find_if(second_start.begin(), second_start.end(),
                                     [](int64_t start) { return start > 0; });
@@ -330,7 +330,7 @@ std::optional<View> factored_sum(Builder& build, const std::vector<View>& operan
                                  const Ints& axes) {
   const DType dtype = build.dtype_of(operands[0]);
   const Ints& shape = operands[0].shape;
-  if (build.program().factoring == Factoring::kNever || !is_inexact(dtype) || is_half(dtype) ||
+  if (build.ir().factoring == Factoring::kNever || !is_inexact(dtype) || is_half(dtype) ||
       shape.size() > 8 * sizeof(AxisSet))
     return std::nullopt;
   Factors factors;

@@ -12,33 +12,33 @@ using Kind = Array::Kind;
 // A loop over fewer elements than this spends more on starting than on working.
 constexpr int64_t kShortRow = 32;
 // An operand gets a transposed copy if a loop this large reads each of its elements this often.
-constexpr int64_t kLargeLoop = 4096, kLeastReuse = 4;
+constexpr int64_t kLargeLoop = 4096, kMinReuse = 4;
 
 // The strides along the array's axes of the largest thing that it is computed from.
-Ints guide_strides(const Program& program, int id) {
-  const Array& array = program.arrays[id];
+Ints guide_strides(const ArrayIr& ir, int id) {
+  const Array& array = ir.arrays[id];
   Ints guide(array.shape.size(), 0);
   int64_t largest = 0;
   for (const Statement& statement : array.statements) {
     for (const View& argument : statement.arguments) {
       if (argument.buffer == id || varying_count(argument) <= largest) continue;
       largest = varying_count(argument);
-      const Ints strides = argument.strides(program.arrays[argument.buffer].strides);
+      const Ints strides = argument.strides(ir.arrays[argument.buffer].strides);
       guide = Ints(array.shape.size(), 0);
-      for (const View::Walk& walk : statement.out.walks)
-        guide[walk.whole] = std::abs(strides[walk.part]);
+      for (const AffineTerm& term : statement.out.terms)
+        guide[term.base_axis] = std::abs(strides[term.view_axis]);
     }
   }
   return guide;
 }
 
 // Whether one loop over all elements would do, whatever the inner axis.
-bool is_flat(const Program& program, const Array& array, const Ints& strides) {
+bool is_flat(const ArrayIr& ir, const Array& array, const Ints& strides) {
   if (array.statements.size() != 1 || array.statements[0].kind != Statement::Kind::kMap)
     return false;
   const std::vector<View>& arguments = array.statements[0].arguments;
   return std::all_of(arguments.begin(), arguments.end(), [&](const View& view) {
-    return view.walks.empty() || view.strides(program.arrays[view.buffer].strides) == strides;
+    return view.terms.empty() || view.strides(ir.arrays[view.buffer].strides) == strides;
   });
 }
 
@@ -63,20 +63,20 @@ Array transposed_copy(const Array& source, const View& view, const Ints& out_str
 
 // An array follows the order of its largest argument, unless that leaves a short inner axis where
 // there is a long one to vectorise along.
-void choose_layouts(Program& program) {
-  for (int id = 0; id < static_cast<int>(program.arrays.size()); ++id) {
-    Array& array = program.arrays[id];
+void choose_layouts(ArrayIr& ir) {
+  for (int id = 0; id < static_cast<int>(ir.arrays.size()); ++id) {
+    Array& array = ir.arrays[id];
     if (array.kind != Kind::kComputed || array.has_layout) continue;
     array.has_layout = true;
     if (array.shape.empty()) continue;
     const Shape shape = to_shape(array.shape);
-    const Ints guide = guide_strides(program, id);
+    const Ints guide = guide_strides(ir, id);
     Ints order = stride_order(shape, to_shape(guide));
     int64_t inner = order.back();
     if (array.statements[0].kind == Statement::Kind::kContract && guide.contains(1))
       inner = guide.index_of(1);
-    const View* base = updated_view(program, id);
-    const bool overwrites = base && program.arrays[owner_of(program, base->buffer)].is_overwritten;
+    const View* base = updated_view(ir, id);
+    const bool overwrites = base && ir.arrays[owner_of(ir, base->buffer)].is_overwritten;
     if (array.shape[inner] < kShortRow && !overwrites) {
       int64_t longest = inner;
       for (const int64_t axis : order)
@@ -84,7 +84,7 @@ void choose_layouts(Program& program) {
       // A large argument is cheapest to transpose along the long axis that is nearest in it.
       for (const int64_t axis : guide.contains(0) ? Ints() : order)
         longest = array.shape[axis] >= 2 * kShortRow ? axis : longest;
-      const bool flat = is_flat(program, array, concrete(dense_strides(shape, order)));
+      const bool flat = is_flat(ir, array, concrete(dense_strides(shape, order)));
       inner = !flat && array.shape[longest] >= 2 * array.shape[inner] ? longest : order.back();
     }
     order.erase_at(order.index_of(inner));
@@ -94,8 +94,8 @@ void choose_layouts(Program& program) {
 }
 
 // Otherwise each tile would transpose its part again.
-void transpose_reused_operands(Program& program) {
-  std::vector<Array>& arrays = program.arrays;
+void transpose_reused_operands(ArrayIr& ir) {
+  std::vector<Array>& arrays = ir.arrays;
   const int first_new = static_cast<int>(arrays.size());
   std::vector<Array> copies;
   std::multimap<int, int> copies_of;
@@ -106,7 +106,7 @@ void transpose_reused_operands(Program& program) {
     const int64_t inner = array.strides.index_of(1);
     for (View& view : array.statements[0].arguments) {
       const Array& source = arrays[view.buffer];
-      if (source.kind == Kind::kComputed || varying_count(view) * kLeastReuse > array.count() ||
+      if (source.kind == Kind::kComputed || varying_count(view) * kMinReuse > array.count() ||
           !view.varies_along(inner) || view.strides(source.strides)[inner] == 1)
         continue;
       Array copy =
@@ -125,7 +125,7 @@ void transpose_reused_operands(Program& program) {
     }
   }
   std::move(copies.begin(), copies.end(), std::back_inserter(arrays));
-  sort_new_arrays(program, first_new);
+  sort_new_arrays(ir, first_new);
 }
 
 }  // namespace taper::detail::passes

@@ -16,13 +16,13 @@ namespace {
 
 using Kind = Array::Kind;
 
-constexpr int64_t kLongestFoldedIota = 1 << 16;
+constexpr int64_t kMaxFoldedIotaLength = 1 << 16;
 
 // A primitive's window as a View, without a buffer.
 View view_of(const prim::Window& window) {
   View view{-1, concrete(window.shape), concrete(window.start), {}};
-  for (const prim::Window::Walk& walk : window.walks)
-    add_walk(view, walk.part, walk.whole, walk.step);
+  for (const AffineTerm& term : window.terms)
+    add_term(view, term.view_axis, term.base_axis, term.step);
   return view;
 }
 
@@ -30,7 +30,7 @@ class Lowering {
  public:
   Lowering(const Graph& graph, Factoring factoring)
       : graph_(graph), views_(graph.values.size()), roots_(graph.values.size()) {
-    program_.factoring = factoring;
+    ir_.factoring = factoring;
     for (std::size_t id = 0; id < roots_.size(); ++id) roots_[id] = static_cast<int>(id);
     for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
       views_[graph.inputs[i]] =
@@ -41,10 +41,10 @@ class Lowering {
     for (const GraphNode& node : graph.nodes) lower(node);
     std::unordered_map<int, int> returned;
     for (const int id : graph.outputs) add_output(id, returned);
-    if (!program_.verdicts.empty()) add_verdict();
+    if (!ir_.verdicts.empty()) add_verdict();
   }
 
-  Program take() { return std::move(program_); }
+  ArrayIr take() { return std::move(ir_); }
 
  private:
   Ints shape_of(int id) const { return concrete(graph_.values[id].shape); }
@@ -122,10 +122,9 @@ class Lowering {
 
   // The quickest plan takes a usual condition for true, and its verdict says whether it was.
   bool assume(const View& condition) {
-    if (program_.factoring != Factoring::kWithoutZeros || !build_.device.is_cpu()) return false;
+    if (ir_.factoring != Factoring::kWithoutZeros || !build_.device.is_cpu()) return false;
     const View all = build_.reduce(Combine::kMin, condition, range(0, condition.shape.ssize()));
-    program_.verdicts.push_back(
-        {.holds = build_.reshape(all, {}), .fallback = Factoring::kInOwnDtype});
+    ir_.verdicts.push_back({.holds = build_.reshape(all, {}), .fallback = Factoring::kInOwnDtype});
     return true;
   }
 
@@ -151,7 +150,7 @@ class Lowering {
       return build_.number(attrs.scalar, dtype, shape);
     if (primitive == &prim::kSizeValue)
       return build_.number(attrs.sizes[0].concrete(), dtype, shape);
-    if (primitive == &prim::kIota && shape[0] <= kLongestFoldedIota) return iota(shape[0]);
+    if (primitive == &prim::kIota && shape[0] <= kMaxFoldedIotaLength) return iota(shape[0]);
     if (primitive == &prim::kConcat) return concat(node, shape, dtype);
     if (primitive == &prim::kUpdateSlice) {
       const prim::Window window = prim::Window::from_attrs(attrs);
@@ -215,30 +214,30 @@ class Lowering {
     if (is_new && !is_input) {
       build_.device = whole.device;
       entry->second = returned_array(root);
-      program_.arrays[entry->second].is_returned = true;
+      ir_.arrays[entry->second].is_returned = true;
     }
     Layout layout = graph_.values[id];
     layout.offset = (layout.offset * itemsize(layout.dtype) -
                      (is_input ? whole.offset * itemsize(whole.dtype) : 0));
-    program_.outputs.push_back({entry->second, std::move(layout)});
+    ir_.outputs.push_back({entry->second, std::move(layout)});
   }
 
   // One more output, which says whether the factored sums that are needed all stayed in range.
   void add_verdict() {
-    const std::vector<int> uses = use_counts(program_);
+    const std::vector<int> uses = use_counts(ir_);
     const auto is_used = [&](int id) { return uses[id] > 0; };
     build_.device = Device();
     View holds;
-    for (const Program::Verdict& verdict : std::exchange(program_.verdicts, {})) {
+    for (const ArrayIr::Verdict& verdict : std::exchange(ir_.verdicts, {})) {
       const std::vector<int>& arrays = verdict.arrays;
       if (!arrays.empty() && std::none_of(arrays.begin(), arrays.end(), is_used)) continue;
-      holds = program_.fallback ? build_.map(Op::kAnd, holds, verdict.holds) : verdict.holds;
-      program_.fallback = std::min(program_.fallback.value_or(verdict.fallback), verdict.fallback);
+      holds = ir_.fallback ? build_.map(Op::kAnd, holds, verdict.holds) : verdict.holds;
+      ir_.fallback = std::min(ir_.fallback.value_or(verdict.fallback), verdict.fallback);
     }
-    if (!program_.fallback) return;
+    if (!ir_.fallback) return;
     const int id = build_.materialized(holds, {}).buffer;
-    program_.arrays[id].is_returned = true;
-    program_.outputs.push_back({id, contiguous_layout({{}, bool_, Device()})});
+    ir_.arrays[id].is_returned = true;
+    ir_.outputs.push_back({id, contiguous_layout({{}, bool_, Device()})});
   }
 
   int returned_array(int root) {
@@ -258,8 +257,8 @@ class Lowering {
   }
 
   const Graph& graph_;
-  Program program_;
-  Builder build_{program_};
+  ArrayIr ir_;
+  Builder build_{ir_};
   std::vector<View> views_;
   /// The value whose storage each value is a view of.
   std::vector<int> roots_;
@@ -268,6 +267,6 @@ class Lowering {
 
 }  // namespace
 
-Program lower(const Graph& graph, Factoring factoring) { return Lowering(graph, factoring).take(); }
+ArrayIr lower(const Graph& graph, Factoring factoring) { return Lowering(graph, factoring).take(); }
 
 }  // namespace taper::detail::passes

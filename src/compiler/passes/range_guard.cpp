@@ -9,7 +9,7 @@ namespace taper::detail::passes {
 RangeGuard::RangeGuard(Builder& build, DType dtype)
     : build_(build),
       dtype_(dtype),
-      working_dtype_(build.program().factoring == Factoring::kWidened
+      working_dtype_(build.ir().factoring == Factoring::kWidened
                          ? (is_complex(dtype) ? complex128 : float64)
                          : dtype),
       verdict_{.holds = build.number(true, bool_, {})} {}
@@ -50,7 +50,7 @@ View RangeGuard::finish(const Term& term) {
   verdict_.arrays.push_back(result.buffer);
   if (to_real(working_dtype_) == float32)
     verdict_.fallback = std::min(verdict_.fallback, Factoring::kWidened);
-  build_.program().verdicts.push_back(std::move(verdict_));
+  build_.ir().verdicts.push_back(std::move(verdict_));
   return result;
 }
 
@@ -89,7 +89,7 @@ void RangeGuard::multiply(const Term& term) {
   View is_exact = is_normal(*term.floor);
   if (term.is_sum) {
     const View is_large = is_normal(build_.extreme(Combine::kMin, magnitude(term.view)));
-    const bool is_quick = build_.program().factoring == Factoring::kWithoutZeros;
+    const bool is_quick = build_.ir().factoring == Factoring::kWithoutZeros;
     is_exact = is_quick ? is_large : build_.map(Op::kOr, is_exact, is_large);
     if (is_quick) verdict_.fallback = Factoring::kInOwnDtype;
   }

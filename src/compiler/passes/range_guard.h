@@ -43,7 +43,7 @@ class RangeGuard {
 
   Builder& build_;
   DType dtype_, working_dtype_;
-  Program::Verdict verdict_;
+  ArrayIr::Verdict verdict_;
 };
 
 }  // namespace taper::detail::passes

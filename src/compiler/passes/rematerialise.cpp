@@ -13,9 +13,9 @@ namespace {
 using Kind = Array::Kind;
 
 // A smaller array is still in cache when it is read.
-constexpr int64_t kSmallestRecomputedBytes = 256 << 10;
+constexpr int64_t kMinRematerialisedBytes = 256 << 10;
 constexpr int64_t kSmallShare = 8;
-constexpr int kMostOperations = 3;
+constexpr int kMaxOperations = 3;
 
 bool is_cheap(Op op) {
   constexpr Op kCheap[] = {Op::kNeg, Op::kAbs,     Op::kSign,    Op::kAdd,  Op::kSub,
@@ -23,44 +23,44 @@ bool is_cheap(Op op) {
   return std::find(std::begin(kCheap), std::end(kCheap), op) != std::end(kCheap);
 }
 
-class Recomputer {
+class Rematerialiser {
  public:
-  Recomputer(Program& program, const std::vector<Unit>& units)
-      : program_(program), info_(program.arrays.size()) {
-    for (int unit = 0; unit < std::ssize(units); ++unit) {
-      for (const int id : units[unit].arrays) info_[id].unit = unit;
+  Rematerialiser(ArrayIr& ir, const std::vector<FusionGroup>& fusions)
+      : ir_(ir), info_(ir.arrays.size()) {
+    for (int fusion = 0; fusion < std::ssize(fusions); ++fusion) {
+      for (const int id : fusions[fusion].arrays) info_[id].fusion = fusion;
     }
-    for (int id = 0; id < std::ssize(program_.arrays); ++id) {
-      info_[id].is_stored =
-          program_.arrays[id].kind != Kind::kComputed || program_.arrays[id].is_returned;
-      for_each_read(program, id,
-                    [&](int read) { info_[read].is_stored |= info_[read].unit != info_[id].unit; });
+    for (int id = 0; id < std::ssize(ir_.arrays); ++id) {
+      info_[id].is_stored = ir_.arrays[id].kind != Kind::kComputed || ir_.arrays[id].is_returned;
+      for_each_read(ir, id, [&](int read) {
+        info_[read].is_stored |= info_[read].fusion != info_[id].fusion;
+      });
     }
-    for (int id = 0; id < std::ssize(program_.arrays); ++id) find_recipe(id);
+    for (int id = 0; id < std::ssize(ir_.arrays); ++id) find_recipe(id);
   }
 
   bool has_work() const { return has_work_; }
 
   void rewrite() {
     const int first_new = static_cast<int>(info_.size());
-    for (int id = 0; id < first_new; ++id) read_own_copies(program_.arrays[id], info_[id].unit);
-    std::move(copies_.begin(), copies_.end(), std::back_inserter(program_.arrays));
-    sort_new_arrays(program_, first_new);
-    remove_dead_arrays(program_);
+    for (int id = 0; id < first_new; ++id) read_own_copies(ir_.arrays[id], info_[id].fusion);
+    std::move(copies_.begin(), copies_.end(), std::back_inserter(ir_.arrays));
+    sort_new_arrays(ir_, first_new);
+    remove_dead_arrays(ir_);
   }
 
  private:
   struct Info {
-    int unit = -1;
+    int fusion = -1;
     bool is_stored = false;
-    /// What recomputing it takes, if it can be: operations, and at most one large stored array.
+    /// What rematerialising it takes, if it can be: operations, and at most one large stored array.
     int operations = 0, large_source = -1;
   };
 
   void find_recipe(int id) {
-    const Array& array = program_.arrays[id];
+    const Array& array = ir_.arrays[id];
     if (array.statements.size() != 1 || array.is_returned ||
-        array.bytes() < kSmallestRecomputedBytes) {
+        array.bytes() < kMinRematerialisedBytes) {
       return;
     }
     const Statement& statement = array.statements[0];
@@ -69,10 +69,10 @@ class Recomputer {
     int large_source = -1;
     int previous = -1;
     for (const View& argument : statement.arguments) {
-      if (program_.arrays[owner_of(program_, argument.buffer)].is_overwritten) return;
+      if (ir_.arrays[owner_of(ir_, argument.buffer)].is_overwritten) return;
       const Info& source = info_[argument.buffer];
       const bool is_repeated = std::exchange(previous, argument.buffer) == argument.buffer;
-      if (is_repeated || program_.arrays[argument.buffer].bytes() * kSmallShare <= array.bytes()) {
+      if (is_repeated || ir_.arrays[argument.buffer].bytes() * kSmallShare <= array.bytes()) {
         if (source.operations > 0 && !is_repeated) operations += source.operations;
         continue;
       }
@@ -82,19 +82,19 @@ class Recomputer {
       if (!info_[large].is_stored || (large_source >= 0 && large_source != large)) return;
       large_source = large;
     }
-    if (operations > kMostOperations) return;
+    if (operations > kMaxOperations) return;
     info_[id].operations = operations;
     info_[id].large_source = large_source;
     has_work_ |= info_[id].is_stored;
   }
 
-  void read_own_copies(Array& reader, int unit) {
+  void read_own_copies(Array& reader, int fusion) {
     for (Statement& statement : reader.statements) {
       for (View& view : statement.arguments) {
         const int original = original_of(view.buffer);
         // A region cannot make a tile of an array that it reads shifted or in part.
-        if (info_[original].operations > 0 && is_permutation(view, program_.arrays[original].shape))
-          view.buffer = info_[original].unit == unit ? original : copy_for(original, unit);
+        if (info_[original].operations > 0 && is_permutation(view, ir_.arrays[original].shape))
+          view.buffer = info_[original].fusion == fusion ? original : copy_for(original, fusion);
       }
     }
   }
@@ -103,32 +103,32 @@ class Recomputer {
     return id < std::ssize(info_) ? id : originals_[id - info_.size()];
   }
 
-  int copy_for(int id, int unit) {
-    if (const auto found = copy_ids_.find({id, unit}); found != copy_ids_.end())
+  int copy_for(int id, int fusion) {
+    if (const auto found = copy_ids_.find({id, fusion}); found != copy_ids_.end())
       return found->second;
-    Array copy = program_.arrays[id];
-    read_own_copies(copy, unit);
+    Array copy = ir_.arrays[id];
+    read_own_copies(copy, fusion);
     const int copy_id = static_cast<int>(info_.size() + copies_.size());
     copies_.push_back(std::move(copy));
     originals_.push_back(id);
-    return copy_ids_[{id, unit}] = copy_id;
+    return copy_ids_[{id, fusion}] = copy_id;
   }
 
-  Program& program_;
+  ArrayIr& ir_;
   std::vector<Info> info_;
   std::vector<Array> copies_;
   std::vector<int> originals_;
-  /// By original and unit.
+  /// By original and fusion group.
   std::map<std::pair<int, int>, int> copy_ids_;
   bool has_work_ = false;
 };
 
 }  // namespace
 
-bool recompute_cheap_arrays(Program& program, const std::vector<Unit>& units) {
-  Recomputer recomputer(program, units);
-  if (recomputer.has_work()) recomputer.rewrite();
-  return recomputer.has_work();
+bool rematerialise_cheap_arrays(ArrayIr& ir, const std::vector<FusionGroup>& fusions) {
+  Rematerialiser pass(ir, fusions);
+  if (pass.has_work()) pass.rewrite();
+  return pass.has_work();
 }
 
 }  // namespace taper::detail::passes

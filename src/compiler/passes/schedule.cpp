@@ -19,11 +19,11 @@ using Kind = Array::Kind;
 // Smaller loops stay in cache anyway, and are not worth sharing between threads.
 constexpr int64_t kLargeLoop = 4096;
 // What the least tile of one array may take.
-constexpr int64_t kLargestTileBytes = 128 << 10;
-constexpr int64_t kShortestRun = 32;
+constexpr int64_t kMaxTileBytes = 128 << 10;
+constexpr int64_t kMinRunLength = 32;
 // What a product may read again, or a reduction add to, for every tile.
-constexpr int64_t kLargestSharedOperand = 16 << 10;
-constexpr int64_t kLargestAccumulator = 64 << 10;
+constexpr int64_t kMaxSharedOperand = 16 << 10;
+constexpr int64_t kMaxAccumulator = 64 << 10;
 constexpr int64_t kGreatReduction = 16;
 // What a group may keep in memory that eager would have freed: this many of its largest array, or
 // this many bytes if that is more.
@@ -47,12 +47,12 @@ class DisjointSets {
 
 class Scheduler {
  public:
-  explicit Scheduler(Program& program) : program_(program), info_(program.arrays.size()) {}
+  explicit Scheduler(ArrayIr& ir) : ir_(ir), info_(ir.arrays.size()) {}
 
-  std::vector<Unit> run() {
+  std::vector<FusionGroup> run() {
     int next_effect = -1;
     for (int id = static_cast<int>(info_.size()) - 1; id >= 0; --id) {
-      const Array& array = program_.arrays[id];
+      const Array& array = ir_.arrays[id];
       if (array.kind == Kind::kKernel && has_effect(*array.node)) {
         if (next_effect >= 0) info_[id].readers.push_back({next_effect});
         next_effect = id;
@@ -62,7 +62,7 @@ class Scheduler {
       note_reads(id);
       for (const int earlier : array.waits_for) info_[earlier].readers.push_back({id});
     }
-    return ordered_units();
+    return ordered_groups();
   }
 
  private:
@@ -76,7 +76,7 @@ class Scheduler {
     int stage = 0;
     int group = -1;
   };
-  struct Group {
+  struct Cluster {
     /// The axes that all of its statements still share.
     Ints axes;
     /// The size of its largest array, and the group's axis that is innermost there, if any.
@@ -89,7 +89,7 @@ class Scheduler {
   };
 
   void note_held(int id) {
-    const Array& owner = program_.arrays[owner_of(program_, id)];
+    const Array& owner = ir_.arrays[owner_of(ir_, id)];
     const std::vector<Reader>& readers = info_[id].readers;
     if ((owner.kind != Kind::kComputed && owner.kind != Kind::kResult) || owner.is_returned ||
         readers.empty())
@@ -103,13 +103,13 @@ class Scheduler {
     const int last_reader = readers[0].id;
     const bool delays_readers = own >= 0 && last_reader <= groups_[own].last;
     const int holder = delays_readers ? own : group_or_none(last_reader);
-    if (holder >= 0) groups_[holder].held_bytes += program_.arrays[id].bytes();
+    if (holder >= 0) groups_[holder].held_bytes += ir_.arrays[id].bytes();
   }
 
   void note_reads(int id) {
-    const Array& array = program_.arrays[id];
+    const Array& array = ir_.arrays[id];
     if (array.statements.empty())
-      return for_each_read(program_, id, [&](int read) { info_[read].readers.push_back({id}); });
+      return for_each_read(ir_, id, [&](int read) { info_[read].readers.push_back({id}); });
     for (const Statement& statement : array.statements) {
       for (const View& view : statement.arguments) {
         if (view.buffer != id) info_[view.buffer].readers.push_back({id, &statement, &view});
@@ -127,11 +127,11 @@ class Scheduler {
     if (statement.kind == Statement::Kind::kContract) {
       if (array.dtype != float32 && array.dtype != float64) return false;
       for (const View* view : {&statement.out, &statement.arguments[0], &statement.arguments[1]}) {
-        if (!view->varies_along(axis) && varying_count(*view) > kLargestSharedOperand) return false;
+        if (!view->varies_along(axis) && varying_count(*view) > kMaxSharedOperand) return false;
       }
     }
     return statement.out.varies_along(axis) ||
-           (array.count() <= kLargestAccumulator && statement.out.shape[axis] >= 16);
+           (array.count() <= kMaxAccumulator && statement.out.shape[axis] >= 16);
   }
 
   static bool can_tile_own_axis(const Array& array, int64_t axis) {
@@ -155,26 +155,26 @@ class Scheduler {
     const Statement& first = array.statements[0];
     for (const View& argument : first.arguments) {
       if (first.kind == Statement::Kind::kMap || varying_count(argument) <= array.count()) continue;
-      const int64_t axis = argument.strides(program_.arrays[argument.buffer].strides).index_of(1);
+      const int64_t axis = argument.strides(ir_.arrays[argument.buffer].strides).index_of(1);
       return axis < array.shape.ssize() ? axis : -1;
     }
     return array.strides.index_of(1);
   }
 
-  bool is_worth_tiling(const Group& group) {
+  bool is_worth_tiling(const Cluster& group) {
     int64_t points = 1;
     int64_t run = 1;
     for (const int64_t axis : group.axes) {
       points *= axis_sizes_[axis];
       const bool is_vector_axis =
           group.vector_axis >= 0 && axes_.find(group.vector_axis) == axes_.find(axis);
-      if (is_vector_axis) run = std::min(axis_sizes_[axis], kShortestRun);
+      if (is_vector_axis) run = std::min(axis_sizes_[axis], kMinRunLength);
     }
-    return points >= 4 && group.largest_bytes / points * run <= kLargestTileBytes;
+    return points >= 4 && group.largest_bytes / points * run <= kMaxTileBytes;
   }
 
   void place(int id) {
-    const Array& array = program_.arrays[id];
+    const Array& array = ir_.arrays[id];
     Info& info = info_[id];
     for (const Reader& reader : info.readers)
       info.stage = std::max(info.stage, info_[reader.id].stage);
@@ -196,7 +196,7 @@ class Scheduler {
 
   // `axes` has the group's axis for each of the array's own, or -1.
   void assign_axes(int id, const Ints& axes) {
-    Array& array = program_.arrays[id];
+    Array& array = ir_.arrays[id];
     for (Statement& statement : array.statements) {
       statement.region_axes = Ints(statement.out.shape.size(), -1);
       for (int64_t axis = 0; axis < axes.ssize(); ++axis) {
@@ -207,8 +207,8 @@ class Scheduler {
   }
 
   bool start_group(int id) {
-    Array& array = program_.arrays[id];
-    Group group{.largest_bytes = working_bytes(array), .last = id};
+    Array& array = ir_.arrays[id];
+    Cluster group{.largest_bytes = working_bytes(array), .last = id};
     Ints axes;
     for (int64_t axis = 0; axis < array.shape.ssize(); ++axis) {
       axes.push_back(can_tile_own_axis(array, axis) ? new_axis(array.shape[axis]) : -1);
@@ -242,7 +242,7 @@ class Scheduler {
   int group_of(int id) { return group_sets_.find(info_[id].group); }
 
   bool join_readers(int id) {
-    const Array& array = program_.arrays[id];
+    const Array& array = ir_.arrays[id];
     if (is_elementwise_only(array) && array.statements[0].kind != Statement::Kind::kMap)
       return false;
     // For each group that reads it at this stage, that group's axis along each of the array's.
@@ -250,13 +250,13 @@ class Scheduler {
     Mask shared;
     for (int64_t axis = 0; axis < array.shape.ssize(); ++axis)
       shared.push_back(can_tile_own_axis(array, axis));
-    Group merged{{}, working_bytes(array)};
+    Cluster merged{{}, working_bytes(array)};
     int64_t inner = vector_axis(array);
     int64_t largest_reader = 0;
     int first = -1;
     for (const Reader& reader : info_[id].readers) {
       if (info_[reader.id].stage != info_[id].stage) continue;
-      if (program_.arrays[reader.id].device != array.device) return false;
+      if (ir_.arrays[reader.id].device != array.device) return false;
       const int group = group_of(reader.id);
       Ints axes;
       for (int64_t axis = 0; axis < array.shape.ssize(); ++axis)
@@ -279,7 +279,7 @@ class Scheduler {
     }
     // A small result is cheap to store, and on its own a reduction keeps more axes to fuse along.
     if (working_bytes(array) >= kGreatReduction * std::max(largest_reader, array.bytes()) &&
-        array.count() <= kLargestAccumulator)
+        array.count() <= kMaxAccumulator)
       return false;
     for (const auto& [group, theirs] : found) {
       merged.last = std::max(merged.last, groups_[group].last);
@@ -306,25 +306,25 @@ class Scheduler {
     return true;
   }
 
-  Unit finish_group(std::vector<int> members) {
-    const Array& only = program_.arrays[members[0]];
+  FusionGroup finish_group(std::vector<int> members) {
+    const Array& only = ir_.arrays[members[0]];
     // A product that fused with nothing knows best how to use the threads.
     const bool is_tiled =
         members.size() > 1 || only.statements[0].kind != Statement::Kind::kContract;
     const Ints axes = is_tiled ? groups_[group_of(members[0])].axes : Ints();
-    Unit unit{std::move(members), {}};
-    for (const int64_t axis : axes) unit.axes.push_back(axis_sizes_[axis]);
-    for (const int id : unit.arrays) {
-      for (Statement& statement : program_.arrays[id].statements) {
+    FusionGroup fusion{std::move(members), {}};
+    for (const int64_t axis : axes) fusion.axes.push_back(axis_sizes_[axis]);
+    for (const int id : fusion.arrays) {
+      for (Statement& statement : ir_.arrays[id].statements) {
         for (int64_t& axis : statement.region_axes)
           axis = axis < 0 ? -1 : axes.index_of(axes_.find(axis));
       }
     }
-    return unit;
+    return fusion;
   }
 
   // As near to the program's own order as the groups allow, which keeps memory near eager's.
-  std::vector<Unit> ordered_units() {
+  std::vector<FusionGroup> ordered_groups() {
     const int count = static_cast<int>(info_.size());
     std::vector<int> last_of_group(groups_.size());
     for (int id = 0; id < count; ++id) {
@@ -344,7 +344,7 @@ class Scheduler {
     for (int id = 0; id < count; ++id) {
       if (leader(id) == id && waiting[id] == 0) ready.push(id);
     }
-    std::vector<Unit> units;
+    std::vector<FusionGroup> fusions;
     bool extends_last = false;
     while (!ready.empty()) {
       const int id = ready.top();
@@ -355,32 +355,32 @@ class Scheduler {
             ready.push(leader(reader.id));
         }
       }
-      Array& array = program_.arrays[id];
+      Array& array = ir_.arrays[id];
       if (info_[id].group >= 0) {
-        units.push_back(finish_group(std::move(members[id])));
+        fusions.push_back(finish_group(std::move(members[id])));
         extends_last = false;
       } else if (array.kind == Kind::kKernel || !array.statements.empty()) {
         // Small work that comes together runs as one region without tiles.
         const bool is_small = array.kind != Kind::kKernel &&
                               working_bytes(array) < kLargeLoop * itemsize(array.dtype);
-        if (!(is_small && extends_last)) units.emplace_back();
-        units.back().arrays.push_back(id);
+        if (!(is_small && extends_last)) fusions.emplace_back();
+        fusions.back().arrays.push_back(id);
         assign_axes(id, {});
         extends_last = is_small;
       }
     }
-    return units;
+    return fusions;
   }
 
-  Program& program_;
+  ArrayIr& ir_;
   std::vector<Info> info_;
-  std::vector<Group> groups_;
+  std::vector<Cluster> groups_;
   DisjointSets group_sets_, axes_;
   std::vector<int64_t> axis_sizes_;
 };
 
 }  // namespace
 
-std::vector<Unit> schedule(Program& program) { return Scheduler(program).run(); }
+std::vector<FusionGroup> schedule(ArrayIr& ir) { return Scheduler(ir).run(); }
 
 }  // namespace taper::detail::passes

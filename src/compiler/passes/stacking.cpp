@@ -7,9 +7,9 @@
 namespace taper::detail::passes {
 namespace {
 
-// Stacks end at this depth, where a product is efficient, so that they stay small.
-constexpr int64_t kEnoughDepth = 256;
-constexpr int64_t kLeastDepth = 8, kFewestTerms = 3, kSmallestResult = 1024;
+// Stacks end at this K, where a GEMM is efficient, so that they stay small.
+constexpr int64_t kEnoughK = 256;
+constexpr int64_t kMinK = 8, kMinTerms = 3, kMinResult = 1024;
 
 // The sum of a * b along the axes that follow those of the result.
 struct Term {
@@ -29,14 +29,13 @@ struct Sum {
 
 class Stacker {
  public:
-  explicit Stacker(Program& program)
-      : program_(program), build_(program), uses_(use_counts(program)), sums_(uses_.size()) {}
+  explicit Stacker(ArrayIr& ir) : ir_(ir), build_(ir), uses_(use_counts(ir)), sums_(uses_.size()) {}
 
   void run() {
     for (int id = 0; id < std::ssize(uses_); ++id) {
-      if (!is_large_addition(program_.arrays[id])) continue;
-      for (const View& view : program_.arrays[id].statements[0].arguments) absorb(view, sums_[id]);
-      if (depth_of(id) >= kEnoughDepth) finish(id);
+      if (!is_large_addition(ir_.arrays[id])) continue;
+      for (const View& view : ir_.arrays[id].statements[0].arguments) absorb(view, sums_[id]);
+      if (k_of(id) >= kEnoughK) finish(id);
     }
     for (int id = 0; id < std::ssize(uses_); ++id) finish(id);
   }
@@ -45,18 +44,18 @@ class Stacker {
   static bool is_large_addition(const Array& array) {
     return (array.dtype == float32 || array.dtype == float64) && array.device.is_cpu() &&
            array.statements.size() == 1 && array.statements[0].op == Op::kAdd &&
-           array.count() >= kSmallestResult;
+           array.count() >= kMinResult;
   }
 
-  int64_t depth_of(int id) const {
+  int64_t k_of(int id) const {
     const std::vector<Term>& terms = sums_[id].terms;
     if (terms.empty()) return 0;
-    return std::ssize(terms) * product(terms[0].a.shape) / program_.arrays[id].count();
+    return std::ssize(terms) * product(terms[0].a.shape) / ir_.arrays[id].count();
   }
 
   // The view's array as a term, if its operands are no dearer to copy than it is to add.
   std::optional<Term> term_of(const View& view) const {
-    const Array& array = program_.arrays[view.buffer];
+    const Array& array = ir_.arrays[view.buffer];
     if (array.statements.size() != 1) return std::nullopt;
     const Statement& statement = array.statements[0];
     const bool is_outer = statement.op == Op::kMul;
@@ -68,7 +67,7 @@ class Stacker {
     for (int64_t axis = array.shape.ssize(); axis < statement.out.shape.ssize(); ++axis) {
       window.shape.push_back(statement.out.shape[axis]);
       window.start.push_back(0);
-      add_walk(window, window.shape.ssize() - 1, axis, 1);
+      add_term(window, window.shape.ssize() - 1, axis, 1);
     }
     return Term{compose(statement.arguments[0], window), compose(statement.arguments[1], window)};
   }
@@ -80,7 +79,7 @@ class Stacker {
   }
 
   void absorb(const View& view, Sum& sum) {
-    const Ints& shape = program_.arrays[view.buffer].shape;
+    const Ints& shape = ir_.arrays[view.buffer].shape;
     if (uses_[view.buffer] != 1 || !is_permutation(view, shape)) return sum.others.push_back(view);
     Sum& earlier = sums_[view.buffer];
     if (!earlier.terms.empty() && view == whole_view(view.buffer, shape) &&
@@ -117,18 +116,17 @@ class Stacker {
   }
 
   void finish(int id) {
-    const int64_t depth = depth_of(id);
+    const int64_t k = k_of(id);
     const Sum sum = std::exchange(sums_[id], {});
     // What else it adds would be kept until now, so there must be little of it.
-    if (depth < kLeastDepth || std::ssize(sum.terms) < kFewestTerms || sum.others.size() > 2)
-      return;
-    const int64_t rank = program_.arrays[id].shape.ssize();
+    if (k < kMinK || std::ssize(sum.terms) < kMinTerms || sum.others.size() > 2) return;
+    const int64_t rank = ir_.arrays[id].shape.ssize();
     const View a = stacked(sum.terms, &Term::a);
     const View b = stacked(sum.terms, &Term::b);
     View total = restricted(build_.contract(a, b, range(rank, a.shape.ssize())), range(0, rank));
     for (std::size_t i = 1; i < sum.others.size(); ++i)
       total = build_.map(Op::kAdd, total, sum.others[i]);
-    Statement& statement = program_.arrays[id].statements[0];
+    Statement& statement = ir_.arrays[id].statements[0];
     statement.arguments = {total};
     if (sum.others.empty()) {
       statement.op = Op::kConvert;
@@ -137,7 +135,7 @@ class Stacker {
     }
   }
 
-  Program& program_;
+  ArrayIr& ir_;
   Builder build_;
   const std::vector<int> uses_;
   std::vector<Sum> sums_;
@@ -145,12 +143,12 @@ class Stacker {
 
 }  // namespace
 
-void stack_summed_products(Program& program) {
-  const int first_new = static_cast<int>(program.arrays.size());
-  Stacker(program).run();
-  if (first_new == std::ssize(program.arrays)) return;
-  sort_new_arrays(program, first_new);
-  remove_dead_arrays(program);
+void stack_summed_products(ArrayIr& ir) {
+  const int first_new = static_cast<int>(ir.arrays.size());
+  Stacker(ir).run();
+  if (first_new == std::ssize(ir.arrays)) return;
+  sort_new_arrays(ir, first_new);
+  remove_dead_arrays(ir);
 }
 
 }  // namespace taper::detail::passes

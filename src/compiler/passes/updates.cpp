@@ -45,35 +45,34 @@ int64_t changed_elements(const Array& update) {
 
 class Overwriter {
  public:
-  explicit Overwriter(Program& program)
-      : program_(program), arrays_(program.arrays), reads_(arrays_.size()) {}
+  explicit Overwriter(ArrayIr& ir) : ir_(ir), arrays_(ir.arrays), reads_(arrays_.size()) {}
 
   void run() {
     const int count = static_cast<int>(arrays_.size());
     for (int id = 0; id < count; ++id) {
       for_each_view(arrays_[id], id, [&](View& view) {
-        const int owner = owner_of(program_, view.buffer);
+        const int owner = owner_of(ir_, view.buffer);
         if (is_link(owner)) reads_[owner].push_back({id, &view});
       });
     }
     for (int id = 0; id < count; ++id) {
       // An earlier update may have put a copy in place of the base.
-      const View* base = updated_view(program_, id);
+      const View* base = updated_view(ir_, id);
       if (base && base->buffer < count) overwrite(id, *base);
     }
     std::move(copies_.begin(), copies_.end(), std::back_inserter(arrays_));
-    sort_new_arrays(program_, count);
+    sort_new_arrays(ir_, count);
   }
 
  private:
   bool is_link(int id) const {
     const Array& array = arrays_[id];
     return !array.is_returned && array.device.is_cpu() && array.count() >= kMinUpdatedElements &&
-           updated_view(program_, array.kind == Kind::kResult ? array.source : id) != nullptr;
+           updated_view(ir_, array.kind == Kind::kResult ? array.source : id) != nullptr;
   }
 
   void overwrite(int id, const View& base) {
-    const int link = owner_of(program_, base.buffer);
+    const int link = owner_of(ir_, base.buffer);
     const int64_t most = arrays_[link].count() / kMaxShare;
     Array& update = arrays_[id];
     if (reads_[link].empty() || varying_count(base) != arrays_[link].count() ||
@@ -106,7 +105,7 @@ class Overwriter {
     return id;
   }
 
-  Program& program_;
+  ArrayIr& ir_;
   std::vector<Array>& arrays_;
   /// For each link, in the order of the readers.
   std::vector<std::vector<Read>> reads_;
@@ -115,8 +114,8 @@ class Overwriter {
 
 }  // namespace
 
-const View* updated_view(const Program& program, int id) {
-  const Array& array = program.arrays[id];
+const View* updated_view(const ArrayIr& ir, int id) {
+  const Array& array = ir.arrays[id];
   if (array.kind == Kind::kKernel)
     return array.node->primitive->updates_first_input() ? array.arguments.data() : nullptr;
   if (array.statements.size() < 2 || array.statements[0].out != whole_view(id, array.shape))
@@ -124,14 +123,14 @@ const View* updated_view(const Program& program, int id) {
   return array.statements[0].arguments.data();
 }
 
-void join_updates(Program& program) {
-  const std::vector<int> uses = use_counts(program);
+void join_updates(ArrayIr& ir) {
+  const std::vector<int> uses = use_counts(ir);
   std::vector<int> joined;
   for (int id = 0; id < static_cast<int>(uses.size()); ++id) {
-    Array& array = program.arrays[id];
-    const View* view = array.kind == Kind::kComputed ? updated_view(program, id) : nullptr;
+    Array& array = ir.arrays[id];
+    const View* view = array.kind == Kind::kComputed ? updated_view(ir, id) : nullptr;
     if (!view) continue;
-    Array& base = program.arrays[view->buffer];
+    Array& base = ir.arrays[view->buffer];
     if (uses[view->buffer] != 1 || base.statements.size() < 2 ||
         *view != whole_view(view->buffer, base.shape))
       continue;
@@ -142,13 +141,13 @@ void join_updates(Program& program) {
     joined.push_back(id);
   }
   for (const int id : joined) {
-    for (Statement& statement : program.arrays[id].statements) {
+    for (Statement& statement : ir.arrays[id].statements) {
       statement.out.buffer = id;
       if (statement.op != Op::kConvert) statement.arguments[0].buffer = id;
     }
   }
 }
 
-void order_updates_after_reads(Program& program) { Overwriter(program).run(); }
+void order_updates_after_reads(ArrayIr& ir) { Overwriter(ir).run(); }
 
 }  // namespace taper::detail::passes

@@ -21,7 +21,7 @@ namespace {
 using namespace passes;
 
 // A larger arena goes back to the caching allocator between runs, for other programs to use.
-constexpr int64_t kLargestKeptArena = 64 << 10;
+constexpr int64_t kMaxKeptArena = 64 << 10;
 
 // A backend's own kernel is better than the fused body, except on small or short-rowed arrays.
 bool keeps_kernel(const GraphNode& node) {
@@ -47,37 +47,37 @@ int64_t bytes_of(const Graph& graph) {
 
 class Fused final : public Executable {
  public:
-  explicit Fused(Plan plan) : plan_(std::move(plan)) {}
+  explicit Fused(ThunkSequence sequence) : sequence_(std::move(sequence)) {}
   ~Fused() override { Ref<Storage>::adopt(kept_arena_.load()); }
 
   Values run(Inputs inputs) const override { return run(inputs, nullptr); }
 
   std::string explain(const Inputs* inputs) const override {
-    std::vector<double> microseconds(plan_.steps.size());
+    std::vector<double> microseconds(sequence_.thunks.size());
     for (int round = 0; inputs && round < 2; ++round) run(*inputs, microseconds.data());
     int64_t bytes[2] = {};
-    for (const Source& source : plan_.sources) bytes[source.is_arena ? 1 : 0] += source.bytes;
-    std::string result = text(plan_.steps.size(), " kernels; ", bytes[1],
+    for (const Source& source : sequence_.sources) bytes[source.is_arena ? 1 : 0] += source.bytes;
+    std::string result = text(sequence_.thunks.size(), " kernels; ", bytes[1],
                               " bytes of working memory and ", bytes[0], " of outputs\n");
-    for (std::size_t i = 0; i < plan_.steps.size(); ++i) {
+    for (std::size_t i = 0; i < sequence_.thunks.size(); ++i) {
       const std::string time =
           inputs
               ? text(static_cast<double>(static_cast<int64_t>(microseconds[i] * 10)) / 10, " us  ")
               : "";
-      result += text("  ", i, ": ", time, plan_.steps[i].description, "\n");
+      result += text("  ", i, ": ", time, sequence_.thunks[i].description, "\n");
     }
     return result;
   }
 
   int64_t held_bytes() const override {
-    int64_t bytes = plan_.held_bytes;
-    for (const Source& source : plan_.sources) bytes += is_kept(source) ? source.bytes : 0;
+    int64_t bytes = sequence_.held_bytes;
+    for (const Source& source : sequence_.sources) bytes += is_kept(source) ? source.bytes : 0;
     return bytes;
   }
 
  private:
   static bool is_kept(const Source& source) {
-    return source.is_arena && source.device.is_cpu() && source.bytes <= kLargestKeptArena;
+    return source.is_arena && source.device.is_cpu() && source.bytes <= kMaxKeptArena;
   }
 
   Values run(Inputs inputs, double* microseconds) const {
@@ -85,8 +85,8 @@ class Fused final : public Executable {
     SmallVector<Place, 16> places;
     SmallVector<Ref<Storage>, 8> owned;
     Storage* arena = nullptr;
-    places.reserve(plan_.sources.size());
-    for (const Source& source : plan_.sources) {
+    places.reserve(sequence_.sources.size());
+    for (const Source& source : sequence_.sources) {
       if (const Value& given = source.input >= 0 ? inputs[source.input] : source.constant) {
         places.push_back(
             {given.storage().get(), given.layout().offset.concrete() * itemsize(given.dtype())});
@@ -100,29 +100,29 @@ class Fused final : public Executable {
       if (kAddressSanitizer) source.arena.guard(owned.back()->data);
       if (is_kept(source)) arena = owned.back().get();
     }
-    run_steps(places.data(), microseconds);
+    run_thunks(places.data(), microseconds);
     if (arena) {
       arena->retain();
       Ref<Storage>::adopt(kept_arena_.exchange(arena));
     }
     Values outputs;
-    for (const Located& output : plan_.outputs) outputs.push_back(output.in(places.data()));
+    for (const Located& output : sequence_.outputs) outputs.push_back(output.in(places.data()));
     return outputs;
   }
 
-  void run_steps(const Place* places, double* microseconds) const {
+  void run_thunks(const Place* places, double* microseconds) const {
     using Clock = std::chrono::steady_clock;
-    if (plan_.elements < kLongRunElements && !microseconds) {
-      for (const Step& step : plan_.steps) step.run(places);
+    if (sequence_.elements < kLongRunElements && !microseconds) {
+      for (const Thunk& thunk : sequence_.thunks) thunk.run(places);
       return;
     }
     // Now and then the embedding language gets its turn, to notice an interrupt.
-    for (std::size_t next = 0; next < plan_.steps.size(); poll_interrupt()) {
+    for (std::size_t next = 0; next < sequence_.thunks.size(); poll_interrupt()) {
       const LongWork long_work;
       const Clock::time_point start = Clock::now();
       for (Clock::time_point now = start;
-           next < plan_.steps.size() && now - start < std::chrono::milliseconds(50); ++next) {
-        plan_.steps[next].run(places);
+           next < sequence_.thunks.size() && now - start < std::chrono::milliseconds(50); ++next) {
+        sequence_.thunks[next].run(places);
         const Clock::time_point before = std::exchange(now, Clock::now());
         if (microseconds)
           microseconds[next] = std::chrono::duration<double, std::micro>(now - before).count();
@@ -130,7 +130,7 @@ class Fused final : public Executable {
     }
   }
 
-  const Plan plan_;
+  const ThunkSequence sequence_;
   mutable std::atomic<Storage*> kept_arena_{nullptr};
 };
 
@@ -217,19 +217,19 @@ class RangeChecked final : public Executable {
 };
 
 Ref<Executable> build_fused(Graph graph, Factoring factoring) {
-  Program program = lower(graph, factoring);
-  reduce_unused_work_to_checks(program);
-  remove_dead_arrays(program);
-  stack_summed_products(program);
-  join_updates(program);
-  order_updates_after_reads(program);
-  choose_layouts(program);
-  transpose_reused_operands(program);
-  std::vector<Unit> units = schedule(program);
-  if (recompute_cheap_arrays(program, units)) units = schedule(program);
-  Ref<Executable> fused = make_ref<Fused>(make_plan(program, units));
-  if (!program.fallback) return fused;
-  return make_ref<RangeChecked>(std::move(fused), std::move(graph), *program.fallback);
+  ArrayIr ir = lower(graph, factoring);
+  reduce_unused_work_to_checks(ir);
+  remove_dead_arrays(ir);
+  stack_summed_products(ir);
+  join_updates(ir);
+  order_updates_after_reads(ir);
+  choose_layouts(ir);
+  transpose_reused_operands(ir);
+  std::vector<FusionGroup> fusions = schedule(ir);
+  if (rematerialise_cheap_arrays(ir, fusions)) fusions = schedule(ir);
+  Ref<Executable> fused = make_ref<Fused>(assign_buffers(ir, fusions));
+  if (!ir.fallback) return fused;
+  return make_ref<RangeChecked>(std::move(fused), std::move(graph), *ir.fallback);
 }
 
 }  // namespace

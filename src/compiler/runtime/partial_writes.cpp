@@ -75,7 +75,7 @@ class PartialWrites::Finder {
         continue;
       }
       const std::size_t i = position - graph_.nodes.size();
-      const View* view = find(graph_.outputs[i]);
+      const Alias* view = find(graph_.outputs[i]);
       const bool is_new_whole = view && is_current(*view) && view->value.is_same_view(whole);
       if (i == write_.output ? !is_new_whole : view != nullptr) return false;
     }
@@ -83,40 +83,40 @@ class PartialWrites::Finder {
     return !updates.empty() && cost <= whole.numel().estimate();
   }
 
-  struct View {
+  struct Alias {
     Value value;
     /// How many updates its elements have seen.
     std::size_t version;
     /// Whether it has every element that the last of those changed.
     bool has_change;
   };
-  std::unordered_map<int, View> views;
+  std::unordered_map<int, Alias> views;
   /// The nodes that update the memory, and those that only give another view of it.
   std::vector<std::size_t> updates, relabellings;
 
  private:
-  const View* find(int id) const {
+  const Alias* find(int id) const {
     const auto found = views.find(id);
     return found == views.end() ? nullptr : &found->second;
   }
 
-  void add_view(int id, View view) {
+  void add_view(int id, Alias view) {
     views[id] = std::move(view);
     pending_.insert(readers_[id].begin(), readers_[id].end());
   }
 
-  bool is_current(const View& view) const { return view.version == updates.size(); }
+  bool is_current(const Alias& view) const { return view.version == updates.size(); }
 
   bool follow(std::size_t position) {
     const GraphNode& node = graph_.nodes[position];
-    const View* first = node.inputs.empty() ? nullptr : find(node.inputs[0]);
-    if (const std::optional<View> same = first ? relabelled(node, *first) : std::nullopt) {
+    const Alias* first = node.inputs.empty() ? nullptr : find(node.inputs[0]);
+    if (const std::optional<Alias> same = first ? relabelled(node, *first) : std::nullopt) {
       add_view(node.outputs[0], *same);
       relabellings.push_back(position);
       return same->value.dtype() == first->value.dtype();
     }
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      const View* view = find(node.inputs[i]);
+      const Alias* view = find(node.inputs[i]);
       // Undoing a scatter needs its indices as they were.
       if (view && (!is_current(*view) || (node.primitive == &prim::kScatter && i >= 2)))
         return false;
@@ -130,20 +130,20 @@ class PartialWrites::Finder {
   }
 
   // The node's output, if it needs no work.
-  std::optional<View> relabelled(const GraphNode& node, const View& first) const {
+  std::optional<Alias> relabelled(const GraphNode& node, const Alias& first) const {
     if (is_assignment_to_window(node)) {
       // A write through a view ends by putting the updated view back where it already is.
-      const View* part = find(node.inputs[1]);
+      const Alias* part = find(node.inputs[1]);
       const Value place(prim::Window::from_attrs(node.attrs).apply(first.value.layout()),
                         first.value.storage());
       const bool is_there = part && part->version == first.version + 1 && part->has_change &&
                             part->value.is_same_view(place);
-      return is_there ? std::optional(View{first.value, part->version, true}) : std::nullopt;
+      return is_there ? std::optional(Alias{first.value, part->version, true}) : std::nullopt;
     }
     if (node.body || node.inputs.size() != 1 || node.outputs.size() != 1) return std::nullopt;
     const Value output = execute_without_data(*node.primitive, {&first.value, 1}, node.attrs)[0];
     if (output.storage() != first.value.storage()) return std::nullopt;
-    return View{output, first.version, first.has_change && node.primitive != &prim::kSlice};
+    return Alias{output, first.version, first.has_change && node.primitive != &prim::kSlice};
   }
 
   const Graph& graph_;

@@ -244,8 +244,8 @@ Residuals JointGraph::choose_residuals() const {
 
 // What a rule captured from outside stays an input, so that it is read on each run. Such inputs
 // move behind the `given` ones.
-Program JointGraph::part(std::span<const GraphNode> nodes, std::vector<int> given,
-                         std::span<const int> outputs) const {
+ProgramRef JointGraph::part(std::span<const GraphNode> nodes, std::vector<int> given,
+                            std::span<const int> outputs) const {
   const std::size_t count = given.size();
   Graph part = subgraph(graph_.values, constants_by_id(graph_), nodes, given, outputs);
   Values bound;

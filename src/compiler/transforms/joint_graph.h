@@ -68,8 +68,8 @@ class JointGraph {
   /// Adds to `saved` or to the result until nothing is rematerialised from the caller's memory.
   std::vector<int> protect_from_writes(const std::vector<int>& bases,
                                        std::vector<bool>& saved) const;
-  Program part(std::span<const GraphNode> nodes, std::vector<int> given,
-               std::span<const int> outputs) const;
+  ProgramRef part(std::span<const GraphNode> nodes, std::vector<int> given,
+                  std::span<const int> outputs) const;
 
   const GraphProgram& program_;
   const Mask& needs_;

@@ -45,7 +45,7 @@ Values unfused(const GraphProgram& program, Inputs inputs, SizeBindings& sizes) 
                           : replay_with_checkpoints(program.graph(), inputs, sizes);
 }
 
-Program program_of(Trace trace, std::size_t given, const GraphProgram& original) {
+ProgramRef program_of(Trace trace, std::size_t given, const GraphProgram& original) {
   const Values bound(trace.inputs.begin() + static_cast<std::ptrdiff_t>(given), trace.inputs.end());
   return make_ref<GraphProgram>(std::move(trace.graph), original.mark(), bound);
 }

@@ -16,13 +16,13 @@ class Tape;
 
 namespace rules {
 
-using Program = Ref<const GraphProgram>;
+using ProgramRef = Ref<const GraphProgram>;
 
 enum Rule : int64_t { kBatchRule, kForwardRule, kReverseRule, kPullbackRule };
 
 struct Derived final : Object {
   /// Null if the rule cannot be traced.
-  Program program;
+  ProgramRef program;
   /// The results that are mapped, or have a derivative.
   Mask marked;
   /// The symbols that the program needs or finds, by the original's names for them.
@@ -63,7 +63,7 @@ class RuleTracer final : public Tracer {
 /// Runs a program one primitive at a time, with its checkpoints.
 Values unfused(const GraphProgram& program, Inputs inputs, SizeBindings& sizes);
 /// The trace as a program of its first `given` inputs. What the rule captured is bound to the rest.
-Program program_of(Trace trace, std::size_t given, const GraphProgram& original);
+ProgramRef program_of(Trace trace, std::size_t given, const GraphProgram& original);
 /// The cached rule for operands laid out like these. `trace_rule` makes it the first time.
 Ref<const Derived> derive(const GraphProgram& program, Rule rule, const Mask& mask,
                           std::initializer_list<Inputs> operands,

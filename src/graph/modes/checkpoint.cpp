@@ -16,7 +16,7 @@ namespace taper {
 namespace detail {
 namespace {
 
-using Kept = Recomputation::Kept;
+using Kept = Rematerialisation::Kept;
 
 bool have_same_bytes(const Value& a, const Value& b) {
   return std::memcmp(a.bytes(), b.bytes(), a.numel().concrete() * itemsize(a.dtype())) == 0;
@@ -24,8 +24,8 @@ bool have_same_bytes(const Value& a, const Value& b) {
 
 class Recorder final : public Mode, public SavedValueHooks {
  public:
-  explicit Recorder(AroundRecomputation around)
-      : region_(make_ref<Recomputation>(std::move(around))) {}
+  explicit Recorder(AroundRematerialisation around)
+      : region_(make_ref<Rematerialisation>(std::move(around))) {}
 
   void run(const std::function<void()>& region) {
     const ModeScope watching(*this);
@@ -117,12 +117,12 @@ class Recorder final : public Mode, public SavedValueHooks {
     const auto is_inside = [&](const Value& output) { return is_made(output) || is_new(output); };
     if (!outputs.empty() && std::ranges::none_of(outputs, is_inside)) return;
     std::vector<int>& memories = region_->memories;
-    Recomputation::Step step{.primitive = &primitive,
-                             .attrs = attrs,
-                             .inputs = {},
-                             .first_slot = static_cast<int>(memories.size()),
-                             .slot_count = static_cast<int>(outputs.size()),
-                             .no_grad = thread_state().recording_floor > kEagerTapeLevel};
+    Rematerialisation::Record step{.primitive = &primitive,
+                                   .attrs = attrs,
+                                   .inputs = {},
+                                   .first_slot = static_cast<int>(memories.size()),
+                                   .slot_count = static_cast<int>(outputs.size()),
+                                   .no_grad = thread_state().recording_floor > kEagerTapeLevel};
     for (const Value& input : inputs) step.inputs.push_back(operand_for(input));
     for (const Value& output : outputs) {
       const int slot = static_cast<int>(memories.size());
@@ -137,7 +137,7 @@ class Recorder final : public Mode, public SavedValueHooks {
     region_->steps.push_back(std::move(step));
   }
 
-  Recomputation::Operand operand_for(const Value& value) {
+  Rematerialisation::Source operand_for(const Value& value) {
     const auto memory = made_.find(value.storage().get());
     if (memory == made_.end()) return {.kept = keep(value)};
     const auto view = views_.find(value.impl());
@@ -192,7 +192,7 @@ class Recorder final : public Mode, public SavedValueHooks {
     for (const Ref<Kept>& reader : std::exchange(memory.readers, {})) take_copy(*reader);
   }
 
-  const Ref<Recomputation> region_;
+  const Ref<Rematerialisation> region_;
   const bool is_traced_ = running_tracer() != nullptr;
   SavedValueHooks* const outer_ = thread_state().saved_value_hooks;
   std::unordered_map<const Storage*, Numbered> made_;
@@ -219,7 +219,7 @@ bool is_checkpoint(const GraphNode& node) {
 
 }  // namespace
 
-void checkpoint(const std::function<void()>& region, AroundRecomputation around) {
+void checkpoint(const std::function<void()>& region, AroundRematerialisation around) {
   ThreadState& state = thread_state();
   if (state.recording_floor == kNoLevel) return region();
   Recorder recorder(std::move(around));

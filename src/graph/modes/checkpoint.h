@@ -12,9 +12,9 @@
 namespace taper::detail {
 
 /// Is given the work of computing a region's values again, and must call it once.
-using AroundRecomputation = std::function<void(const std::function<void()>&)>;
+using AroundRematerialisation = std::function<void(const std::function<void()>&)>;
 
-void checkpoint(const std::function<void()>& region, AroundRecomputation around);
+void checkpoint(const std::function<void()>& region, AroundRematerialisation around);
 
 /// As replay, and what was a checkpoint when it was traced is one again.
 Values replay_with_checkpoints(const Graph& graph, Inputs inputs, SizeBindings& sizes);

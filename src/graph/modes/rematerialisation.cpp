@@ -48,15 +48,15 @@ void check_unchanged(const Storage& storage, uint32_t version, const char* op) {
        ". clone() it before writing to it");
 }
 
-Value Recomputation::Kept::get() const {
+Value Rematerialisation::Kept::get() const {
   if (packed) return packed->unpack();
   check_unchanged(*value.storage(), version, "checkpoint");
   return value;
 }
 
-class Recomputation::Packed final : public PackedValue {
+class Rematerialisation::Packed final : public PackedValue {
  public:
-  Packed(const Value& value, Ref<Recomputation> owner)
+  Packed(const Value& value, Ref<Rematerialisation> owner)
       : shell_(over_memory(value, Value(value.innermost().layout(), nullptr))),
         owner_(std::move(owner)) {}
 
@@ -70,13 +70,13 @@ class Recomputation::Packed final : public PackedValue {
  private:
   /// The wrappers, without the memory.
   Value shell_;
-  Ref<Recomputation> owner_;
+  Ref<Rematerialisation> owner_;
 };
 
 // Runs the steps that the wanted results need, and holds each value only until its last use.
-class Recomputation::Run {
+class Rematerialisation::Run {
  public:
-  explicit Run(const Recomputation& region)
+  explicit Run(const Rematerialisation& region)
       : region_(region),
         slots_(region.memories.size()),
         last_uses_(slots_.size(), kNever),
@@ -107,14 +107,14 @@ class Recomputation::Run {
 
   // A step to run, or a result to fill.
   struct Task {
-    const Step* step = nullptr;
+    const Record* step = nullptr;
     std::optional<Saved> saved = {};
   };
 
   // Uses and writes are numbered by how many tasks follow them.
   void plan() {
     std::vector<bool> is_memory_needed(slots_.size());
-    const auto need = [&](const Operand& operand) {
+    const auto need = [&](const Source& operand) {
       if (operand.kept) return;
       if (last_uses_[operand.slot] == kNever) last_uses_[operand.slot] = std::ssize(tasks_);
       is_memory_needed[region_.memories[operand.slot]] = true;
@@ -127,7 +127,7 @@ class Recomputation::Run {
         need(saved->operand);
         tasks_.push_back({.saved = *saved});
       }
-      const Step& step = region_.steps[position - 1];
+      const Record& step = region_.steps[position - 1];
       if (step.primitive == &prim::kWrite) {
         const int memory = region_.memories[step.inputs[0].slot];
         if (!is_memory_needed[memory]) continue;
@@ -136,7 +136,7 @@ class Recomputation::Run {
         const auto uses = std::span(last_uses_).subspan(step.first_slot, step.slot_count);
         if (std::ranges::all_of(uses, [](int64_t use) { return use == kNever; })) continue;
       }
-      for (const Operand& operand : step.inputs) need(operand);
+      for (const Source& operand : step.inputs) need(operand);
       tasks_.push_back({&step});
     }
     std::reverse(tasks_.begin(), tasks_.end());
@@ -144,30 +144,30 @@ class Recomputation::Run {
 
   int64_t tasks_left() const { return static_cast<int64_t>(tasks_.size() - next_) - 1; }
 
-  bool is_overwritten(const Operand& operand) const {
+  bool is_overwritten(const Source& operand) const {
     const int64_t write = last_writes_[region_.memories[operand.slot]];
     return write != kNever && write < tasks_left();
   }
 
   // An enclosing region's values run other steps when they are fetched.
   static bool is_elementwise(const Task& task) {
-    const auto is_at_hand = [](const Operand& operand) {
+    const auto is_at_hand = [](const Source& operand) {
       return !operand.layout && !(operand.kept && operand.kept->packed);
     };
     return task.step && prim::op_of(*task.step->primitive) &&
            std::ranges::all_of(task.step->inputs, is_at_hand);
   }
 
-  Value operand_with_most_elements(const Step& step) const {
+  Value operand_with_most_elements(const Record& step) const {
     Value most;
-    for (const Operand& operand : step.inputs) {
+    for (const Source& operand : step.inputs) {
       const Value value = find(operand);
       if (!most || value.numel().lower() > most.numel().lower()) most = value;
     }
     return most;
   }
 
-  Value find(const Operand& operand) const {
+  Value find(const Source& operand) const {
     if (operand.kept) return operand.kept->get();
     const Value& value = slots_[operand.slot];
     if (!operand.layout) return value;
@@ -181,7 +181,7 @@ class Recomputation::Run {
     return {std::move(layout), value.storage()};
   }
 
-  void release(const Operand& operand) {
+  void release(const Source& operand) {
     if (!operand.kept && last_uses_[operand.slot] == tasks_left()) slots_[operand.slot] = Value();
   }
 
@@ -190,7 +190,7 @@ class Recomputation::Run {
     if (task.step) {
       run_step(*task.step);
     } else {
-      const Operand& operand = task.saved->operand;
+      const Source& operand = task.saved->operand;
       if (const std::shared_ptr<Value> result = task.saved->result.lock())
         *result = is_overwritten(operand) ? prim::copy(find(operand)) : find(operand);
       release(operand);
@@ -199,12 +199,12 @@ class Recomputation::Run {
   }
 
   // One operand behind a barrier makes a primitive's result new. A call needs all of them there.
-  bool put_behind_barrier(const Step& step, Values& inputs) const {
+  bool put_behind_barrier(const Record& step, Values& inputs) const {
     const bool is_call = step.primitive == &kCall;
     bool is_new = false;
     Value* smallest = nullptr;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      const Operand& operand = step.inputs[i];
+      const Source& operand = step.inputs[i];
       if (!operand.kept && is_behind_barrier_[operand.slot]) {
         is_new = true;
       } else if (operand.kept && !inputs[i].is_literal() && is_call) {
@@ -219,10 +219,10 @@ class Recomputation::Run {
     return is_new || smallest;
   }
 
-  void run_step(const Step& step) {
+  void run_step(const Record& step) {
     Values inputs;
-    for (const Operand& operand : step.inputs) inputs.push_back(find(operand));
-    for (const Operand& operand : step.inputs) release(operand);
+    for (const Source& operand : step.inputs) inputs.push_back(find(operand));
+    for (const Source& operand : step.inputs) release(operand);
     const bool is_new = is_compiled_ && put_behind_barrier(step, inputs);
     const ScopedValue floor(thread_state().recording_floor, step.no_grad ? kNoLevel : 0);
     Values outputs = bind(*step.primitive, inputs, step.attrs);
@@ -233,7 +233,7 @@ class Recomputation::Run {
     }
   }
 
-  const Recomputation& region_;
+  const Rematerialisation& region_;
   const bool is_compiled_ = running_tracer() || deferring_mode;
   std::vector<Value> slots_;
   std::vector<int64_t> last_uses_, last_writes_;
@@ -242,13 +242,13 @@ class Recomputation::Run {
   std::size_t next_ = 0;
 };
 
-Ref<PackedValue> Recomputation::save(Operand operand, const Value& value) {
-  auto packed = make_ref<Packed>(value, Ref<Recomputation>::share(this));
+Ref<PackedValue> Rematerialisation::save(Source operand, const Value& value) {
+  auto packed = make_ref<Packed>(value, Ref<Rematerialisation>::share(this));
   saved_.push_back({std::move(operand), steps.size(), packed->result});
   return packed;
 }
 
-void Recomputation::run() {
+void Rematerialisation::run() {
   std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) {
     const LongWork waiting;  // The holder may need the GIL to finish.

@@ -19,7 +19,7 @@ Tracer* running_tracer();
 void check_unchanged(const Storage& storage, uint32_t version, const char* op);
 
 /// Values that the region made are known only by number, as slots.
-class Recomputation final : public Object {
+class Rematerialisation final : public Object {
  public:
   /// A value from outside the region.
   struct Kept final : Object {
@@ -30,29 +30,29 @@ class Recomputation final : public Object {
     /// In place of the value, if an enclosing region made it.
     Ref<PackedValue> packed;
   };
-  struct Operand {
+  struct Source {
     Ref<Kept> kept = {};
     int slot = -1;
     /// If no primitive made the operand: its layout over the slot's memory.
     std::optional<Layout> layout = {};
   };
-  struct Step {
+  struct Record {
     const Primitive* primitive;
     Attrs attrs;
-    std::vector<Operand> inputs;
+    std::vector<Source> inputs;
     /// Its outputs have consecutive slots.
     int first_slot, slot_count;
     /// The tape does not see a step again, but a trace notes this.
     bool no_grad;
   };
 
-  explicit Recomputation(AroundRecomputation around) : around_(std::move(around)) {}
+  explicit Rematerialisation(AroundRematerialisation around) : around_(std::move(around)) {}
 
   /// Stands for what the operand holds after the steps so far, in the wrappers of `value`.
-  Ref<PackedValue> save(Operand operand, const Value& value);
+  Ref<PackedValue> save(Source operand, const Value& value);
 
   /// A backward pass inside the region adds steps while it runs earlier ones.
-  std::deque<Step> steps;
+  std::deque<Record> steps;
   /// For each slot, the first slot with the same memory.
   std::vector<int> memories;
 
@@ -60,7 +60,7 @@ class Recomputation final : public Object {
   class Packed;
   class Run;
   struct Saved {
-    Operand operand;
+    Source operand;
     /// How many steps came before it was saved.
     std::size_t position;
     /// Where it goes once computed. It expires with the tape's node.
@@ -70,7 +70,7 @@ class Recomputation final : public Object {
   /// Fills every result that is still wanted.
   void run();
 
-  const AroundRecomputation around_;
+  const AroundRematerialisation around_;
   std::vector<Saved> saved_;
   std::mutex mutex_;
 };

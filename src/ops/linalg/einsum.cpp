@@ -91,7 +91,7 @@ class Einsum {
     for (int64_t axis = 0; axis < x.rank(); ++axis) {
       if (x.size(axis).is(1) && !sizes_[labels[axis]].is(1)) continue;
       if (kept.contains(labels[axis])) {
-        window.walks.push_back({kept.index_of(labels[axis]), axis, 1});
+        window.terms.push_back({kept.index_of(labels[axis]), axis, 1});
       } else {
         kept.push_back(labels[axis]);
         window.add_axis(x.size(axis), axis);

@@ -15,16 +15,16 @@ using namespace detail;
 namespace {
 
 // The cheapest way to bracket a product of matrices, by dynamic programming over its spans.
-class Chain {
+class MatrixChain {
  public:
-  explicit Chain(const Tensors& factors)
+  explicit MatrixChain(const Tensors& factors)
       : factors_(factors), plans_(factors.size() * factors.size()) {
     const auto side = [&](std::size_t i, int64_t dim) {
       return static_cast<double>(factors[i].size(dim).estimate());
     };
     for (std::size_t last = 1; last < factors.size(); ++last) {
       for (std::size_t first = last; first-- > 0;) {
-        Plan& best = plan(first, last) = {HUGE_VAL, first};
+        Split& best = plan(first, last) = {HUGE_VAL, first};
         for (std::size_t cut = first; cut < last; ++cut) {
           const double cost = plan(first, cut).cost + plan(cut + 1, last).cost +
                               side(first, 0) * side(cut, 1) * side(last, 1);
@@ -41,14 +41,16 @@ class Chain {
   }
 
  private:
-  struct Plan {
+  struct Split {
     double cost = 0;
     std::size_t cut = 0;
   };
-  Plan& plan(std::size_t first, std::size_t last) { return plans_[first * factors_.size() + last]; }
+  Split& plan(std::size_t first, std::size_t last) {
+    return plans_[first * factors_.size() + last];
+  }
 
   const Tensors& factors_;
-  std::vector<Plan> plans_;
+  std::vector<Split> plans_;
 };
 
 }  // namespace
@@ -103,7 +105,7 @@ Tensor linalg::multi_dot(const Tensors& tensors) {
   }
   if (tensors.front().dim() == 2) shape.push_back(factors.front().size(0));
   if (tensors.back().dim() == 2) shape.push_back(factors.back().size(1));
-  return wrap(prim::reshape(value_of(Chain(factors).product(0, factors.size() - 1)), shape));
+  return wrap(prim::reshape(value_of(MatrixChain(factors).product(0, factors.size() - 1)), shape));
 }
 
 Tensor linalg::vander(const Tensor& x, const std::optional<Size>& n) {

@@ -12,9 +12,9 @@ using namespace detail;
 LowRank svd_lowrank(const Tensor& a, int64_t q, int64_t niter, const Tensor& m) {
   const char* op = "svd_lowrank";
   // A few passes are usual, and this many already cost more than a full decomposition.
-  constexpr int64_t kMostPasses = 1000;
-  if (q < 0 || niter < 0 || niter > kMostPasses) {
-    fail<ValueError>(op, "needs q >= 0 and niter in [0, ", kMostPasses, "], got ", q, " and ",
+  constexpr int64_t kMaxPasses = 1000;
+  if (q < 0 || niter < 0 || niter > kMaxPasses) {
+    fail<ValueError>(op, "needs q >= 0 and niter in [0, ", kMaxPasses, "], got ", q, " and ",
                      niter);
   }
   const Tensor whole = wrap(matrices(m.defined() ? a - m : a, op));

@@ -23,7 +23,7 @@ namespace {
 
 constexpr const char* kOp = "scaled_dot_product_attention";
 // With fewer queries than this, the kernels' vectors would be mostly idle, and the weights are few.
-constexpr int64_t kFewestFusedQueries = 3;
+constexpr int64_t kMinFusedQueries = 3;
 
 using prim::matmul;
 using prim::matrix_transpose;
@@ -233,8 +233,8 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   };
   const Attention attention{options.scale ? *options.scale : 1 / std::sqrt(length()),
                             options.is_causal};
-  const bool is_fused = options.dropout_p == 0 &&
-                        query.size(-2).estimate() >= kFewestFusedQueries && !key.size(-2).is(0);
+  const bool is_fused = options.dropout_p == 0 && query.size(-2).estimate() >= kMinFusedQueries &&
+                        !key.size(-2).is(0);
   for (Value& x : std::span(operands).first(is_fused ? operands.size() : 1)) {
     x = prim::broadcast(x, with_trailing(batch, 0, trailing(x.shape(), 2)));
   }

@@ -7,10 +7,10 @@ Ints per_dimension(const Ints& given, int64_t rank, int64_t least, const char* n
     fail(op, name, " needs one number or one for each of ", rank, " dimensions, got ", given);
   }
   // This keeps the products of sizes, strides and dilations from overflowing.
-  constexpr int64_t kMost = INT32_MAX;
+  constexpr int64_t kMaxNumber = INT32_MAX;
   for (const int64_t number : given) {
-    if (number < least || number > kMost) {
-      fail(op, name, " must be from ", least, " to ", kMost, ", got ", given);
+    if (number < least || number > kMaxNumber) {
+      fail(op, name, " must be from ", least, " to ", kMaxNumber, ", got ", given);
     }
   }
   return given.size() == 1 ? Ints(rank, given[0]) : given;

@@ -82,7 +82,7 @@ std::optional<prim::Window> window_onto(const Tensor& x, const Shape& shape, con
               });
   for (int64_t part = 0; fits && part < shape.ssize(); ++part) {
     fits = shape[part] == 1 || split(strides[part], [&](int64_t axis, int64_t steps) {
-             window.walks.push_back({part, axis, steps});
+             window.terms.push_back({part, axis, steps});
              furthest[axis] += steps * (shape[part].concrete() - 1);
            });
   }

@@ -186,7 +186,7 @@ Tensor diagonal(const Tensor& x, int64_t offset, int64_t dim1, int64_t dim2) {
   window.start[dim2] = Size::min(Size::max(offset, 0), x.shape()[dim2]);
   window.add_axis(
       Size::min(x.shape()[dim1] - window.start[dim1], x.shape()[dim2] - window.start[dim2]), dim1);
-  window.walks.push_back({x.dim() - 2, dim2, 1});
+  window.terms.push_back({x.dim() - 2, dim2, 1});
   return through(x, window);
 }
 
@@ -200,7 +200,7 @@ Tensor unfold(const Tensor& x, int64_t dim, const Size& size, int64_t step) {
   if (x.dim() == 0) return narrow(unsqueeze(x, 0), 0, 0, size);
   prim::Window window = prim::Window::all_of(x.shape());
   window.shape[dim] = (whole - size) / step + 1;
-  window.walks[dim].step = window.shape[dim].is(1) ? 1 : step;
+  window.terms[dim].step = window.shape[dim].is(1) ? 1 : step;
   window.add_axis(size, dim);
   return through(x, window);
 }

@@ -8,12 +8,12 @@
 namespace taper::detail::testing {
 namespace {
 
-// The sizes of the batch, row, column and depth axes.
+// The sizes of the batch, row, column and K axes.
 struct Sizes {
-  Ints batch, rows, columns, depth;
+  Ints batch, rows, columns, k_dim;
 };
 
-void add_products(const cpu::ProductAxis* axis, int64_t rank, const Number* a, const Number* b,
+void add_products(const cpu::GemmAxis* axis, int64_t rank, const Number* a, const Number* b,
                   Number* out) {
   if (rank == 0) return out->add_product(*a, *b);
   for (int64_t i = 0; i < axis->size; ++i) {
@@ -21,7 +21,7 @@ void add_products(const cpu::ProductAxis* axis, int64_t rank, const Number* a, c
   }
 }
 
-void clear(const cpu::ProductAxis* axis, int64_t rank, Number* out) {
+void clear(const cpu::GemmAxis* axis, int64_t rank, Number* out) {
   if (rank == 0) *out = {};
   for (int64_t i = 0; rank > 0 && i < axis->size; ++i) {
     clear(axis + 1, rank - 1, out + i * axis->out);
@@ -39,7 +39,7 @@ void check(Random& random, const Sizes& sizes, DType dtype, bool scrambled) {
   };
   label(sizes.batch, {&labels.left, &labels.right, &labels.out});
   label(sizes.rows, {&labels.left, &labels.out});
-  label(sizes.depth, {&labels.left, &labels.right});
+  label(sizes.k_dim, {&labels.left, &labels.right});
   label(sizes.columns, {&labels.right, &labels.out});
   const auto make = [&](const Ints& list, bool may_repeat) {
     Ints shape;
@@ -52,8 +52,8 @@ void check(Random& random, const Sizes& sizes, DType dtype, bool scrambled) {
   cpu::ContractionPlan(labels, a.value.layout(), b.value.layout(), out.value.layout())
       .run(a.value.bytes(), b.value.bytes(), out.value.bytes());
 
-  cpu::ProductAxes axes;
-  cpu::ProductAxes kept;
+  cpu::GemmAxes axes;
+  cpu::GemmAxes kept;
   for (int64_t l = 0; l < size_of.ssize(); ++l) {
     const auto stride = [&](const Ints& list, const Operand& x) {
       return list.contains(l) ? x.strides[list.index_of(l)] : 0;
@@ -65,7 +65,7 @@ void check(Random& random, const Sizes& sizes, DType dtype, bool scrambled) {
   clear(kept.data(), kept.ssize(), &out.at(0));
   add_products(axes.data(), axes.ssize(), &a.at(0), &b.at(0), &out.at(0));
   EXPECT_EQ(out.differences(), 0) << text(dtype, " batch ", sizes.batch, " rows ", sizes.rows,
-                                          " columns ", sizes.columns, " depth ", sizes.depth,
+                                          " columns ", sizes.columns, " depth ", sizes.k_dim,
                                           " strides ", a.strides, b.strides, out.strides);
 }
 
@@ -73,7 +73,7 @@ Sizes random_sizes(Random& random, int64_t most_work) {
   while (true) {
     Sizes sizes;
     int64_t work = 1;
-    for (Ints* group : {&sizes.batch, &sizes.rows, &sizes.columns, &sizes.depth}) {
+    for (Ints* group : {&sizes.batch, &sizes.rows, &sizes.columns, &sizes.k_dim}) {
       for (int64_t rank = pick(random, {0, 1, 1, 1, 2}); rank > 0; --rank) {
         group->push_back(pick(random, {1, 2, 3, 3, 4, 5, 7, 8, 10, 16, 17, 33, 70}));
         work *= group->back();

@@ -1,4 +1,4 @@
-// Operands of small whole numbers, whose products are exact in any order of summation.
+// Operands of small whole numbers, whose GEMMs are exact in any order of summation.
 #pragma once
 
 #include <algorithm>

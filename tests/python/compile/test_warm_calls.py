@@ -23,7 +23,7 @@ SCHEDULES = {
 }
 
 
-def assert_settles(make, calls=24):
+def assert_becomes_cached(make, calls=24):
     """Equal to eager throughout, with no trace and no run of the body in the second half."""
     (eager, state), (body, own_state) = make(), make()
     fast = taper.compile(body[0])
@@ -66,13 +66,13 @@ def training(optimiser, schedule, inside):
 def test_a_training_step_with_each_optimiser(optimiser, inside):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert_settles(lambda: training(optimiser, "cosine", inside))
+        assert_becomes_cached(lambda: training(optimiser, "cosine", inside))
 
 
 @pytest.mark.parametrize("inside", [False, True], ids=["outside", "inside"])
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_a_training_step_with_each_schedule(schedule, inside):
-    assert_settles(lambda: training("Adam", schedule, inside))
+    assert_becomes_cached(lambda: training("Adam", schedule, inside))
 
 
 LAYERS = {
@@ -96,7 +96,7 @@ def test_layers_and_distributions(name):
         layer = layer.double() if isinstance(layer, nn.Module) else layer
         return (lambda x: layer(x), lambda: None), []
 
-    assert_settles(make, calls=8)
+    assert_becomes_cached(make, calls=8)
 
 
 def test_a_function_with_more_than_256_names_and_constants():

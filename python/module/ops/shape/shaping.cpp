@@ -42,10 +42,10 @@ Tensors split_by(X x, PyObject* how, int64_t dim) {
                               : tensor_split(x, from_python<Shape>(how, "tensor_split"), dim);
 }
 
-template <int64_t kDim, int64_t kLeastRank>
+template <int64_t kDim, int64_t kMinRank>
 Tensors split_evenly(X x, PyObject* how) {
-  if (x.dim() < kLeastRank)
-    fail("split", "needs at least ", kLeastRank, " dimensions, got the shape ", x.shape());
+  if (x.dim() < kMinRank)
+    fail("split", "needs at least ", kMinRank, " dimensions, got the shape ", x.shape());
   const int64_t dim = std::min(kDim, x.dim() - 1);
   Tensors parts = split_by(x, how, dim);
   if (counts_sections(how) && parts.front().size(dim) != parts.back().size(dim)) {

@@ -8,12 +8,12 @@ namespace {
 
 // For shorter rows, spreading the operands out costs less than a call for each row.
 constexpr int64_t kShortRow = 16;
-constexpr int64_t kMostRowsAtOnce = 256;
+constexpr int64_t kMaxRowsAtOnce = 256;
 
-int64_t width(const Operand& operand) { return itemsize(operand.dtype); }
+int64_t width(const TileOperand& operand) { return itemsize(operand.dtype); }
 
 // From outermost to innermost.
-Ints order_of(const Operand& operand) {
+Ints order_of(const TileOperand& operand) {
   Ints order = range(0, operand.strides.ssize());
   const auto weight = [&](int64_t axis) {
     return operand.strides[axis] == 0 ? INT64_MAX : std::abs(operand.strides[axis]);
@@ -23,7 +23,7 @@ Ints order_of(const Operand& operand) {
   return order;
 }
 
-Mask varying(const Ints& shape, const Operand& operand) {
+Mask varying(const Ints& shape, const TileOperand& operand) {
   Mask varies;
   for (std::size_t axis = 0; axis < shape.size(); ++axis)
     varies.push_back(operand.strides[axis] != 0 && shape[axis] > 1);
@@ -39,8 +39,8 @@ Ints only_where(Ints shape, const Mask& varies) {
 }  // namespace
 
 // The axes from innermost to outermost in the guide's order, merged where all operands allow.
-Steps::Axes Steps::nest_of(const Ints& shape, std::span<const Operand> operands,
-                           std::size_t guide) {
+LoopCalls::Axes LoopCalls::nest_of(const Ints& shape, std::span<const TileOperand> operands,
+                                   std::size_t guide) {
   const Ints order = order_of(operands[guide]);
   Axes axes;
   for (int64_t i = order.ssize() - 1; i >= 0; --i) {
@@ -61,23 +61,23 @@ Steps::Axes Steps::nest_of(const Ints& shape, std::span<const Operand> operands,
   return axes;
 }
 
-Steps::Step& Steps::add_step(Step::Kind kind, std::span<const Operand> operands,
-                             std::span<const Axis> outer) {
-  Step& step = steps_.emplace_back();
-  step.kind = kind;
+LoopCalls::Call& LoopCalls::add_call(Call::Kind kind, std::span<const TileOperand> operands,
+                                     std::span<const Axis> outer) {
+  Call& call = calls_.emplace_back();
+  call.kind = kind;
   for (std::size_t k = 0; k < operands.size(); ++k) {
-    step.bases[k] = operands[k].base;
-    step.offsets[k] = operands[k].offset;
+    call.bases[k] = operands[k].base;
+    call.offsets[k] = operands[k].offset;
   }
-  step.first = static_cast<uint32_t>(outer_axes_.size());
-  step.outer_count = static_cast<uint16_t>(outer.size());
+  call.first = static_cast<uint32_t>(outer_axes_.size());
+  call.outer_count = static_cast<uint16_t>(outer.size());
   outer_axes_.insert(outer_axes_.end(), outer.begin(), outer.end());
-  return step;
+  return call;
 }
 
-Operand Steps::dense_temporary(const Ints& shape, const Ints& order, const Mask& varies,
-                               DType dtype) {
-  Operand operand{0, 0, Ints(shape.size(), 0), dtype};
+TileOperand LoopCalls::dense_temporary(const Ints& shape, const Ints& order, const Mask& varies,
+                                       DType dtype) {
+  TileOperand operand{0, 0, Ints(shape.size(), 0), dtype};
   int64_t bytes = itemsize(dtype);
   for (int64_t i = order.ssize() - 1; i >= 0; --i) {
     if (varies[order[i]]) operand.strides[order[i]] = std::exchange(bytes, bytes * shape[order[i]]);
@@ -87,34 +87,34 @@ Operand Steps::dense_temporary(const Ints& shape, const Ints& order, const Mask&
   return operand;
 }
 
-Operand Steps::temporary(const Ints& shape, const Operand& like) {
+TileOperand LoopCalls::temporary(const Ints& shape, const TileOperand& like) {
   return dense_temporary(shape, order_of(like), varying(shape, like), like.dtype);
 }
 
-void Steps::release_temporaries() {
+void LoopCalls::release_temporaries() {
   for (const auto& [offset, bytes] : temporaries_) scratch_->release(offset, bytes);
   temporaries_.clear();
 }
 
-void Steps::add_copy(const Ints& shape, const Operand& out, const Operand& in) {
-  const Operand operands[] = {out, in};
+void LoopCalls::add_copy(const Ints& shape, const TileOperand& out, const TileOperand& in) {
+  const TileOperand operands[] = {out, in};
   const Axes axes = nest_of(shape, operands, 0);
   if (axes.size() == 1 && axes[0].strides[0] == width(out) && axes[0].strides[1] == width(in)) {
-    Step& step = add_step(Step::Kind::kLoop, operands, {});
-    step.loop = find_convert(out.dtype, out.dtype);
-    step.length = axes[0].size;
+    Call& call = add_call(Call::Kind::kLoop, operands, {});
+    call.loop = find_convert(out.dtype, out.dtype);
+    call.length = axes[0].size;
     return;
   }
-  Step& step = add_step(Step::Kind::kCopy, operands, {});
-  step.itemsize = static_cast<uint8_t>(width(out));
-  step.first = static_cast<uint32_t>(copy_axes_.size());
-  step.outer_count = static_cast<uint16_t>(axes.size());
+  Call& call = add_call(Call::Kind::kCopy, operands, {});
+  call.itemsize = static_cast<uint8_t>(width(out));
+  call.first = static_cast<uint32_t>(copy_axes_.size());
+  call.outer_count = static_cast<uint16_t>(axes.size());
   for (const Axis& axis : axes) copy_axes_.push_back({axis.size, axis.strides[0], axis.strides[1]});
 }
 
-void Steps::add_map(const Chain& chain, const Ints& shape, std::vector<Operand> operands) {
+void LoopCalls::add_map(const Chain& chain, const Ints& shape, std::vector<TileOperand> operands) {
   const Op op = chain.first;
-  const Operand out = operands[0];
+  const TileOperand out = operands[0];
   if (op == Op::kConvert && out.dtype == operands[1].dtype)
     return add_copy(shape, out, operands[1]);
   const auto loop_for = [&](unsigned scalars) {
@@ -125,7 +125,7 @@ void Steps::add_map(const Chain& chain, const Ints& shape, std::vector<Operand> 
   const Ints order = order_of(out);
   const Mask all = varying(shape, out);
   const auto stage = [&](std::size_t k, const Mask& varies) {
-    const Operand staged = dense_temporary(shape, order, varies, operands[k].dtype);
+    const TileOperand staged = dense_temporary(shape, order, varies, operands[k].dtype);
     if (k > 0) add_copy(only_where(shape, varies), staged, operands[k]);
     operands[k] = staged;
   };
@@ -146,7 +146,7 @@ void Steps::add_map(const Chain& chain, const Ints& shape, std::vector<Operand> 
   if (axes[0].size < kShortRow && axes.size() > 1 && axes[1].size * axes.back().size > 4) {
     if (!is_flat(0)) stage(0, all);
     for (std::size_t k = 1; k < operands.size(); ++k) {
-      const Operand pair[] = {operands[0], operands[k]};
+      const TileOperand pair[] = {operands[0], operands[k]};
       if (nest_of(shape, pair, 0).size() > 1) stage(k, all);
     }
     axes = nest_of(shape, operands, 0);
@@ -171,27 +171,27 @@ void Steps::add_map(const Chain& chain, const Ints& shape, std::vector<Operand> 
   const bool wants_chain = chain.then || axes.size() > 1;
   if (const ChainLoop loop = wants_chain ? find_chain(chain, out.dtype, scalars) : nullptr) {
     if (axes.size() == 1) axes.emplace_back();
-    add_step(Step::Kind::kChain, operands, std::span(axes).subspan(1)).chain = loop;
+    add_call(Call::Kind::kChain, operands, std::span(axes).subspan(1)).chain = loop;
   } else {
-    const auto kind = axes.size() == 1 ? Step::Kind::kLoop : Step::Kind::kLoopRows;
-    add_step(kind, operands, std::span(axes).subspan(1)).loop = loop_for(scalars);
+    const auto kind = axes.size() == 1 ? Call::Kind::kLoop : Call::Kind::kLoopRows;
+    add_call(kind, operands, std::span(axes).subspan(1)).loop = loop_for(scalars);
   }
-  steps_.back().length = axes[0].size;
+  calls_.back().length = axes[0].size;
   if (operands[0].base != out.base || operands[0].offset != out.offset)
     add_copy(shape, out, operands[0]);
 }
 
 // Each round removes one run of axes, with the loop that suits the input's inner axis.
-void Steps::add_reduce(Combine combine, Ints shape, const Operand& out, Operand in) {
+void LoopCalls::add_reduce(Combine combine, Ints shape, const TileOperand& out, TileOperand in) {
   while (true) {
-    const Operand pair[] = {out, in};
+    const TileOperand pair[] = {out, in};
     if (nest_of(shape, pair, 1)[0].strides[1] != width(in)) {
-      const Operand packed =
+      const TileOperand packed =
           dense_temporary(shape, order_of(in), Mask(shape.size(), true), in.dtype);
       add_copy(shape, packed, in);
       in = packed;
     }
-    // The innermost run of reduced axes that is one even walk through the input.
+    // The innermost run of reduced axes that is evenly strided in the input.
     const Ints order = order_of(in);
     Mask removed(shape.size(), false);
     int64_t length = 1;
@@ -210,31 +210,31 @@ void Steps::add_reduce(Combine combine, Ints shape, const Operand& out, Operand 
     for (const bool is_removed : removed) kept.push_back(!is_removed);
     shape = only_where(shape, kept);
 
-    Operand operands[] = {out, in};
+    TileOperand operands[] = {out, in};
     if (others_remain || nest_of(shape, operands, 1)[0].strides[0] != width(out)) {
       operands[0] = dense_temporary(shape, order, kept, in.dtype);
     }
     const Axes axes = nest_of(shape, operands, 1);
     const bool by_rows = stride == width(in);
-    Step& step = add_step(Step::Kind::kReduction, operands, std::span(axes).subspan(1));
-    step.reduction =
+    Call& call = add_call(Call::Kind::kReduction, operands, std::span(axes).subspan(1));
+    call.reduction =
         by_rows ? find_row_reduction(combine, in.dtype) : find_column_reduction(combine, in.dtype);
-    step.length = by_rows ? length : axes[0].size;
-    step.rows = by_rows ? axes[0].size : length;
-    step.row_stride = by_rows ? axes[0].strides[1] : stride;
-    if (!by_rows && length > kMostRowsAtOnce) {
+    call.length = by_rows ? length : axes[0].size;
+    call.rows = by_rows ? axes[0].size : length;
+    call.row_stride = by_rows ? axes[0].strides[1] : stride;
+    if (!by_rows && length > kMaxRowsAtOnce) {
       // Blocks of rows keep a long sum accurate.
-      step.loop = find_loop(op_of(combine), in.dtype, 0);
-      step.offsets[2] = dense_temporary({step.length}, {0}, {true}, in.dtype).offset;
+      call.loop = find_loop(op_of(combine), in.dtype, 0);
+      call.offsets[2] = dense_temporary({call.length}, {0}, {true}, in.dtype).offset;
     }
     if (operands[0].base == out.base && operands[0].offset == out.offset) return;
     in = operands[0];
   }
 }
 
-void Steps::add_contract(const Ints& shape, const Operand& out, const Operand& a, const Operand& b,
-                         bool parallel) {
-  const Operand operands[] = {out, a, b};
+void LoopCalls::add_contract(const Ints& shape, const TileOperand& out, const TileOperand& a,
+                             const TileOperand& b, bool parallel) {
+  const TileOperand operands[] = {out, a, b};
   prim::Contraction labels;
   Ints* const lists[] = {&labels.out, &labels.left, &labels.right};
   Layout layouts[3];
@@ -250,13 +250,13 @@ void Steps::add_contract(const Ints& shape, const Operand& out, const Operand& a
       layouts[k].strides.push_back(operands[k].strides[axis] / width(out));
     }
   }
-  add_step(Step::Kind::kContraction, operands, {}).first = static_cast<uint32_t>(plans_.size());
+  add_call(Call::Kind::kContraction, operands, {}).first = static_cast<uint32_t>(plans_.size());
   plans_.emplace_back(out.dtype, product_axes(labels, layouts[1], layouts[2], layouts[0]),
                       parallel);
 }
 
 template <class Body>
-void Steps::for_each_outer(std::span<const Axis> axes, char* const* first, const Body& body) {
+void LoopCalls::for_each_outer(std::span<const Axis> axes, char* const* first, const Body& body) {
   if (axes.empty()) return body(first[0], first[1], first[2], first[3], first[4]);
   const Axis row = axes[0];
   int64_t positions[64];
@@ -277,41 +277,41 @@ void Steps::for_each_outer(std::span<const Axis> axes, char* const* first, const
   }
 }
 
-void Steps::run(char* const* bases) const {
-  const auto outer_axes = [&](const Step& step) {
-    return std::span(outer_axes_).subspan(step.first, step.outer_count);
+void LoopCalls::run(char* const* bases) const {
+  const auto outer_axes = [&](const Call& call) {
+    return std::span(outer_axes_).subspan(call.first, call.outer_count);
   };
-  for (const Step& step : steps_) {
-    const auto operand = [&](int k) { return bases[step.bases[k]] + step.offsets[k]; };
-    if (step.kind == Step::Kind::kLoop) [[likely]] {
-      step.loop(operand(0), operand(1), operand(2), operand(3), step.length);
+  for (const Call& call : calls_) {
+    const auto operand = [&](int k) { return bases[call.bases[k]] + call.offsets[k]; };
+    if (call.kind == Call::Kind::kLoop) [[likely]] {
+      call.loop(operand(0), operand(1), operand(2), operand(3), call.length);
       continue;
     }
     char* const at[kOperands] = {operand(0), operand(1), operand(2), operand(3), operand(4)};
-    if (step.kind == Step::Kind::kChain) {
-      const Axis& rows = outer_axes_[step.first];
-      for_each_outer(outer_axes(step).subspan(1), at,
-                     [&](auto... pointers) { step.chain(pointers..., step.length, rows); });
-    } else if (step.kind == Step::Kind::kLoopRows) {
+    if (call.kind == Call::Kind::kChain) {
+      const Axis& rows = outer_axes_[call.first];
+      for_each_outer(outer_axes(call).subspan(1), at,
+                     [&](auto... pointers) { call.chain(pointers..., call.length, rows); });
+    } else if (call.kind == Call::Kind::kLoopRows) {
       for_each_outer(
-          outer_axes(step), at,
-          [loop = step.loop, length = step.length](char* out, char* a, char* b, char* c, char*) {
+          outer_axes(call), at,
+          [loop = call.loop, length = call.length](char* out, char* a, char* b, char* c, char*) {
             loop(out, a, b, c, length);
           });
-    } else if (step.kind == Step::Kind::kReduction) {
-      for_each_outer(outer_axes(step), at, [&](char* out, char* in, char* partial, char*, char*) {
-        const int64_t block = step.loop ? kMostRowsAtOnce : step.rows;
-        step.reduction(out, in, step.length, block, step.row_stride);
-        for (int64_t row = block; row < step.rows; row += block) {
-          step.reduction(partial, in + row * step.row_stride, step.length,
-                         std::min(block, step.rows - row), step.row_stride);
-          step.loop(out, out, partial, nullptr, step.length);
+    } else if (call.kind == Call::Kind::kReduction) {
+      for_each_outer(outer_axes(call), at, [&](char* out, char* in, char* partial, char*, char*) {
+        const int64_t block = call.loop ? kMaxRowsAtOnce : call.rows;
+        call.reduction(out, in, call.length, block, call.row_stride);
+        for (int64_t row = block; row < call.rows; row += block) {
+          call.reduction(partial, in + row * call.row_stride, call.length,
+                         std::min(block, call.rows - row), call.row_stride);
+          call.loop(out, out, partial, nullptr, call.length);
         }
       });
-    } else if (step.kind == Step::Kind::kCopy) {
-      copy_block(at[0], at[1], step.itemsize, {copy_axes_.data() + step.first, step.outer_count});
+    } else if (call.kind == Call::Kind::kCopy) {
+      copy_block(at[0], at[1], call.itemsize, {copy_axes_.data() + call.first, call.outer_count});
     } else {
-      plans_[step.first].run(at[1], at[2], at[0]);
+      plans_[call.first].run(at[1], at[2], at[0]);
     }
   }
 }

@@ -13,27 +13,27 @@ namespace taper::detail::cpu {
 
 /// Memory along the axes of a loop. Its base is one of a table of pointers that changes from tile
 /// to tile, of which the first is the thread's scratch memory. The offset and strides count bytes.
-struct Operand {
+struct TileOperand {
   int base = 0;
   int64_t offset = 0;
   Ints strides;
   DType dtype = float32;
 };
 
-class Steps {
+class LoopCalls {
  public:
   /// Temporaries come from `scratch`.
-  explicit Steps(ArenaPlan& scratch) : scratch_(&scratch) {}
+  explicit LoopCalls(ArenaPlan& scratch) : scratch_(&scratch) {}
 
   /// The first operand is the output.
-  void add_map(const Chain& chain, const Ints& shape, std::vector<Operand> operands);
+  void add_map(const Chain& chain, const Ints& shape, std::vector<TileOperand> operands);
   /// Combines along the axes where the output's stride is zero.
-  void add_reduce(Combine combine, Ints shape, const Operand& out, Operand in);
-  void add_contract(const Ints& shape, const Operand& out, const Operand& a, const Operand& b,
-                    bool parallel);
+  void add_reduce(Combine combine, Ints shape, const TileOperand& out, TileOperand in);
+  void add_contract(const Ints& shape, const TileOperand& out, const TileOperand& a,
+                    const TileOperand& b, bool parallel);
   /// Dense scratch memory in the order of `like`'s strides, broadcast where that is. It lasts until
   /// release_temporaries.
-  Operand temporary(const Ints& shape, const Operand& like);
+  TileOperand temporary(const Ints& shape, const TileOperand& like);
   void release_temporaries();
 
   void run(char* const* bases) const;
@@ -44,7 +44,7 @@ class Steps {
   using Axis = Rows;
   using Axes = std::vector<Axis>;
 
-  struct Step {
+  struct Call {
     enum class Kind : uint8_t { kLoop, kLoopRows, kChain, kReduction, kCopy, kContraction };
     Kind kind = Kind::kLoop;
     uint8_t itemsize = 0;
@@ -62,16 +62,18 @@ class Steps {
     int64_t rows = 0, row_stride = 0;
   };
 
-  static Axes nest_of(const Ints& shape, std::span<const Operand> operands, std::size_t guide);
-  Step& add_step(Step::Kind kind, std::span<const Operand> operands, std::span<const Axis> outer);
-  void add_copy(const Ints& shape, const Operand& out, const Operand& in);
-  Operand dense_temporary(const Ints& shape, const Ints& order, const Mask& varies, DType dtype);
+  static Axes nest_of(const Ints& shape, std::span<const TileOperand> operands, std::size_t guide);
+  Call& add_call(Call::Kind kind, std::span<const TileOperand> operands,
+                 std::span<const Axis> outer);
+  void add_copy(const Ints& shape, const TileOperand& out, const TileOperand& in);
+  TileOperand dense_temporary(const Ints& shape, const Ints& order, const Mask& varies,
+                              DType dtype);
   template <class Body>
   static void for_each_outer(std::span<const Axis> axes, char* const* first, const Body& body);
 
   ArenaPlan* scratch_;
   std::vector<std::pair<int64_t, int64_t>> temporaries_;
-  std::vector<Step> steps_;
+  std::vector<Call> calls_;
   Axes outer_axes_;
   std::vector<CopyAxis> copy_axes_;
   std::vector<ContractionPlan> plans_;

@@ -20,9 +20,9 @@ constexpr int64_t kGrain = 1 << 15;
 constexpr int64_t kTilesPerPartial = 64;
 constexpr int64_t kPartialsBytes = 1 << 20;
 
-class Region final : public CompiledRegion {
+class TiledRegion final : public CompiledRegion {
  public:
-  explicit Region(const FusedRegion& region) : sizes_(region.axes), tile_(choose_tile(region)) {
+  explicit TiledRegion(const Region& region) : sizes_(region.axes), tile_(choose_tile(region)) {
     for (std::size_t axis = 0; axis < tile_.size(); ++axis) {
       counts_.push_back(ceil_div(sizes_[axis], tile_[axis]));
       if (sizes_[axis] % tile_[axis] != 0) ragged_axis_ = static_cast<int64_t>(axis);
@@ -96,12 +96,12 @@ class Region final : public CompiledRegion {
   }
 
   // Tiles follow each other along the axis whose elements are nearest in memory.
-  void order_tiles(const FusedRegion& region) {
+  void order_tiles(const Region& region) {
     Ints distance(tile_.size(), 0);
     for (const Statement& statement : region.statements) {
       work_ +=
           product(statement.out.shape) / (statement.kind == Statement::Kind::kContract ? 4 : 1);
-      const auto add = [&](const detail::View& view) {
+      const auto add = [&](const View& view) {
         if (region.buffers[view.buffer].place < 0) return;
         const Ints strides = view.strides(region.buffers[view.buffer].strides);
         for (std::size_t axis = 0; axis < strides.size(); ++axis) {
@@ -110,22 +110,21 @@ class Region final : public CompiledRegion {
         }
       };
       add(statement.out);
-      for (const detail::View& argument : statement.arguments) add(argument);
+      for (const View& argument : statement.arguments) add(argument);
     }
     order_ = range(0, tile_.ssize());
     std::stable_sort(order_.begin(), order_.end(),
                      [&](int64_t a, int64_t b) { return distance[a] < distance[b]; });
   }
 
-  void build(const FusedRegion& region, const std::vector<Instruction>& instructions,
+  void build(const Region& region, const std::vector<Instruction>& instructions,
              const Ints& extent) {
     ArenaPlan& scratch = scratch_plans_[variants_.size()];
-    Steps& steps = variants_.emplace_back(scratch);
+    LoopCalls& calls = variants_.emplace_back(scratch);
     std::vector<Local> locals(region.buffers.size());
     for (std::size_t i = 0; i < instructions.size(); ++i) {
       locals[instructions[i].out.buffer].last_use = i;
-      for (const detail::View& argument : instructions[i].arguments)
-        locals[argument.buffer].last_use = i;
+      for (const View& argument : instructions[i].arguments) locals[argument.buffer].last_use = i;
     }
     std::size_t next_total = 0;
     for (std::size_t i = 0; i < instructions.size(); ++i) {
@@ -138,21 +137,21 @@ class Region final : public CompiledRegion {
         spans_tiles =
             spans_tiles || (along >= 0 && counts_[along] > 1 && !statement.out.varies_along(axis));
       }
-      const FusedRegion::Buffer& written = region.buffers[statement.out.buffer];
+      const Region::Buffer& written = region.buffers[statement.out.buffer];
       if (written.place < 0 && locals[statement.out.buffer].offset < 0) {
         place_local(locals[statement.out.buffer], written, statement, shape, scratch);
       }
-      std::vector<Operand> operands{operand_of(region, locals, statement, statement.out)};
-      for (const detail::View& argument : statement.arguments)
+      std::vector<TileOperand> operands{operand_of(region, locals, statement, statement.out)};
+      for (const View& argument : statement.arguments)
         operands.push_back(operand_of(region, locals, statement, argument));
       if (spans_tiles) {
         if (next_total == totals_.size()) add_total(written, statement);
-        accumulate(steps, statement, shape, std::move(operands), totals_[next_total++]);
+        accumulate(calls, statement, shape, std::move(operands), totals_[next_total++]);
       } else {
-        add_statement(steps, statement, shape, std::move(operands));
+        add_statement(calls, statement, shape, std::move(operands));
       }
-      steps.release_temporaries();
-      for (const detail::View& argument : statement.arguments) {
+      calls.release_temporaries();
+      for (const View& argument : statement.arguments) {
         Local& local = locals[argument.buffer];
         if (local.last_use == i && local.bytes > 0)
           scratch.release(local.offset, std::exchange(local.bytes, 0));
@@ -161,16 +160,16 @@ class Region final : public CompiledRegion {
     scratch_bytes_ = std::max(scratch_bytes_, scratch.size());
   }
 
-  void add_statement(Steps& steps, const Instruction& statement, const Ints& shape,
-                     std::vector<Operand> operands) const {
+  void add_statement(LoopCalls& calls, const Instruction& statement, const Ints& shape,
+                     std::vector<TileOperand> operands) const {
     if (statement.kind == Statement::Kind::kMap)
-      return steps.add_map(statement.chain, shape, std::move(operands));
+      return calls.add_map(statement.chain, shape, std::move(operands));
     if (statement.kind == Statement::Kind::kReduce)
-      return steps.add_reduce(statement.combine, shape, operands[0], operands[1]);
-    steps.add_contract(shape, operands[0], operands[1], operands[2], tiles_ == 1);
+      return calls.add_reduce(statement.combine, shape, operands[0], operands[1]);
+    calls.add_contract(shape, operands[0], operands[1], operands[2], tiles_ == 1);
   }
 
-  void add_total(const FusedRegion::Buffer& buffer, const Statement& statement) {
+  void add_total(const Region::Buffer& buffer, const Statement& statement) {
     const DType dtype = buffer.dtype;
     Scalar start = 0;
     if (statement.combine != Combine::kSum) {
@@ -187,9 +186,9 @@ class Region final : public CompiledRegion {
     partials_bytes_ += ceil_div(count * itemsize(dtype), 64) * 64;
   }
 
-  void accumulate(Steps& steps, const Instruction& statement, Ints shape,
-                  std::vector<Operand> operands, const Total& total) {
-    Operand running = operands[0];
+  void accumulate(LoopCalls& calls, const Instruction& statement, Ints shape,
+                  std::vector<TileOperand> operands, const Total& total) {
+    TileOperand running = operands[0];
     running.base = base_number(kPartials, bases_[running.base].strides);
     running.offset += total.partial - total.offset;
     const Op op = op_of(statement.combine);
@@ -198,21 +197,21 @@ class Region final : public CompiledRegion {
       kept[axis] = running.strides[axis] == 0 ? 1 : shape[axis];
     // A tile that has one term for each result needs no reduction of its own.
     if (kept == shape && operands.size() == 2) {
-      return steps.add_map({op}, shape, {running, running, operands[1]});
+      return calls.add_map({op}, shape, {running, running, operands[1]});
     }
     if (kept == shape && find_chain({Op::kMul, op}, running.dtype, 0)) {
-      return steps.add_map({Op::kMul, op}, shape, {running, operands[1], operands[2], running});
+      return calls.add_map({Op::kMul, op}, shape, {running, operands[1], operands[2], running});
     }
-    const Operand term = operands[0] = steps.temporary(shape, running);
-    add_statement(steps, statement, shape, std::move(operands));
-    steps.add_map({op}, kept, {running, running, term});
+    const TileOperand term = operands[0] = calls.temporary(shape, running);
+    add_statement(calls, statement, shape, std::move(operands));
+    calls.add_map({op}, kept, {running, running, term});
   }
 
-  static void place_local(Local& local, const FusedRegion::Buffer& buffer,
-                          const Statement& statement, const Ints& loop, ArenaPlan& scratch) {
+  static void place_local(Local& local, const Region::Buffer& buffer, const Statement& statement,
+                          const Ints& loop, ArenaPlan& scratch) {
     Ints shape = buffer.shape;
-    for (const detail::View::Walk& walk : statement.out.walks) {
-      if (statement.region_axes[walk.part] >= 0) shape[walk.whole] = loop[walk.part];
+    for (const AffineTerm& term : statement.out.terms) {
+      if (statement.region_axes[term.view_axis] >= 0) shape[term.base_axis] = loop[term.view_axis];
     }
     local.strides = concrete(dense_strides(
         to_shape(shape), stride_order(to_shape(buffer.shape), to_shape(buffer.strides))));
@@ -229,16 +228,16 @@ class Region final : public CompiledRegion {
     return entry->second;
   }
 
-  Operand operand_of(const FusedRegion& region, const std::vector<Local>& locals,
-                     const Statement& statement, const detail::View& view) {
-    const FusedRegion::Buffer& buffer = region.buffers[view.buffer];
+  TileOperand operand_of(const Region& region, const std::vector<Local>& locals,
+                         const Statement& statement, const View& view) {
+    const Region::Buffer& buffer = region.buffers[view.buffer];
     const Local& local = locals[view.buffer];
     if (buffer.place < 0 && local.offset < 0) {
       fail("compile", "a region reads a buffer that has no place and that it has not written");
     }
     const Ints& strides = buffer.place < 0 ? local.strides : buffer.strides;
     const int64_t width = itemsize(buffer.dtype);
-    Operand operand{
+    TileOperand operand{
         0, (buffer.place < 0 ? local.offset : buffer.offset) + view.offset(strides) * width,
         view.strides(strides), buffer.dtype};
     Ints per_tile(tile_.size(), 0);
@@ -283,12 +282,12 @@ class Region final : public CompiledRegion {
     }
   }
 
-  void describe_statements(const FusedRegion& region) {
+  void describe_statements(const Region& region) {
     std::map<std::string, int> counts;
     std::string written;
     for (const Statement& statement : region.statements) {
       constexpr const char* kReductions[] = {"", "sum", "prod", "amax", "amin"};
-      const FusedRegion::Buffer& out = region.buffers[statement.out.buffer];
+      const Region::Buffer& out = region.buffers[statement.out.buffer];
       const bool copies = statement.op == Op::kConvert &&
                           out.dtype == region.buffers[statement.arguments[0].buffer].dtype;
       const char* name = copies ? "copy" : prim::primitive_of(statement.op).name();
@@ -314,15 +313,15 @@ class Region final : public CompiledRegion {
   std::map<std::vector<int64_t>, int> base_numbers_;
   std::vector<Total> totals_;
   /// For a whole tile, and for the last one along the ragged axis.
-  std::vector<Steps> variants_;
+  std::vector<LoopCalls> variants_;
   ArenaPlan scratch_plans_[2];
   std::string description_;
 };
 
 [[maybe_unused]] const bool registered = [] {
-  region_compiler(DeviceType::kCpu).compile = [](const FusedRegion& region,
+  region_compiler(DeviceType::kCpu).compile = [](const Region& region,
                                                  Device) -> Ref<CompiledRegion> {
-    return make_ref<Region>(region);
+    return make_ref<TiledRegion>(region);
   };
   return true;
 }();

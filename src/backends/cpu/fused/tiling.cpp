@@ -10,11 +10,11 @@ namespace taper::detail::cpu {
 namespace {
 
 // What a tile of the largest array aims for: a few fit the first-level cache. Products need more
-// rows to pay for packing, and settle for the second level.
+// rows to pay for packing, and make do with the second level.
 constexpr int64_t kTileBytes = 8 << 10;
 constexpr int64_t kProductTileBytes = 48 << 10;
 // The least run along the vector axis, however large that makes the tile.
-constexpr int64_t kShortestRun = 64;
+constexpr int64_t kMinRunLength = 64;
 
 // Whether the reader's loop could do the statement's work as it goes.
 bool can_feed(const Instruction& statement, const Statement& reader, std::size_t which,
@@ -33,10 +33,10 @@ bool can_feed(const Instruction& statement, const Statement& reader, std::size_t
 }
 
 // A contraction would transpose both factors of such sums, and a reduction only their product.
-bool sums_short_rows(const FusedRegion& region, const Statement& factors, const Statement& sum) {
+bool sums_short_rows(const Region& region, const Statement& factors, const Statement& sum) {
   if (sum.kind != Statement::Kind::kReduce) return false;
-  const auto has_them = [&](const detail::View& factor) {
-    const detail::View view = compose(factor, sum.arguments[0]);
+  const auto has_them = [&](const View& factor) {
+    const View view = compose(factor, sum.arguments[0]);
     const Ints strides = view.strides(region.buffers[view.buffer].strides);
     const int64_t axis = strides.index_of(1);
     return axis >= 0 && view.shape[axis] > 1 && view.shape[axis] <= 4 &&
@@ -46,12 +46,12 @@ bool sums_short_rows(const FusedRegion& region, const Statement& factors, const 
 }
 
 // A contraction has no vector loop for a sum along rows in which one factor does not vary.
-bool sums_scaled_rows(const FusedRegion& region, const Statement& factors, const Statement& sum) {
+bool sums_scaled_rows(const Region& region, const Statement& factors, const Statement& sum) {
   if (sum.kind != Statement::Kind::kReduce) return false;
   for (const int which : {0, 1}) {
-    const detail::View rows = compose(factors.arguments[which], sum.arguments[0]);
+    const View rows = compose(factors.arguments[which], sum.arguments[0]);
     const int64_t axis = rows.strides(region.buffers[rows.buffer].strides).index_of(1);
-    if (axis >= 0 && rows.shape[axis] >= kShortestRun && !sum.out.varies_along(axis) &&
+    if (axis >= 0 && rows.shape[axis] >= kMinRunLength && !sum.out.varies_along(axis) &&
         varying_count(rows) == product(rows.shape) &&
         !compose(factors.arguments[1 - which], sum.arguments[0]).varies_along(axis)) {
       return true;
@@ -61,8 +61,8 @@ bool sums_scaled_rows(const FusedRegion& region, const Statement& factors, const
 }
 
 // Makes the reader compute its argument number `which` as op(arguments).
-void feed(std::vector<detail::View> arguments, Op op, Instruction& reader, std::size_t which) {
-  for (detail::View& argument : arguments) argument = compose(argument, reader.arguments[which]);
+void feed(std::vector<View> arguments, Op op, Instruction& reader, std::size_t which) {
+  for (View& argument : arguments) argument = compose(argument, reader.arguments[which]);
   if (reader.kind == Statement::Kind::kMap) {
     reader.arguments.erase(reader.arguments.begin() + static_cast<int64_t>(which));
     arguments.insert(arguments.end(), reader.arguments.begin(), reader.arguments.end());
@@ -75,7 +75,7 @@ void feed(std::vector<detail::View> arguments, Op op, Instruction& reader, std::
 
 }  // namespace
 
-Ints choose_tile(const FusedRegion& region) {
+Ints choose_tile(const Region& region) {
   Ints tile(region.axes.size(), 1);
   if (tile.empty()) return tile;
   int64_t largest = 0;
@@ -83,8 +83,8 @@ Ints choose_tile(const FusedRegion& region) {
   bool multiplies = false;
   for (const Statement& statement : region.statements) {
     multiplies = multiplies || statement.kind == Statement::Kind::kContract;
-    const auto consider = [&](const detail::View& view) {
-      const FusedRegion::Buffer& buffer = region.buffers[view.buffer];
+    const auto consider = [&](const View& view) {
+      const Region::Buffer& buffer = region.buffers[view.buffer];
       Ints along(tile.size(), 0);
       const Ints own = view.strides(buffer.strides);
       for (std::size_t axis = 0; axis < own.size(); ++axis) {
@@ -97,7 +97,7 @@ Ints choose_tile(const FusedRegion& region) {
       strides = along;
     };
     consider(statement.out);
-    for (const detail::View& argument : statement.arguments) consider(argument);
+    for (const View& argument : statement.arguments) consider(argument);
   }
   Ints order = range(0, tile.ssize());
   std::stable_sort(order.begin(), order.end(),
@@ -105,13 +105,13 @@ Ints choose_tile(const FusedRegion& region) {
   const int64_t points = product(region.axes);
   int64_t room =
       (multiplies ? kProductTileBytes : kTileBytes) / std::max<int64_t>(largest / points, 1);
-  if (strides[order[0]] == 1) room = std::max(room, kShortestRun);
+  if (strides[order[0]] == 1) room = std::max(room, kMinRunLength);
   const int64_t threads = get_num_threads();
   room = std::min(room, std::max<int64_t>(points / threads, 1));
   for (const int64_t axis : order) {
     const int64_t size = region.axes[axis];
     // A row is not worth cutting for less than half of it.
-    if (size <= room || (strides[axis] == 1 && size <= 4 * kShortestRun && size < points)) {
+    if (size <= room || (strides[axis] == 1 && size <= 4 * kMinRunLength && size < points)) {
       tile[axis] = size;
       room /= size;
       continue;
@@ -127,7 +127,7 @@ Ints choose_tile(const FusedRegion& region) {
   return tile;
 }
 
-std::vector<Instruction> instructions_of(const FusedRegion& region) {
+std::vector<Instruction> instructions_of(const Region& region) {
   struct Uses {
     int writer = -1, writes = 0, reads = 0;
   };
@@ -135,9 +135,9 @@ std::vector<Instruction> instructions_of(const FusedRegion& region) {
   for (int i = 0; i < std::ssize(region.statements); ++i) {
     Uses& written = uses[region.statements[i].out.buffer];
     written = {i, written.writes + 1, written.reads};
-    for (const detail::View& view : region.statements[i].arguments) ++uses[view.buffer].reads;
+    for (const View& view : region.statements[i].arguments) ++uses[view.buffer].reads;
   }
-  const auto dtype_of = [&](const detail::View& view) { return region.buffers[view.buffer].dtype; };
+  const auto dtype_of = [&](const View& view) { return region.buffers[view.buffer].dtype; };
   std::vector<Instruction> instructions;
   for (const Statement& statement : region.statements) {
     Instruction& reader = instructions.emplace_back(Instruction{statement, {statement.op}});
@@ -148,7 +148,7 @@ std::vector<Instruction> instructions_of(const FusedRegion& region) {
       Instruction& source = instructions[writer];
       // Comparing again costs less than storing a mask and widening it for each choice.
       if (reads != 1 && !is_comparison(source.op)) continue;
-      const auto is_written_later = [&, since = writer](const detail::View& view) {
+      const auto is_written_later = [&, since = writer](const View& view) {
         return uses[view.buffer].writer > since;
       };
       if (std::any_of(source.arguments.begin(), source.arguments.end(), is_written_later)) continue;

@@ -8,7 +8,7 @@ namespace taper::detail::cpu {
 
 /// How many positions a tile takes along each of the region's axes. At most one does not divide its
 /// axis.
-Ints choose_tile(const FusedRegion& region);
+Ints choose_tile(const Region& region);
 
 /// A statement, with the work of a comparison that it reads, or of any statement that only it
 /// reads, whose result need then not be stored. A map does its `chain`, and a sum of products has
@@ -17,6 +17,6 @@ struct Instruction : Statement {
   Chain chain;
 };
 
-std::vector<Instruction> instructions_of(const FusedRegion& region);
+std::vector<Instruction> instructions_of(const Region& region);
 
 }  // namespace taper::detail::cpu

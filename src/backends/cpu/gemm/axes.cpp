@@ -6,43 +6,43 @@
 namespace taper::detail::cpu {
 namespace {
 
-bool is_outside(const ProductAxis& x, const ProductAxis& y) {
+bool is_outside(const GemmAxis& x, const GemmAxis& y) {
   if (x.out != y.out) return std::abs(x.out) > std::abs(y.out);
   return std::abs(x.a) + std::abs(x.b) > std::abs(y.a) + std::abs(y.b);
 }
 
 }  // namespace
 
-ProductAxes Product::kept() const {
-  ProductAxes axes = batch;
+GemmAxes Gemm::kept() const {
+  GemmAxes axes = batch;
   axes.append(rows);
   axes.append(columns);
   simplify(axes);
   return axes;
 }
 
-ProductAxes Product::all() const {
-  ProductAxes axes = kept();
-  axes.append(depth);
+GemmAxes Gemm::all() const {
+  GemmAxes axes = kept();
+  axes.append(k_dim);
   return axes;
 }
 
-void Product::swap_operands() {
+void Gemm::swap_operands() {
   std::swap(rows, columns);
-  for (ProductAxes* axes : {&batch, &rows, &columns, &depth}) {
-    for (ProductAxis& axis : *axes) std::swap(axis.a, axis.b);
+  for (GemmAxes* axes : {&batch, &rows, &columns, &k_dim}) {
+    for (GemmAxis& axis : *axes) std::swap(axis.a, axis.b);
   }
 }
 
-void simplify(ProductAxes& axes) {
+void simplify(GemmAxes& axes) {
   for (int64_t i = 1; i < axes.ssize(); ++i) {
     for (int64_t j = i; j > 0 && is_outside(axes[j], axes[j - 1]); --j) {
       std::swap(axes[j], axes[j - 1]);
     }
   }
   for (int64_t i = axes.ssize() - 1; i > 0; --i) {
-    const ProductAxis inner = axes[i];
-    ProductAxis& outer = axes[i - 1];
+    const GemmAxis inner = axes[i];
+    GemmAxis& outer = axes[i - 1];
     if (outer.a == inner.a * inner.size && outer.b == inner.b * inner.size &&
         outer.out == inner.out * inner.size) {
       outer = {outer.size * inner.size, inner.a, inner.b, inner.out};
@@ -51,8 +51,7 @@ void simplify(ProductAxes& axes) {
   }
 }
 
-void fill_offsets(const ProductAxes& axes, Side side, int64_t first, int64_t count,
-                  int64_t* table) {
+void fill_offsets(const GemmAxes& axes, Side side, int64_t first, int64_t count, int64_t* table) {
   const int64_t step = innermost(axes).*side;
   if (axes.size() <= 1) {
     for (int64_t i = 0, offset = first * step; i < count; ++i, offset += step) table[i] = offset;

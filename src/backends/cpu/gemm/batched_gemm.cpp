@@ -1,4 +1,4 @@
-// Many small products: each lane of a vector works on a matrix of its own.
+// Many small GEMMs: each lane of a vector works on a matrix of its own.
 #include <algorithm>
 #include <cstdlib>
 #include <vector>
@@ -12,36 +12,36 @@ namespace taper::detail::cpu {
 namespace {
 
 // The most elements that one lane holds of the three operands.
-constexpr int64_t kMostSlots = 6000;
+constexpr int64_t kMaxSlots = 6000;
 constexpr int64_t kWidest = 64;
 
 // The lanes take the longest batch axis. Other axes leave the matrices, from the outside in, until
 // those are small enough.
 struct Arrangement {
-  explicit Arrangement(const Product& product) : outer(product.batch) {
-    const ProductAxis* longest = std::max_element(
+  explicit Arrangement(const Gemm& gemm) : outer(gemm.batch) {
+    const GemmAxis* longest = std::max_element(
         outer.begin(), outer.end(), [](const auto& x, const auto& y) { return x.size < y.size; });
     lane = *longest;
     outer.erase_at(longest - outer.begin());
-    inner = product.columns;
-    inner.append(product.rows);
-    inner.append(product.depth);
-    while (slots(kA) + slots(kB) + slots(kOut) > kMostSlots) {
-      const ProductAxis* widest =
+    inner = gemm.columns;
+    inner.append(gemm.rows);
+    inner.append(gemm.k_dim);
+    while (slots(kA) + slots(kB) + slots(kOut) > kMaxSlots) {
+      const GemmAxis* widest =
           std::max_element(inner.begin(), inner.end(),
                            [](const auto& x, const auto& y) { return reach(x) < reach(y); });
-      (widest->out == 0 ? outer_depth : outer).push_back(*widest);
+      (widest->out == 0 ? outer_k : outer).push_back(*widest);
       inner.erase_at(widest - inner.begin());
     }
   }
 
-  static int64_t reach(const ProductAxis& axis) {
+  static int64_t reach(const GemmAxis& axis) {
     return axis.size * (std::abs(axis.a) + std::abs(axis.b) + std::abs(axis.out));
   }
   int64_t slots(Side side) const { return std::min(element_count(inner, side), span(inner, side)); }
 
-  ProductAxis lane;
-  ProductAxes outer, outer_depth, inner;
+  GemmAxis lane;
+  GemmAxes outer, outer_k, inner;
 };
 
 // The transposed copy of one operand, which has a line of lanes for each element of a matrix.
@@ -57,9 +57,9 @@ struct Transposed {
 };
 
 template <class T>
-void multiply(const Product& product, const void* a, const void* b, void* out) {
+void multiply(const Gemm& gemm, const void* a, const void* b, void* out) {
   const MicroKernels<T>& kernels = micro_kernels<T>();
-  Arrangement arrangement(product);
+  Arrangement arrangement(gemm);
   const Transposed left(arrangement, kA);
   const Transposed right(arrangement, kB);
   const Transposed result(arrangement, kOut);
@@ -69,11 +69,11 @@ void multiply(const Product& product, const void* a, const void* b, void* out) {
       std::clamp(kCachedElements / slots / kernels.lanes * kernels.lanes, kernels.lanes, kWidest);
   const RunTables tables(arrangement.inner, width, {left.staging.origin, right.staging.origin, 0});
 
-  const ProductAxis lane = arrangement.lane;
+  const GemmAxis lane = arrangement.lane;
   const int64_t blocks = ceil_div(lane.size, width);
-  ProductAxes tasks = arrangement.outer;
+  GemmAxes tasks = arrangement.outer;
   tasks.push_back({blocks, lane.a * width, lane.b * width, lane.out * width});
-  share_out(product, point_count(tasks), [&](int64_t task, int64_t end) {
+  share_out(gemm, point_count(tasks), [&](int64_t task, int64_t end) {
     const Scratch scratch(slots * width * sizeof(T));
     const Panels<T> packed_a{scratch.as<T>(), width, 0};
     const Panels<T> packed_b{packed_a.data + left.staging.count * width, width, 0};
@@ -90,30 +90,30 @@ void multiply(const Product& product, const void* a, const void* b, void* out) {
                                              round_up(count, kernels.lanes),
                                              std::exchange(accumulate, true)));
       };
-      for_each_point(arrangement.outer_depth, 0, point_count(arrangement.outer_depth), add_part);
+      for_each_point(arrangement.outer_k, 0, point_count(arrangement.outer_k), add_part);
       kernels.unpack(packed_out, static_cast<T*>(out) + at_out, Offsets(result.lanes, count),
                      result.slots, false);
     });
   });
 }
 
-double cost(const Product& product, const VectorShape& vectors) {
-  if (product.batch.empty() || point_count(product.batch) < vectors.lanes) return kUnable;
-  const Arrangement arrangement(product);
+double cost(const Gemm& gemm, const VectorShape& vectors) {
+  if (gemm.batch.empty() || point_count(gemm.batch) < vectors.lanes) return kUnable;
+  const Arrangement arrangement(gemm);
   const int64_t lanes = round_up(arrangement.lane.size, vectors.lanes);
   double cycles =
       (points_in(arrangement.inner) + 3.0 * arrangement.slots(kOut) + 30) / vectors.lanes;
   for (const Side side : {kA, kB, kOut}) {
-    const auto is_contiguous = [&](const ProductAxis& x) { return std::abs(x.*side) == 1; };
+    const auto is_contiguous = [&](const GemmAxis& x) { return std::abs(x.*side) == 1; };
     const bool has_runs =
         std::any_of(arrangement.inner.begin(), arrangement.inner.end(), is_contiguous);
     cycles += arrangement.slots(side) * vectors.move_cycles(arrangement.lane.*side, has_runs);
   }
-  return 1500 + points_in(arrangement.outer) * points_in(arrangement.outer_depth) * lanes * cycles;
+  return 1500 + points_in(arrangement.outer) * points_in(arrangement.outer_k) * lanes * cycles;
 }
 
 }  // namespace
 
-const Method kAcrossBatch{cost, multiply<float>, multiply<double>};
+const Method kBatchedGemm{cost, multiply<float>, multiply<double>};
 
 }  // namespace taper::detail::cpu

@@ -22,23 +22,23 @@ VectorShape vector_shape() {
 }
 
 // Whether threads would do better to share the sums than the outputs.
-bool is_mostly_depth(const Product& product) {
-  const int64_t threads = product.threads;
+bool is_mostly_k(const Gemm& gemm) {
+  const int64_t threads = gemm.threads;
   if (threads == 1) return false;
-  const int64_t batch = point_count(product.batch);
-  const int64_t depth = point_count(product.depth);
+  const int64_t batch = point_count(gemm.batch);
+  const int64_t k_dim = point_count(gemm.k_dim);
   if (batch % threads == 0 || batch >= 4 * threads) return false;
-  const int64_t rows = point_count(product.rows);
-  const int64_t columns = point_count(product.columns);
+  const int64_t rows = point_count(gemm.rows);
+  const int64_t columns = point_count(gemm.columns);
   // A vector times a matrix: each thread then reads whole rows.
-  if (columns == 1 && innermost(product.rows).a == 1) return depth >= 128 * threads;
-  return depth >= 256 * threads && depth >= 4 * std::max(rows, columns) &&
+  if (columns == 1 && innermost(gemm.rows).a == 1) return k_dim >= 128 * threads;
+  return k_dim >= 256 * threads && k_dim >= 4 * std::max(rows, columns) &&
          std::min(rows, columns) < 128 * threads;
 }
 
-void write_zeros(const Product& product, const void*, const void*, void* out) {
-  const ProductAxes kept = product.kept();
-  const int64_t bytes = itemsize(product.dtype);
+void write_zeros(const Gemm& gemm, const void*, const void*, void* out) {
+  const GemmAxes kept = gemm.kept();
+  const int64_t bytes = itemsize(gemm.dtype);
   for_each_point(kept, 0, point_count(kept), [&](int64_t, int64_t, int64_t offset) {
     std::memset(static_cast<char*>(out) + offset * bytes, 0, bytes);
   });
@@ -56,13 +56,13 @@ const KernelRegistration registration{{"contract", contract}};
 
 }  // namespace
 
-ProductAxes product_axes(const prim::Contraction& labels, const Layout& a, const Layout& b,
-                         const Layout& out) {
+GemmAxes gemm_axes(const prim::Contraction& labels, const Layout& a, const Layout& b,
+                   const Layout& out) {
   const auto stride = [](const Ints& list, const Layout& layout, int64_t label) {
     const int64_t axis = list.index_of(label);
     return axis < 0 ? 0 : plain(layout.strides)[axis];
   };
-  ProductAxes axes;
+  GemmAxes axes;
   for (std::size_t i = 0; i < labels.out.size(); ++i) {
     const int64_t label = labels.out[i];
     const int64_t size = plain(out.shape)[i];
@@ -79,59 +79,60 @@ ProductAxes product_axes(const prim::Contraction& labels, const Layout& a, const
 
 ContractionPlan::ContractionPlan(const prim::Contraction& labels, const Layout& a, const Layout& b,
                                  const Layout& out)
-    : ContractionPlan(out.dtype, product_axes(labels, a, b, out)) {}
+    : ContractionPlan(out.dtype, gemm_axes(labels, a, b, out)) {}
 
-ContractionPlan::ContractionPlan(DType dtype, const ProductAxes& axes, bool parallel) {
-  product_.dtype = dtype;
+ContractionPlan::ContractionPlan(DType dtype, const GemmAxes& axes, bool parallel) {
+  gemm_.dtype = dtype;
   bool is_empty = false;
-  for (const ProductAxis& axis : axes) {
+  for (const GemmAxis& axis : axes) {
     if (axis.size == 1) continue;
     is_empty = is_empty || axis.size == 0;
-    ProductAxes& role = axis.out == 0 ? product_.depth
-                        : axis.b == 0 ? product_.rows
-                        : axis.a == 0 ? product_.columns
-                                      : product_.batch;
+    GemmAxes& role = axis.out == 0 ? gemm_.k_dim
+                     : axis.b == 0 ? gemm_.rows
+                     : axis.a == 0 ? gemm_.columns
+                                   : gemm_.batch;
     role.push_back(axis);
   }
   if (is_empty) {
     method_ = write_zeros;
     return;
   }
-  for (ProductAxes* role : {&product_.batch, &product_.rows, &product_.columns, &product_.depth}) {
+  for (GemmAxes* role : {&gemm_.batch, &gemm_.rows, &gemm_.columns, &gemm_.k_dim}) {
     if (role->size() > 1) simplify(*role);
   }
   choose_method(parallel);
 }
 
 void ContractionPlan::choose_method(bool parallel) {
-  const DType dtype = product_.dtype;
+  const DType dtype = gemm_.dtype;
   const bool is_real = dtype == float32 || dtype == float64;
   const VectorShape vectors = dtype == float64 ? vector_shape<double>() : vector_shape<float>();
-  const Method* best = &kByElements;
-  double cycles = best->cost(product_, vectors);
+  const Method* best = &kScalarGemm;
+  double cycles = best->cost(gemm_, vectors);
   if (is_real && cycles > kNotWorthChoosing) {
-    Product swapped = product_;
+    Gemm swapped = gemm_;
     swapped.swap_operands();
-    for (const Method* method : {&kByBlocks, &kByDots, &kByDotsOfCopy, &kByRuns, &kAcrossBatch}) {
-      for (const Product* product : {&product_, &swapped}) {
-        const double cost = method->cost(*product, vectors);
+    for (const Method* method :
+         {&kBlockedGemm, &kDotGemv, &kPackedDotGemv, &kAxpyGemv, &kBatchedGemm}) {
+      for (const Gemm* gemm : {&gemm_, &swapped}) {
+        const double cost = method->cost(*gemm, vectors);
         // An estimate is too rough to leave the operands' own order for a small gain.
-        if (cost >= cycles * (product == &swapped && best == method ? 0.97 : 1)) continue;
+        if (cost >= cycles * (gemm == &swapped && best == method ? 0.97 : 1)) continue;
         cycles = cost;
         best = method;
-        swapped_ = product == &swapped;
+        swapped_ = gemm == &swapped;
       }
     }
-    if (swapped_) product_ = std::move(swapped);
+    if (swapped_) gemm_ = std::move(swapped);
   }
   if (parallel && cycles >= 2 * kCyclesPerThread) {
-    product_.threads =
+    gemm_.threads =
         static_cast<int64_t>(std::min<double>(get_num_threads(), cycles / kCyclesPerThread));
   }
   if (!is_real) {
     method_ = dtype == int64 ? multiply_integers : multiply_converted;
-  } else if (is_mostly_depth(product_)) {
-    method_ = multiply_split_depth;
+  } else if (is_mostly_k(gemm_)) {
+    method_ = multiply_split_k;
   } else {
     method_ = dtype == float32 ? best->for_float32 : best->for_float64;
   }

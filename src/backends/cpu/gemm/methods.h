@@ -1,4 +1,4 @@
-// The ways to compute a product. Each overwrites the output.
+// The ways to compute a GEMM. Each overwrites the output.
 #pragma once
 
 #include <limits>
@@ -8,7 +8,7 @@
 
 namespace taper::detail::cpu {
 
-using Multiply = void(const Product& product, const void* a, const void* b, void* out);
+using Multiply = void(const Gemm& gemm, const void* a, const void* b, void* out);
 
 /// The vectors of a dtype on this processor, for estimates.
 struct VectorShape {
@@ -23,43 +23,43 @@ struct VectorShape {
 
 struct Method {
   /// A rough count of cycles on one thread, or kUnable.
-  double (*cost)(const Product&, const VectorShape&);
+  double (*cost)(const Gemm&, const VectorShape&);
   Multiply *for_float32, *for_float64;
 };
 
 inline constexpr double kUnable = std::numeric_limits<double>::infinity();
 
-/// Register tiles, with vectors along the columns: the matrix product proper.
-extern const Method kByBlocks;
-/// Vectors along the depth, where both operands are contiguous in it.
-extern const Method kByDots;
-/// As kByDots, after a copy of `b` that makes it so.
-extern const Method kByDotsOfCopy;
+/// Register tiles, with vectors along the columns: the usual GEMM.
+extern const Method kBlockedGemm;
+/// Vectors along K, where both operands are contiguous in it.
+extern const Method kDotGemv;
+/// As kDotGemv, after a copy of `b` that makes it so.
+extern const Method kPackedDotGemv;
 /// Vectors along an axis in which the output and `a` are contiguous, and `b` too if it moves.
-extern const Method kByRuns;
+extern const Method kAxpyGemv;
 /// Vectors along the batch, on transposed copies of a few small matrices at a time.
-extern const Method kAcrossBatch;
+extern const Method kBatchedGemm;
 /// Scalar loops, for any strides.
-extern const Method kByElements;
+extern const Method kScalarGemm;
 
 /// Scalar loops, for int64.
 Multiply multiply_integers;
-/// For the other dtypes: a product of copies in float32, float64 or int64.
+/// For the other dtypes: a GEMM of copies in float32, float64 or int64.
 Multiply multiply_converted;
-/// Each thread sums a part of the depth, for products with few outputs.
-Multiply multiply_split_depth;
+/// Each thread sums a part of K, for GEMMs with few outputs.
+Multiply multiply_split_k;
 
-/// Runs `body(begin, end)` over [0, count), on as many threads as the product is worth.
+/// Runs `body(begin, end)` over [0, count), on as many threads as the GEMM is worth.
 template <class Body>
-void share_out(const Product& product, int64_t count, const Body& body) {
-  const int64_t rounds = count >= 16 * product.threads ? 4 : 1;
-  const int64_t most = product.threads == 1 ? 1 : rounds * product.threads;
+void share_out(const Gemm& gemm, int64_t count, const Body& body) {
+  const int64_t rounds = count >= 16 * gemm.threads ? 4 : 1;
+  const int64_t most = gemm.threads == 1 ? 1 : rounds * gemm.threads;
   const int64_t pieces = count < most ? count : most;
   if (pieces <= 1) return body(int64_t{0}, count);
   parallel_tasks(
       pieces, [&](int64_t piece) { body(count * piece / pieces, count * (piece + 1) / pieces); });
 }
 
-inline double points_in(const ProductAxes& axes) { return static_cast<double>(point_count(axes)); }
+inline double points_in(const GemmAxes& axes) { return static_cast<double>(point_count(axes)); }
 
 }  // namespace taper::detail::cpu

@@ -35,7 +35,7 @@ HWY_INLINE void store_sum(hn::Vec<D> v, D d, T* to, int64_t count, bool accumula
 
 // Which tables of steps a tile reads. They cost up to a fifth of its time, and are not needed where
 // the lines of `b` are evenly spaced, or the elements of `a` adjacent too.
-enum class Walk { kBothTables, kTableOfA, kNoTable };
+enum class Addressing { kBothTables, kTableOfA, kNoTable };
 
 // x * y + sum, in the sum's own register. Left to itself in an unrolled loop, GCC moves the sums
 // from register to register and then to the stack, which costs a fifth of the speed.
@@ -80,19 +80,20 @@ struct Tile {
     }
   }
 
-  template <Walk kWalk>
+  template <Addressing kAddressing>
   HWY_INLINE void add_all(const BlockWork<T>& work, const T* const (&a)[kRows], const T* b) {
-    const int64_t depth = work.depth;
-    const int64_t* a_steps = work.a_steps + depth;
-    const int64_t* b_steps = work.b_steps + depth;
-    int64_t k = -depth;
-    if constexpr (kWalk != Walk::kBothTables) {
+    const int64_t k_dim = work.k_dim;
+    const int64_t* a_steps = work.a_steps + k_dim;
+    const int64_t* b_steps = work.b_steps + k_dim;
+    int64_t k = -k_dim;
+    if constexpr (kAddressing != Addressing::kBothTables) {
       const int64_t stride = b_steps[k + 1] - b_steps[k];
       const T* line = b + b_steps[k];
       for (int64_t step = a_steps[k]; k <= -4; k += 4, step += 4, line += 4 * stride) {
         HWY_UNROLL(4)
         for (int i = 0; i < 4; ++i) {
-          add<true>(a, kWalk == Walk::kTableOfA ? a_steps[k + i] : step + i, line + i * stride);
+          add<true>(a, kAddressing == Addressing::kTableOfA ? a_steps[k + i] : step + i,
+                    line + i * stride);
         }
       }
     }
@@ -102,7 +103,7 @@ struct Tile {
 
 // `count` tiles side by side, whose last vectors have `last_width` columns. Surplus rows repeat
 // the last one and are not stored.
-template <class T, int kRows, int kVectors, Walk kWalk = Walk::kBothTables>
+template <class T, int kRows, int kVectors, Addressing kAddressing = Addressing::kBothTables>
 HWY_NOINLINE void multiply_tiles(const BlockWork<T>& work, int64_t row, int64_t first_tile,
                                  int64_t count, int64_t last_width) {
   const hn::ScalableTag<T> d;
@@ -114,7 +115,7 @@ HWY_NOINLINE void multiply_tiles(const BlockWork<T>& work, int64_t row, int64_t 
   for (int i = 0; i < kRows; ++i) a[i] = work.a + work.a_rows[row + (i < rows ? i : rows - 1)];
   for (int64_t number = first_tile; number < first_tile + count; ++number) {
     T* out = work.out + number * kWidth;
-    if (work.depth >= kWorthPrefetching) {
+    if (work.k_dim >= kWorthPrefetching) {
       for (int64_t i = 0; i < rows; ++i) {
         HWY_UNROLL(4)
         for (int j = 0; j < kVectors; ++j) {
@@ -123,7 +124,7 @@ HWY_NOINLINE void multiply_tiles(const BlockWork<T>& work, int64_t row, int64_t 
       }
     }
     Tile<T, kRows, kVectors> tile;
-    tile.template add_all<kWalk>(work, a, work.b + number * work.panel_stride);
+    tile.template add_all<kAddressing>(work, a, work.b + number * work.panel_stride);
     const bool accumulate = work.accumulate;
     const int64_t* out_rows = work.out_rows + row;
     HWY_UNROLL(6)
@@ -151,13 +152,13 @@ HWY_INLINE void multiply_last_tile(const BlockWork<T>& work, int64_t row, int64_
 }
 
 template <class T, int kRows>
-HWY_INLINE void multiply_rows(const BlockWork<T>& work, int64_t row, Walk walk) {
+HWY_INLINE void multiply_rows(const BlockWork<T>& work, int64_t row, Addressing addressing) {
   constexpr uint64_t kWidth = kTileVectors * kLanes<T>;
   const int64_t tiles = work.columns / kWidth;
-  if (walk == Walk::kNoTable) {
-    multiply_tiles<T, kRows, kTileVectors, Walk::kNoTable>(work, row, 0, tiles, kLanes<T>);
-  } else if (walk == Walk::kTableOfA) {
-    multiply_tiles<T, kRows, kTileVectors, Walk::kTableOfA>(work, row, 0, tiles, kLanes<T>);
+  if (addressing == Addressing::kNoTable) {
+    multiply_tiles<T, kRows, kTileVectors, Addressing::kNoTable>(work, row, 0, tiles, kLanes<T>);
+  } else if (addressing == Addressing::kTableOfA) {
+    multiply_tiles<T, kRows, kTileVectors, Addressing::kTableOfA>(work, row, 0, tiles, kLanes<T>);
   } else if (tiles > 0) {
     multiply_tiles<T, kRows, kTileVectors>(work, row, 0, tiles, kLanes<T>);
   }
@@ -177,31 +178,32 @@ bool is_evenly_spaced(const int64_t* offsets, int64_t count, int64_t step) {
 }
 
 template <class T>
-Walk choose_walk(const BlockWork<T>& work) {
+Addressing choose_addressing(const BlockWork<T>& work) {
   constexpr int64_t kWidth = kTileVectors * kLanes<T>;
   const bool is_worth_looking =
-      work.depth >= 16 && work.columns >= kWidth && work.rows * work.columns >= 16 * kWidth;
+      work.k_dim >= 16 && work.columns >= kWidth && work.rows * work.columns >= 16 * kWidth;
   if (!is_worth_looking ||
-      !is_evenly_spaced(work.b_steps, work.depth, work.b_steps[1] - work.b_steps[0])) {
-    return Walk::kBothTables;
+      !is_evenly_spaced(work.b_steps, work.k_dim, work.b_steps[1] - work.b_steps[0])) {
+    return Addressing::kBothTables;
   }
-  return is_evenly_spaced(work.a_steps, work.depth, 1) ? Walk::kNoTable : Walk::kTableOfA;
+  return is_evenly_spaced(work.a_steps, work.k_dim, 1) ? Addressing::kNoTable
+                                                       : Addressing::kTableOfA;
 }
 
 template <class T>
 void multiply_block(const BlockWork<T>& work) {
-  const Walk walk = choose_walk(work);
+  const Addressing addressing = choose_addressing(work);
   for (int64_t row = 0; row < work.rows;) {
     const int64_t left = work.rows - row;
     // Two rows have too few sums to fill the pipeline, so eight are better as four and four.
     if (left > 8 || left == 6 || left == 5) {
-      multiply_rows<T, kTileRows>(work, row, walk);
+      multiply_rows<T, kTileRows>(work, row, addressing);
       row += kTileRows;
     } else if (left > 2) {
-      multiply_rows<T, 4>(work, row, walk);
+      multiply_rows<T, 4>(work, row, addressing);
       row += 4;
     } else {
-      multiply_rows<T, 2>(work, row, Walk::kBothTables);
+      multiply_rows<T, 2>(work, row, Addressing::kBothTables);
       row += 2;
     }
   }
@@ -393,8 +395,8 @@ constexpr MicroKernels<T> kKernels{.lanes = kLanes<T>,
                                    .pack = pack<T>,
                                    .unpack = unpack<T>};
 
-const MicroKernels<float>* float_product_kernels() { return &kKernels<float>; }
-const MicroKernels<double>* double_product_kernels() { return &kKernels<double>; }
+const MicroKernels<float>* float_gemm_kernels() { return &kKernels<float>; }
+const MicroKernels<double>* double_gemm_kernels() { return &kKernels<double>; }
 
 }  // namespace
 }  // namespace taper::detail::cpu::HWY_NAMESPACE
@@ -403,17 +405,17 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace taper::detail::cpu {
 
-HWY_EXPORT(float_product_kernels);
-HWY_EXPORT(double_product_kernels);
+HWY_EXPORT(float_gemm_kernels);
+HWY_EXPORT(double_gemm_kernels);
 
 template <>
 const MicroKernels<float>& micro_kernels() {
-  return *HWY_DYNAMIC_DISPATCH(float_product_kernels)();
+  return *HWY_DYNAMIC_DISPATCH(float_gemm_kernels)();
 }
 
 template <>
 const MicroKernels<double>& micro_kernels() {
-  return *HWY_DYNAMIC_DISPATCH(double_product_kernels)();
+  return *HWY_DYNAMIC_DISPATCH(double_gemm_kernels)();
 }
 
 }  // namespace taper::detail::cpu

@@ -1,4 +1,4 @@
-// The SIMD loops of products, for float and double. All offsets count elements.
+// The SIMD loops of GEMMs, for float and double. All offsets count elements.
 #pragma once
 
 #include <cstdint>
@@ -26,11 +26,11 @@ struct BlockWork {
   const T *a, *b;
   T* out;
   const int64_t *a_rows, *out_rows, *a_steps, *b_steps;
-  int64_t rows, columns, depth, panel_stride;
+  int64_t rows, columns, k_dim, panel_stride;
   bool accumulate;
 };
 
-/// For each point p, products of the runs of `length` elements that start at
+/// For each point p, GEMMs of the runs of `length` elements that start at
 /// a[a_points[p] + a_steps[k]] and b[b_points[p] + b_steps[k]], summed over k.
 template <class T>
 struct RunWork {

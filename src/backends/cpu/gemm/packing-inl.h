@@ -124,8 +124,8 @@ HWY_INLINE void move_strip(D d, T* packed, int64_t width, T* strided, const int6
 // Short runs that lie far apart are over before the processor has seen a pattern in them.
 template <class T>
 HWY_INLINE void fetch_run(const T* first, int64_t length) {
-  constexpr int64_t kLongestFetched = 1024 / sizeof(T);
-  length = std::min(length, kLongestFetched);
+  constexpr int64_t kMaxFetchedLength = 1024 / sizeof(T);
+  length = std::min(length, kMaxFetchedLength);
   for (int64_t i = 0; i < length; i += 64 / sizeof(T)) __builtin_prefetch(first + i);
 }
 

@@ -12,8 +12,8 @@ namespace {
 
 // Integers are widened to unsigned ones, which wrap, and bool counts its true terms.
 template <class Stored, class Computed>
-void multiply_widened(const Product& product, const void* a, const void* b, void* out) {
-  ProductAxes axes = product.all();
+void multiply_widened(const Gemm& gemm, const void* a, const void* b, void* out) {
+  GemmAxes axes = gemm.all();
   const Staging left(axes, kA);
   const Staging right(axes, kB);
   const Staging result(axes, kOut);
@@ -28,7 +28,7 @@ void multiply_widened(const Product& product, const void* a, const void* b, void
   };
   widen(left, a, wide_a);
   widen(right, b, wide_b);
-  ContractionPlan(std::is_integral_v<Computed> ? int64 : float32, axes, product.threads > 1)
+  ContractionPlan(std::is_integral_v<Computed> ? int64 : float32, axes, gemm.threads > 1)
       .run(wide_a + left.origin, wide_b + right.origin, wide_out);
   result.for_each([=](int64_t to, int64_t from) {
     static_cast<Stored*>(out)[to] = static_cast<Stored>(wide_out[from]);
@@ -38,10 +38,10 @@ void multiply_widened(const Product& product, const void* a, const void* b, void
 // One real product: the smaller operand becomes two planes, z and iz, which the real and the
 // imaginary parts of the other one multiply.
 template <class Real>
-void multiply_complex(const Product& product, const void* a, const void* b, void* out) {
-  ProductAxes axes = product.all();
+void multiply_complex(const Gemm& gemm, const void* a, const void* b, void* out) {
+  GemmAxes axes = gemm.all();
   if (element_count(axes, kA) < element_count(axes, kB)) {
-    for (ProductAxis& axis : axes) std::swap(axis.a, axis.b);
+    for (GemmAxis& axis : axes) std::swap(axis.a, axis.b);
     std::swap(a, b);
   }
   const Staging right(axes, kB);
@@ -54,31 +54,30 @@ void multiply_complex(const Product& product, const void* a, const void* b, void
     planes[2 * to + 1] = z[1];
     planes[plane + 2 * to] = -z[1];
   });
-  for (ProductAxis& axis : axes) axis = {axis.size, 2 * axis.a, 2 * axis.b, 2 * axis.out};
+  for (GemmAxis& axis : axes) axis = {axis.size, 2 * axis.a, 2 * axis.b, 2 * axis.out};
   axes.push_back({2, 1, plane, 0});
   axes.push_back({2, 0, 1, 1});
-  ContractionPlan(dtype_of<Real>(), axes, product.threads > 1)
-      .run(a, planes + 2 * right.origin, out);
+  ContractionPlan(dtype_of<Real>(), axes, gemm.threads > 1).run(a, planes + 2 * right.origin, out);
 }
 
 }  // namespace
 
-int64_t element_count(const ProductAxes& axes, Side side) {
+int64_t element_count(const GemmAxes& axes, Side side) {
   int64_t count = 1;
-  for (const ProductAxis& axis : axes) count *= axis.*side == 0 ? 1 : axis.size;
+  for (const GemmAxis& axis : axes) count *= axis.*side == 0 ? 1 : axis.size;
   return count;
 }
 
-int64_t span(const ProductAxes& axes, Side side) {
+int64_t span(const GemmAxes& axes, Side side) {
   int64_t count = 1;
-  for (const ProductAxis& axis : axes) count += (axis.size - 1) * std::abs(axis.*side);
+  for (const GemmAxis& axis : axes) count += (axis.size - 1) * std::abs(axis.*side);
   return count;
 }
 
-Staging::Staging(ProductAxes& axes, Side side) {
-  SmallVector<ProductAxis*, 8> moving;
+Staging::Staging(GemmAxes& axes, Side side) {
+  SmallVector<GemmAxis*, 8> moving;
   int64_t below = 0;
-  for (ProductAxis& axis : axes) {
+  for (GemmAxis& axis : axes) {
     if (axis.*side == 0) continue;
     moving.push_back(&axis);
     below += (axis.size - 1) * std::max<int64_t>(-(axis.*side), 0);
@@ -89,10 +88,10 @@ Staging::Staging(ProductAxes& axes, Side side) {
     origin = below;
     return;
   }
-  std::sort(moving.begin(), moving.end(), [&](const ProductAxis* x, const ProductAxis* y) {
+  std::sort(moving.begin(), moving.end(), [&](const GemmAxis* x, const GemmAxis* y) {
     return std::abs(x->*side) < std::abs(y->*side);
   });
-  for (ProductAxis* axis : moving) {
+  for (GemmAxis* axis : moving) {
     loops.push_back({axis->size, axis->*side, 0, count});
     axis->*side = count;
     count *= axis->size;
@@ -100,16 +99,16 @@ Staging::Staging(ProductAxes& axes, Side side) {
   simplify(loops);
 }
 
-void multiply_converted(const Product& product, const void* a, const void* b, void* out) {
-  switch (product.dtype) {
-    case bool_: return multiply_widened<bool, uint64_t>(product, a, b, out);
-    case int16: return multiply_widened<uint16_t, uint64_t>(product, a, b, out);
-    case int32: return multiply_widened<uint32_t, uint64_t>(product, a, b, out);
-    case float16: return multiply_widened<Float16, float>(product, a, b, out);
-    case bfloat16: return multiply_widened<BFloat16, float>(product, a, b, out);
-    case complex64: return multiply_complex<float>(product, a, b, out);
-    case complex128: return multiply_complex<double>(product, a, b, out);
-    default: return multiply_widened<uint8_t, uint64_t>(product, a, b, out);
+void multiply_converted(const Gemm& gemm, const void* a, const void* b, void* out) {
+  switch (gemm.dtype) {
+    case bool_: return multiply_widened<bool, uint64_t>(gemm, a, b, out);
+    case int16: return multiply_widened<uint16_t, uint64_t>(gemm, a, b, out);
+    case int32: return multiply_widened<uint32_t, uint64_t>(gemm, a, b, out);
+    case float16: return multiply_widened<Float16, float>(gemm, a, b, out);
+    case bfloat16: return multiply_widened<BFloat16, float>(gemm, a, b, out);
+    case complex64: return multiply_complex<float>(gemm, a, b, out);
+    case complex128: return multiply_complex<double>(gemm, a, b, out);
+    default: return multiply_widened<uint8_t, uint64_t>(gemm, a, b, out);
   }
 }
 

@@ -1,4 +1,4 @@
-// Temporary copies of a product's operands.
+// Temporary copies of a GEMM's operands.
 #pragma once
 
 #include "backends/cpu/gemm/axes.h"
@@ -10,7 +10,7 @@ namespace taper::detail::cpu {
 struct Staging {
   /// Changes that operand's strides in `axes` to those of the copy, which keeps their order. An
   /// operand that overlaps itself keeps its strides too, so that no element is copied twice.
-  Staging(ProductAxes& axes, Side side);
+  Staging(GemmAxes& axes, Side side);
 
   /// Calls `visit(offset in the operand, offset in the copy)` for each element.
   template <class Visit>
@@ -27,15 +27,15 @@ struct Staging {
   }
 
   /// The operand's strides are in `a`, and the copy's in `out`.
-  ProductAxes loops;
+  GemmAxes loops;
   int64_t count = 1;
   /// Where the copy has the element at index zero.
   int64_t origin = 0;
 };
 
 /// How many points of the loops lie apart in one operand.
-int64_t element_count(const ProductAxes& axes, Side side);
+int64_t element_count(const GemmAxes& axes, Side side);
 /// How many elements there are from its lowest address to its highest.
-int64_t span(const ProductAxes& axes, Side side);
+int64_t span(const GemmAxes& axes, Side side);
 
 }  // namespace taper::detail::cpu

@@ -9,7 +9,7 @@
 namespace taper::detail::cpu {
 
 /// (offset + shift) * scale at every point of the loops.
-inline std::vector<int64_t> offset_table(const ProductAxes& axes, Side side, int64_t scale = 1,
+inline std::vector<int64_t> offset_table(const GemmAxes& axes, Side side, int64_t scale = 1,
                                          int64_t shift = 0) {
   std::vector<int64_t> table(point_count(axes));
   if (!table.empty()) fill_offsets(axes, side, 0, std::ssize(table), table.data());
@@ -17,13 +17,13 @@ inline std::vector<int64_t> offset_table(const ProductAxes& axes, Side side, int
   return table;
 }
 
-/// A product in which each element has become a run of `width`.
+/// A GEMM in which each element has become a run of `width`.
 class RunTables {
  public:
-  RunTables(const ProductAxes& axes, int64_t width, const int64_t (&origins)[3]) {
-    ProductAxes points;
-    ProductAxes steps;
-    for (const ProductAxis& axis : axes) (axis.out == 0 ? steps : points).push_back(axis);
+  RunTables(const GemmAxes& axes, int64_t width, const int64_t (&origins)[3]) {
+    GemmAxes points;
+    GemmAxes steps;
+    for (const GemmAxis& axis : axes) (axis.out == 0 ? steps : points).push_back(axis);
     a_points_ = offset_table(points, kA, width, origins[0]);
     b_points_ = offset_table(points, kB, width, origins[1]);
     out_points_ = offset_table(points, kOut, width, origins[2]);

@@ -25,16 +25,16 @@ class LineSet {
     const auto axis = static_cast<std::size_t>(call.attrs.ints[0]);
     Values operands{call.outputs[0]};
     operands.append(call.inputs);
-    for (const View operand : operands) {
+    for (const Strided operand : operands) {
       lines_.push_back(
           {operand.data, operand.strides[axis] * itemsize(operand.dtype), operand.shape[axis]});
     }
-    const View out = operands[0];
+    const Strided out = operands[0];
     for (std::size_t i = out.shape.size(); i-- > 0;) {
       if (i == axis || out.shape[i] == 1) continue;
       axes.push_back({out.shape[i]});
       for (std::size_t k = 0; k < operands.size(); ++k) {
-        const View operand = operands[k];
+        const Strided operand = operands[k];
         axes.back().stride[k] =
             operand.shape[i] == 1 ? 0 : operand.strides[i] * itemsize(operand.dtype);
       }

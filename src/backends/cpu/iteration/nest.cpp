@@ -5,14 +5,14 @@
 
 namespace taper::detail::cpu {
 
-Axes make_axes(std::span<const View> operands) {
+Axes make_axes(std::span<const Strided> operands) {
   Axes axes;
   const auto shape = operands[0].shape;
   for (std::size_t back = 1; back <= shape.size(); ++back) {
     Axis axis{shape[shape.size() - back]};
     if (axis.size == 1) continue;
     for (std::size_t k = 0; k < operands.size(); ++k) {
-      const View& view = operands[k];
+      const Strided& view = operands[k];
       if (back > view.shape.size() || view.shape[view.shape.size() - back] == 1) continue;
       axis.stride[k] = view.strides[view.shape.size() - back] * itemsize(view.dtype);
     }

@@ -8,13 +8,13 @@
 namespace taper::detail::cpu {
 
 /// Strided elements in host memory. It refers to a shape and strides that it does not own.
-struct View {
-  View() = default;
-  View(const Value& value) : View(value.bytes(), value.layout()) {}
+struct Strided {
+  Strided() = default;
+  Strided(const Value& value) : Strided(value.bytes(), value.layout()) {}
   /// The layout's offset is not used.
-  View(char* data, const Layout& layout)
-      : View(data, layout.dtype, plain(layout.shape), plain(layout.strides)) {}
-  View(char* data, DType dtype, std::span<const int64_t> shape, std::span<const int64_t> strides)
+  Strided(char* data, const Layout& layout)
+      : Strided(data, layout.dtype, plain(layout.shape), plain(layout.strides)) {}
+  Strided(char* data, DType dtype, std::span<const int64_t> shape, std::span<const int64_t> strides)
       : data(data), dtype(dtype), shape(shape), strides(strides) {}
 
   char* data = nullptr;
@@ -34,7 +34,7 @@ struct Axis {
 using Axes = SmallVector<Axis, 6>;
 
 /// The loop over the shape of operand 0, to which the others broadcast, without axes of size 1.
-Axes make_axes(std::span<const View> operands);
+Axes make_axes(std::span<const Strided> operands);
 /// Puts the axes in the order of one operand's strides, with those that it lacks outermost.
 void sort_axes(Axes& axes, int operand);
 /// Joins the neighbours that every operand walks as one axis, which keeps the order of the visits.

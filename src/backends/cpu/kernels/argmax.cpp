@@ -131,7 +131,7 @@ void search(char* out, const char* in, DType dtype, const Axis& along, const Axi
 
 template <Combine kExtreme>
 void arg_extreme_kernel(const KernelCall& call) {
-  const View x = call.inputs[0];
+  const Strided x = call.inputs[0];
   const int64_t axis = call.attrs.ints[0];
   if (x.shape[axis] == 0) {
     fail<IndexError>(call.primitive->name(), "needs dimension ", axis, " to have a non-zero size");
@@ -141,8 +141,8 @@ void arg_extreme_kernel(const KernelCall& call) {
   kept[axis] = 1;
   const Shape strides = contiguous_strides(kept);
   char* const out = call.outputs[0].bytes();
-  Axes axes = make_axes({{View(x.data, x.dtype, plain(kept), x.strides),
-                          View(out, int64, plain(kept), plain(strides))}});
+  Axes axes = make_axes({{Strided(x.data, x.dtype, plain(kept), x.strides),
+                          Strided(out, int64, plain(kept), plain(strides))}});
   sort_axes(axes, 0);
   merge_axes(axes);
   const Search run = with_element_type(x.dtype, []<class T>() -> Search {

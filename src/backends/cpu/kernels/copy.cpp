@@ -45,10 +45,10 @@ void copy_tile(char* to, const char* from, int64_t itemsize, const Axes& axes, c
   copy_block(to, from, itemsize, block);
 }
 
-void fill(const View& out, const Scalar& scalar) {
+void fill(const Strided& out, const Scalar& scalar) {
   alignas(16) char element[16];
   scalar.store(element, out.dtype);
-  copy_elements(out, View(element, out.dtype, {}, {}));
+  copy_elements(out, Strided(element, out.dtype, {}, {}));
 }
 
 void full_kernel(const KernelCall& call) { fill(call.outputs[0], call.attrs.scalar); }
@@ -70,11 +70,11 @@ void copy_kernel(const KernelCall& call) { copy_elements(call.outputs[0], call.i
 void reshape_kernel(const KernelCall& call) {
   const Value& x = call.inputs[0];
   const Shape strides = contiguous_strides(x.shape());
-  copy_elements(View(call.outputs[0].bytes(), x.dtype(), plain(x.shape()), plain(strides)), x);
+  copy_elements(Strided(call.outputs[0].bytes(), x.dtype(), plain(x.shape()), plain(strides)), x);
 }
 
 // The part of a view from `begin` to `end` along the axis `cut`, with its shape kept in `shape`.
-View section(View view, std::size_t cut, int64_t begin, int64_t end, Ints& shape) {
+Strided section(Strided view, std::size_t cut, int64_t begin, int64_t end, Ints& shape) {
   shape = Ints(view.shape.begin(), view.shape.end());
   shape[cut] = end - begin;
   view.data += begin * view.strides[cut] * itemsize(view.dtype);
@@ -118,11 +118,11 @@ bool try_interleave(Inputs inputs, const Value& out, std::size_t axis) {
 void concat_kernel(const KernelCall& call) {
   const auto axis = static_cast<std::size_t>(call.attrs.ints[0]);
   if (try_interleave(call.inputs, call.outputs[0], axis)) return;
-  const View out = call.outputs[0];
+  const Strided out = call.outputs[0];
   const auto join = [&](char* to, const auto& view_of) {
     for (const Value& input : call.inputs) {
-      const View from = view_of(input);
-      copy_elements(View(to, out.dtype, from.shape, out.strides), from);
+      const Strided from = view_of(input);
+      copy_elements(Strided(to, out.dtype, from.shape, out.strides), from);
       to += from.shape[axis] * out.strides[axis] * itemsize(out.dtype);
     }
   };
@@ -138,7 +138,7 @@ void concat_kernel(const KernelCall& call) {
       out.shape[cut] * slice_bytes < 8 * section_bytes ||
       out.shape[cut] < 4 * int64_t{get_num_threads()} ||
       (out.strides[cut] > 16 && std::any_of(call.inputs.begin(), call.inputs.end(), is_transposed)))
-    return join(out.data, [](const Value& input) { return View(input); });
+    return join(out.data, [](const Value& input) { return Strided(input); });
   const int64_t step = ceil_div(section_bytes, slice_bytes);
   parallel_for(out.shape[cut], step, [&](int64_t begin, int64_t end) {
     Ints shape;
@@ -150,7 +150,7 @@ void concat_kernel(const KernelCall& call) {
   });
 }
 
-std::pair<uintptr_t, uintptr_t> address_range(const View& view) {
+std::pair<uintptr_t, uintptr_t> address_range(const Strided& view) {
   auto low = reinterpret_cast<uintptr_t>(view.data);
   uintptr_t high = low + itemsize(view.dtype);
   for (std::size_t i = 0; i < view.shape.size(); ++i) {
@@ -174,7 +174,7 @@ void write_kernel(const KernelCall& call) {
 
 // Adds to a target in which several positions may be one element. The axes that cause that are
 // walked one step at a time.
-void add_to_repeating(const View& target, const View& source) {
+void add_to_repeating(const Strided& target, const Strided& source) {
   Ints by_size = range(0, std::ssize(target.shape));
   std::sort(by_size.begin(), by_size.end(), [&](int64_t a, int64_t b) {
     return std::pair(target.shape[a], a) > std::pair(target.shape[b], b);
@@ -190,8 +190,8 @@ void add_to_repeating(const View& target, const View& source) {
     serial.push_back({target.shape[i], {target.strides[i] * bytes, source.strides[i] * bytes}});
   }
   for_points(serial, 0, point_count(serial), [&](const Odometer& at) {
-    const View total(target.data + at.offset(0), target.dtype, plain(distinct), target.strides);
-    const View term(source.data + at.offset(1), source.dtype, plain(distinct), source.strides);
+    const Strided total(target.data + at.offset(0), target.dtype, plain(distinct), target.strides);
+    const Strided term(source.data + at.offset(1), source.dtype, plain(distinct), source.strides);
     map_elements(Op::kAdd, {{total, total, term}});
   });
 }
@@ -221,7 +221,7 @@ void update_slice_kernel(const KernelCall& call) {
 }
 
 void check_kernel(const KernelCall& call) {
-  const View operands[] = {call.inputs[0], call.inputs.back()};
+  const Strided operands[] = {call.inputs[0], call.inputs.back()};
   Axes axes = make_axes(operands);
   if (point_count(axes) == 0) return;
   merge_axes(axes);
@@ -272,8 +272,8 @@ void copy_elements(char* to, const char* from, int64_t itemsize, Axes axes) {
   });
 }
 
-void copy_elements(const View& to, const View& from) {
-  const View operands[] = {to, from};
+void copy_elements(const Strided& to, const Strided& from) {
+  const Strided operands[] = {to, from};
   if (to.dtype != from.dtype) return map_elements(Op::kConvert, operands);
   copy_elements(to.data, from.data, itemsize(to.dtype), make_axes(operands));
 }

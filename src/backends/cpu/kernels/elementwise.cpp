@@ -20,7 +20,7 @@ namespace {
 constexpr int64_t kTileBytes = 8192;
 constexpr int64_t kSmallCount = 1024;
 constexpr int64_t kLongRow = 64;
-constexpr int64_t kMostExpandedBytes = 1 << 18;
+constexpr int64_t kMaxExpandedBytes = 1 << 18;
 
 int64_t cost_of(Op op, DType dtype) {
   const bool is_function =
@@ -29,10 +29,10 @@ int64_t cost_of(Op op, DType dtype) {
 }
 
 // A loop, with the conversions around it that 16-bit floats need.
-class Step {
+class WidenedLoop {
  public:
-  Step(Loop loop, std::span<const View> operands) : loop_(loop), operands_(operands) {}
-  Step(Op op, std::span<const View> operands) : operands_(operands) {
+  WidenedLoop(Loop loop, std::span<const Strided> operands) : loop_(loop), operands_(operands) {}
+  WidenedLoop(Op op, std::span<const Strided> operands) : operands_(operands) {
     const DType result = operands[0].dtype;
     if (op == Op::kConvert) {
       loop_ = find_convert(operands[1].dtype, result);
@@ -83,7 +83,7 @@ class Step {
   }
 
   Loop loop_ = nullptr;
-  std::span<const View> operands_;
+  std::span<const Strided> operands_;
   // kConvert stands for any loop that has no scalar forms.
   Op op_ = Op::kConvert;
   unsigned scalar_mask_ = 0;
@@ -92,7 +92,7 @@ class Step {
 
 class TiledMap {
  public:
-  TiledMap(Step step, std::span<const View> operands)
+  TiledMap(WidenedLoop step, std::span<const Strided> operands)
       : step_(step), count_(static_cast<int>(operands.size())), axes_(make_axes(operands)) {
     for (int k = 0; k < count_; ++k) {
       data_[k] = operands[k].data;
@@ -134,7 +134,7 @@ class TiledMap {
       while (rank > 0 && axes_[rank - 1].stride[k] == 0) --rank;
       if (rank < 2 || point_count(outer_axes(axes_, rank)) < 4 || is_dense(k, rank)) continue;
       const int64_t bytes = point_count({axes_.data(), rank}) * bytes_[k];
-      if (bytes > kMostExpandedBytes) continue;
+      if (bytes > kMaxExpandedBytes) continue;
       Axes copy;
       int64_t stride = bytes_[k];
       for (std::size_t i = 0; i < rank; stride *= axes_[i++].size) {
@@ -231,7 +231,7 @@ class TiledMap {
     });
   }
 
-  Step step_;
+  WidenedLoop step_;
   int count_;
   Axes axes_;
   char* data_[kMaxOperands] = {};
@@ -245,7 +245,7 @@ class TiledMap {
 };
 
 // Lays an input out in the row-major order of `shape`.
-[[gnu::noinline]] void pack(char* buffer, const View& in, std::span<const int64_t> shape) {
+[[gnu::noinline]] void pack(char* buffer, const Strided& in, std::span<const int64_t> shape) {
   const int64_t bytes = itemsize(in.dtype);
   const std::size_t lead = shape.size() - in.shape.size();
   SmallVector<CopyAxis, 8> axes;
@@ -264,9 +264,9 @@ class TiledMap {
 
 // Work for one thread on a contiguous output needs no plan, if each input is contiguous, a single
 // element, or small enough to pack whole.
-[[gnu::always_inline]] inline bool try_single_run(Step& step, std::span<const View> operands,
-                                                  int64_t cost) {
-  const View& out = operands[0];
+[[gnu::always_inline]] inline bool try_single_run(WidenedLoop& step,
+                                                  std::span<const Strided> operands, int64_t cost) {
+  const Strided& out = operands[0];
   int64_t n = 1;
   for (std::size_t i = out.shape.size(); i-- > 0; n *= out.shape[i]) {
     if (out.shape[i] != 1 && out.strides[i] != n) return false;
@@ -277,7 +277,7 @@ class TiledMap {
   unsigned scalar_mask = 0;
   unsigned packed_mask = 0;
   for (std::size_t k = 1; k < operands.size(); ++k) {
-    const View& in = operands[k];
+    const Strided& in = operands[k];
     at[k] = in.data;
     int64_t count = 1;
     bool contiguous = true;
@@ -302,7 +302,8 @@ class TiledMap {
   return true;
 }
 
-[[gnu::noinline]] void run_tiled(const Step& step, std::span<const View> operands, int64_t cost) {
+[[gnu::noinline]] void run_tiled(const WidenedLoop& step, std::span<const Strided> operands,
+                                 int64_t cost) {
   const auto shape = operands[0].shape;
   if (std::find(shape.begin(), shape.end(), 0) == shape.end()) TiledMap(step, operands).run(cost);
 }
@@ -333,8 +334,8 @@ void elementwise_kernel(const KernelCall& call) {
   const Inputs in = call.inputs;
   const Op op = *prim::op_of(*call.primitive);
   if (try_short_vectors(op, in, call.outputs[0])) return;
-  const View operands[] = {call.outputs[0], in[0], in.size() > 1 ? in[1] : View(),
-                           in.size() > 2 ? in[2] : View()};
+  const Strided operands[] = {call.outputs[0], in[0], in.size() > 1 ? in[1] : Strided(),
+                              in.size() > 2 ? in[2] : Strided()};
   map_elements(op, {operands, call.inputs.size() + 1});
 }
 
@@ -342,14 +343,14 @@ const KernelRegistration kRegistration(elementwise_kernel);
 
 }  // namespace
 
-void map_elements(Op op, std::span<const View> operands) {
-  Step step(op, operands);
+void map_elements(Op op, std::span<const Strided> operands) {
+  WidenedLoop step(op, operands);
   const int64_t cost = cost_of(op, operands[0].dtype);
   if (!try_single_run(step, operands, cost)) run_tiled(step, operands, cost);
 }
 
-void map_elements(Loop loop, std::span<const View> operands, int64_t cost) {
-  Step step(loop, operands);
+void map_elements(Loop loop, std::span<const Strided> operands, int64_t cost) {
+  WidenedLoop step(loop, operands);
   if (!try_single_run(step, operands, cost)) run_tiled(step, operands, cost);
 }
 

@@ -27,7 +27,7 @@ using Number = std::complex<double>;
 using Many = hn::ScalableTag<double>;
 using One = hn::CappedTag<double, 1>;
 
-constexpr int64_t kMostCachedLength = 1 << 13;
+constexpr int64_t kMaxCachedLength = 1 << 13;
 
 // A complex number in each lane.
 template <class D>
@@ -100,10 +100,10 @@ HWY_INLINE void butterfly(Term<D>* z, int radix, const Number* roots, int64_t ro
     z[2] = even - odd;
     z[3] = straight + turned;
   } else {
-    constexpr int kMostPairs = kRadix == 0 ? 15 : kRadix / 2;
+    constexpr int kMaxPairs = kRadix == 0 ? 15 : kRadix / 2;
     const int pairs = radix / 2;
     const Term<D> first = z[0];
-    Term<D> sums[kMostPairs], differences[kMostPairs];
+    Term<D> sums[kMaxPairs], differences[kMaxPairs];
     HWY_UNROLL(2)
     for (int j = 0; j < pairs; ++j) {
       sums[j] = z[j + 1] + z[radix - 1 - j];
@@ -362,7 +362,7 @@ void run_fourier(const KernelCall& call) {
   const auto plan = FourierPlan::find(is_halved ? n / 2 : n, is_halved, transform_in_place);
   const LineSet lines(call);
   const bool is_single = to_real(call.inputs[0].dtype()) == float32;
-  if (point_count(lines.axes) == 1 || plan->length > kMostCachedLength) {
+  if (point_count(lines.axes) == 1 || plan->length > kMaxCachedLength) {
     (is_single ? transform_lines<One, float> : transform_lines<One, double>)(fourier, *plan, lines);
   } else {
     (is_single ? transform_lines<Many, float> : transform_lines<Many, double>)(fourier, *plan,

@@ -12,7 +12,7 @@ namespace {
 using Plan = std::shared_ptr<const FourierPlan>;
 
 // A butterfly costs its radix for each element. Beyond this one, two longer transforms are cheaper.
-constexpr int kLargestRadix = 31;
+constexpr int kMaxRadix = 31;
 constexpr int64_t kLongLine = 256;
 
 // exp(-2 pi i k / n), from an angle in the first octant, which keeps the symmetries exact.
@@ -53,7 +53,7 @@ Plan make_plan(int64_t n, bool with_joints, FourierPlan::Transform transform) {
     const std::complex<double> half_turns = root(k, 2 * n);
     plan->joints.emplace_back(half_turns.imag(), -half_turns.real());
   }
-  if (take_factors(n, kLargestRadix, plan->radices) == 1) {
+  if (take_factors(n, kMaxRadix, plan->radices) == 1) {
     for (int64_t k = 0; k < n; ++k) plan->roots.push_back(root(k, n));
     if (n < kLongLine) return plan;
     auto height = static_cast<int64_t>(std::sqrt(n));

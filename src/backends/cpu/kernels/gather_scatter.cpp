@@ -56,7 +56,7 @@ void for_rows(Axes axes, const Body& body) {
   });
 }
 
-void check_index(const View& index, const Lookup lookup) {
+void check_index(const Strided& index, const Lookup lookup) {
   Axes axes = make_axes({&index, 1});
   for (Axis& each : axes) each.size = each.stride[0] == 0 ? 1 : each.size;
   for_rows(std::move(axes), [&](const Odometer& at, const Axis row) {
@@ -68,7 +68,7 @@ void check_index(const View& index, const Lookup lookup) {
 // The indices as one operand, and the nest to walk. The loop must have points.
 class IndexedNest {
  public:
-  IndexedNest(const View& dense, const View& indexed, Inputs indices, const Attrs& attrs,
+  IndexedNest(const Strided& dense, const Strided& indexed, Inputs indices, const Attrs& attrs,
               const char* op) {
     Ints strides(indexed.strides.begin(), indexed.strides.end());
     for (const int64_t axis : attrs.ints) bounds_.push_back({op, axis, indexed.shape[axis]});
@@ -81,7 +81,8 @@ class IndexedNest {
     }
     index = indices.size() == 1 ? indices[0] : merged_offsets(indices, lookups, op);
     if (indices.size() == 1) lookup = lookups[0];
-    axes = make_axes({{dense, View(indexed.data, indexed.dtype, indexed.shape, strides), index}});
+    axes =
+        make_axes({{dense, Strided(indexed.data, indexed.dtype, indexed.shape, strides), index}});
     merge_axes(axes);
   }
   IndexedNest(const IndexedNest&) = delete;
@@ -160,7 +161,7 @@ template <class T, int kLength, class Element>
 
 // `row(dense, indexed)` may handle a contiguous row that has one index, and says whether it did.
 template <class T, class Row, class Element>
-void walk(const Plane& plane, const Row& row, const Element& element) {
+void for_each_point(const Plane& plane, const Row& row, const Element& element) {
   // Copies, which the stores below cannot be thought to change.
   const Axis inner = plane.inner;
   const Lookup lookup = plane.lookup;
@@ -206,7 +207,7 @@ struct Bytes {
 template <class T>
 void gather_plane(const Plane& plane) {
   const std::size_t bytes = plane.inner.size * sizeof(T);
-  walk<T>(
+  for_each_point<T>(
       plane, [=](char* out, const char* x) { return std::memcpy(out, x, bytes) != nullptr; },
       [](T& out, const T& x) { out = x; });
 }
@@ -219,7 +220,8 @@ void scatter_plane(const Plane& plane) {
                    plane.inner.size);
     return true;
   };
-  walk<T>(plane, row, [](const T& source, T& out) { out = combine<kCombine>(out, source); });
+  for_each_point<T>(plane, row,
+                    [](const T& source, T& out) { out = combine<kCombine>(out, source); });
 }
 
 using PlaneKernel = void (*)(const Plane&);
@@ -239,8 +241,8 @@ PlaneKernel find_scatter(Combine combine, DType dtype, const char* op) {
 }
 
 // Threads share the axis `split`, if it is not negative.
-void run_planes(const IndexedNest& nest, int64_t split, const View& dense, const View& indexed,
-                PlaneKernel kernel, Loop row_loop) {
+void run_planes(const IndexedNest& nest, int64_t split, const Strided& dense,
+                const Strided& indexed, PlaneKernel kernel, Loop row_loop) {
   const auto run = [&](int64_t begin, int64_t end) {
     Axes axes = nest.axes;
     Axis& cut = axes[std::max<int64_t>(split, 0)];
@@ -273,7 +275,8 @@ int64_t choose_split(const Axes& axes, const Allowed& allowed) {
   return split;
 }
 
-void gather(const View& out, const View& x, Inputs indices, const Attrs& attrs, const char* op) {
+void gather(const Strided& out, const Strided& x, Inputs indices, const Attrs& attrs,
+            const char* op) {
   const IndexedNest nest(out, x, indices, attrs, op);
   const PlaneKernel kernel = with_element_type(
       x.dtype, []<class T>() -> PlaneKernel { return gather_plane<Bytes<sizeof(T)>>; });
@@ -342,7 +345,7 @@ void scatter_kernel(const KernelCall& call) {
 
 // (base, source, from, to). Each thread reads all the indices, and adds to its own rows.
 void add_rows_kernel(const KernelCall& call) {
-  const View out = call.outputs[0], from = call.inputs[2], to = call.inputs[3];
+  const Strided out = call.outputs[0], from = call.inputs[2], to = call.inputs[3];
   Value source = call.inputs[1];
   if (!source.strides()[1].is(1)) {
     source = host_value(contiguous_layout(source.type()));
@@ -380,7 +383,7 @@ int64_t count_true(const char* flags, int64_t n) {
 
 // Each piece of the mask is counted first, so that threads know where their positions go.
 void true_positions_kernel(const KernelCall& call) {
-  const View mask = call.inputs[0];
+  const Strided mask = call.inputs[0];
   const int64_t size = mask.shape[0], stride = mask.strides[0];
   const int64_t pieces =
       stride == 1 && size >= 2 * kParallelBytes ? piece_count(size, kParallelBytes) : 1;

@@ -140,7 +140,7 @@ class Reducer {
   std::unique_ptr<Scratch> buffer_;
 };
 
-bool needs_packing(const View& x, const Ints& axes) {
+bool needs_packing(const Strided& x, const Ints& axes) {
   const auto shrinks = [&](int64_t axis) { return x.shape[axis] > 1; };
   if (is_half(x.dtype) && std::none_of(axes.begin(), axes.end(), shrinks)) return true;
   bool moves = false;
@@ -161,7 +161,7 @@ Value packed(const Value& x) {
   Layout layout{{stored, compute_dtype(x.dtype()), x.device()},
                 dense_strides(stored, stride_order(stored, x.strides()))};
   const Value copy = host_value(layout);
-  copy_elements(copy, View(x.bytes(), x.dtype(), plain(stored), plain(x.strides())));
+  copy_elements(copy, Strided(x.bytes(), x.dtype(), plain(stored), plain(x.strides())));
   layout.shape = x.shape();
   for (int64_t i = 0; i < x.rank(); ++i) {
     if (stored[i].is(1)) layout.strides[i] = 0;
@@ -170,7 +170,7 @@ Value packed(const Value& x) {
 }
 
 // Returns false unless the reduced axes are the last ones of a small contiguous value.
-bool try_single_pass(Combine combine, const View& x, const Ints& axes, char* out) {
+bool try_single_pass(Combine combine, const Strided& x, const Ints& axes, char* out) {
   const int64_t first = std::ssize(x.shape) - axes.ssize();
   if (is_half(x.dtype) || axes.empty() || axes[0] != first) return false;
   int64_t n = 1;
@@ -202,19 +202,19 @@ const KernelRegistration kRegistration{
 void reduce_elements(Combine combine, const Value& x, const Ints& axes, const Value& out) {
   if (x.numel().is(0)) {
     bool identity = combine == Combine::kProd || combine == Combine::kMin;
-    return copy_elements(out, View(reinterpret_cast<char*>(&identity), bool_, {}, {}));
+    return copy_elements(out, Strided(reinterpret_cast<char*>(&identity), bool_, {}, {}));
   }
   if (try_single_pass(combine, x, axes, out.bytes())) return;
   const Value in = needs_packing(x, axes) ? packed(x) : x;
   const Value result = is_half(x.dtype())
                            ? host_value(contiguous_layout({out.shape(), float32, out.device()}))
                            : out;
-  const View view = in;
+  const Strided view = in;
   Ints strides(view.shape.size(), 0);
   for (int64_t i = in.rank() - 1, dense = 1; i >= 0; --i) {
     if (!axes.contains(i)) strides[i] = std::exchange(dense, dense * view.shape[i]);
   }
-  const View operands[] = {view, View(result.bytes(), result.dtype(), view.shape, strides)};
+  const Strided operands[] = {view, Strided(result.bytes(), result.dtype(), view.shape, strides)};
   Axes nest = make_axes(operands);
   // The contiguous axis must sort before one whose stride is -1.
   const auto contiguous = std::find_if(nest.begin(), nest.end(), [&](const Axis& axis) {

@@ -42,7 +42,7 @@ struct Wide {
 // Up to this many words are not worth a call of vqsort, which asks the system for a random seed.
 constexpr int64_t kFewWords = 32;
 // A radix sort pays from this many words, times the square of its number of digits.
-constexpr int64_t kLeastForRadix = 256;
+constexpr int64_t kMinForRadix = 256;
 constexpr int64_t kLongLine = 1 << 15;
 constexpr int kDigitBits = 11;
 
@@ -103,7 +103,7 @@ uint64_t* sort_by_bits(uint64_t* words, uint64_t* spare, int64_t count, int low,
   if (low == high) return words;
   const auto digits = static_cast<int>(ceil_div(high - low, kDigitBits));
   std::vector<int64_t> places;
-  if (digits <= 3 && count >= kLeastForRadix * digits * digits) {
+  if (digits <= 3 && count >= kMinForRadix * digits * digits) {
     const auto bits = static_cast<int>(ceil_div(high - low, digits));
     for (int shift = low; shift < high; shift += bits, std::swap(words, spare))
       distribute(spare, words, count, shift, bits, places);

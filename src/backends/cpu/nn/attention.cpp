@@ -17,7 +17,7 @@
 namespace taper::detail::cpu {
 namespace {
 
-constexpr int64_t kBlockKeys = 144, kMostQueries = 48;
+constexpr int64_t kBlockKeys = 144, kMaxQueries = 48;
 constexpr int64_t kWorkPerThread = 1 << 17;
 
 // One head's part of an operand, or a buffer.
@@ -58,7 +58,7 @@ struct Problem {
         value_size(inputs[2].size(-1).concrete()),
         heads(inputs[0].numel().concrete() / (queries * key_size)),
         // Narrow blocks follow the causal edge more closely.
-        block_queries(queries <= 256 && is_causal ? 32 : kMostQueries),
+        block_queries(queries <= 256 && is_causal ? 32 : kMaxQueries),
         blocks(ceil_div(queries, block_queries)) {}
 
   // How many blocks of queries are worth a thread.
@@ -79,7 +79,7 @@ class QueryBlock {
  public:
   explicit QueryBlock(const Problem& problem)
       : problem_(problem),
-        longest_(std::max({problem.key_size, problem.value_size, kBlockKeys, kMostQueries})),
+        longest_(std::max({problem.key_size, problem.value_size, kBlockKeys, kMaxQueries})),
         tables_(4 * longest_ * sizeof(int64_t)),
         buffers_(kBuffers * buffer_size() * sizeof(T)) {}
 
@@ -87,8 +87,8 @@ class QueryBlock {
     start(head, block);
     const Matrix<T> weighted = buffer(2, width_);
     const Matrix<T> values = head_of<T>(problem_.inputs[2], head);
-    T greatest[kMostQueries], shift[kMostQueries], total[kMostQueries] = {};
-    T fading[kMostQueries], found[kMostQueries];
+    T greatest[kMaxQueries], shift[kMaxQueries], total[kMaxQueries] = {};
+    T fading[kMaxQueries], found[kMaxQueries];
     std::fill_n(greatest, width_, -kInfinity);
     for (int64_t key = 0; key < key_end_; key += kBlockKeys) {
       const int64_t keys = compute_scores(key);
@@ -124,7 +124,7 @@ class QueryBlock {
     const int64_t key_size = problem_.key_size;
     const int64_t value_size = problem_.value_size;
     // The weights stay unnormalised, and the output's gradient takes their factor.
-    T shift[kMostQueries] = {}, factor[kMostQueries] = {}, mean[kMostQueries];
+    T shift[kMaxQueries] = {}, factor[kMaxQueries] = {}, mean[kMaxQueries];
     const Matrix<T> statistics = input(5).from(first_);
     for (int64_t i = 0; i < count_; ++i) {
       shift[i] = statistics(i, 0);
@@ -160,7 +160,7 @@ class QueryBlock {
   static constexpr DType kDType = dtype_of<T>();
   static constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
-  int64_t buffer_size() const { return round_up(longest_, kernels_.lanes) * kMostQueries; }
+  int64_t buffer_size() const { return round_up(longest_, kernels_.lanes) * kMaxQueries; }
   Matrix<T> buffer(int number, int64_t width) const {
     return {buffers_.as<T>() + number * buffer_size(), width};
   }
@@ -217,7 +217,7 @@ class QueryBlock {
   // Combines each line of a block with the same line, which is repeated to make the loops long.
   void apply_to_lines(Op op, T* block, int64_t lines, const T* line) const {
     constexpr int64_t kRepeats = 8;
-    alignas(64) T repeated[kRepeats * kMostQueries];
+    alignas(64) T repeated[kRepeats * kMaxQueries];
     for (int64_t i = 0; i < kRepeats; ++i) std::copy_n(line, width_, repeated + i * width_);
     const Loop loop = find_loop(op, kDType, 0);
     for (int64_t i = 0; i < lines; i += kRepeats, block += kRepeats * width_) {
@@ -246,11 +246,11 @@ class QueryBlock {
 
   // `b` is in a buffer, and the rows of `out` are contiguous.
   void multiply(Matrix<T> a, Matrix<T> b, Matrix<T> out, int64_t rows, int64_t columns,
-                int64_t depth, bool accumulate) const {
+                int64_t k_dim, bool accumulate) const {
     kernels_.multiply_block({a.data, b.data, out.data, table(0, rows, a.row_stride).data(),
                              table(1, rows, out.row_stride).data(),
-                             table(2, depth, a.column_stride).data(),
-                             table(3, depth, b.row_stride).data(), rows, columns, depth,
+                             table(2, k_dim, a.column_stride).data(),
+                             table(3, k_dim, b.row_stride).data(), rows, columns, k_dim,
                              kernels_.tile_width, accumulate});
   }
 

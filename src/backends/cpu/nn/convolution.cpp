@@ -1,4 +1,4 @@
-// Convolution as products whose strides overlap. The only temporary is a copy, with a border of
+// Convolution as GEMMs whose strides overlap. The only temporary is a copy, with a border of
 // zeros, of a few images at a time of the operand that the weight slides over.
 #include "primitives/convolution.h"
 
@@ -20,13 +20,13 @@ using prim::Convolution;
 using enum Convolution::Role;
 
 constexpr int64_t kPieceBytes = 96 << 10;
-constexpr int64_t kLargestPlane = 1 << 14;
+constexpr int64_t kMaxPlane = 1 << 14;
 
 // The image, which may need a border, the operand that slides over it, and the result.
 using Operands = std::array<Value, 3>;
 constexpr int kImage = 0;
 
-// A product along one spatial axis: two loops. Starts and steps are positions, by role.
+// A GEMM along one spatial axis: two loops. Starts and steps are positions, by role.
 struct Pass {
   struct Loop {
     int64_t size, step[3];
@@ -82,7 +82,7 @@ SpatialPlan plan_axis(const int64_t (&size)[3], int64_t stride, int64_t dilation
 
 void write_zeros(const Value& value) {
   alignas(16) char zero[16] = {};
-  copy_elements(value, View(zero, value.dtype(), {}, {}));
+  copy_elements(value, Strided(zero, value.dtype(), {}, {}));
 }
 
 int64_t bytes_in(const Shape& shape, const Value& like) {
@@ -218,40 +218,38 @@ class Convolver {
   }
 
   // One choice of a pass along each axis.
-  SpatialProduct spatial_product(int64_t number,
-                                 const std::array<const Layout*, 3>& layouts) const {
-    SpatialProduct product;
-    for (int place = 0; place < 3; ++place)
-      product.offsets[place] = layouts[place]->offset.concrete();
+  SpatialGemm spatial_gemm(int64_t number, const std::array<const Layout*, 3>& layouts) const {
+    SpatialGemm gemm;
+    for (int place = 0; place < 3; ++place) gemm.offsets[place] = layouts[place]->offset.concrete();
     for (int64_t i = 0; i < rank_; number /= plans_[i++].passes.ssize()) {
       const Pass& pass = plans_[i].passes[number % plans_[i].passes.ssize()];
       const auto elements = [&](const int64_t(&positions)[3], int place) {
         return positions[convolution_.roles[place]] * plain(layouts[place]->strides).last(rank_)[i];
       };
-      for (int place = 0; place < 3; ++place) product.offsets[place] += elements(pass.start, place);
+      for (int place = 0; place < 3; ++place) gemm.offsets[place] += elements(pass.start, place);
       for (const auto& [size, step] : pass.loops) {
-        product.axes.push_back({size, elements(step, 0), elements(step, 1), elements(step, 2)});
+        gemm.axes.push_back({size, elements(step, 0), elements(step, 1), elements(step, 2)});
       }
     }
-    return product;
+    return gemm;
   }
 
-  ProductAxes labelled_axes(const Operands& operands) const {
-    return product_axes(convolution_.labels, operands[0].layout(), operands[1].layout(),
-                        operands[2].layout());
+  GemmAxes labelled_axes(const Operands& operands) const {
+    return gemm_axes(convolution_.labels, operands[0].layout(), operands[1].layout(),
+                     operands[2].layout());
   }
 
   void run_passes(const Operands& operands, bool parallel) const {
     const DType dtype = operands[2].dtype();
     for (int64_t number = 0; number < pass_count_; ++number) {
-      SpatialProduct product = spatial_product(
+      SpatialGemm gemm = spatial_gemm(
           number, {&operands[0].layout(), &operands[1].layout(), &operands[2].layout()});
-      product.axes.append(labelled_axes(operands));
+      gemm.axes.append(labelled_axes(operands));
       const auto at = [&](int place) {
         return static_cast<char*>(operands[place].storage()->data) +
-               product.offsets[place] * itemsize(dtype);
+               gemm.offsets[place] * itemsize(dtype);
       };
-      ContractionPlan(dtype, product.axes, parallel).run(at(0), at(1), at(2));
+      ContractionPlan(dtype, gemm.axes, parallel).run(at(0), at(1), at(2));
     }
   }
 
@@ -274,16 +272,16 @@ class Convolver {
     const bool has_long_lines = convolution_.stride.back() == 1 &&
                                 plain(image.strides()).back() == 1 && image.size(-1) >= 96 &&
                                 plane_size(weight.shape()) <= 16;
-    return !has_long_lines && plane_size(bordered_shape(image)) <= kLargestPlane &&
-           plane_size(operands[convolution_.place_of(kInput)].shape()) <= kLargestPlane;
+    return !has_long_lines && plane_size(bordered_shape(image)) <= kMaxPlane &&
+           plane_size(operands[convolution_.place_of(kInput)].shape()) <= kMaxPlane;
   }
 
   // Returns false if there are too few planes to fill a vector.
   bool run_planes(const Operands& operands) const {
     PlaneWork work{.dtype = operands[2].dtype(), .others = labelled_axes(operands)};
     simplify(work.others);
-    const auto lanes_in = [](const ProductAxis& axis) { return axis.out == 0 ? 0 : axis.size; };
-    const ProductAxis* lane =
+    const auto lanes_in = [](const GemmAxis& axis) { return axis.out == 0 ? 0 : axis.size; };
+    const GemmAxis* lane =
         std::max_element(work.others.begin(), work.others.end(),
                          [&](const auto& x, const auto& y) { return lanes_in(x) < lanes_in(y); });
     if (work.others.empty() || lanes_in(*lane) < 6) return false;
@@ -311,7 +309,7 @@ class Convolver {
       }
     }
     for (int64_t number = 0; number < pass_count_; ++number) {
-      work.products.push_back(spatial_product(number, {&copies[0], &copies[1], &copies[2]}));
+      work.products.push_back(spatial_gemm(number, {&copies[0], &copies[1], &copies[2]}));
     }
     convolve_planes(work);
     return true;

@@ -16,14 +16,14 @@ using Table = std::vector<int64_t>;
 template <class T>
 class Transposer {
  public:
-  Transposer(const Plane& plane, const ProductAxis& lane, Side side)
+  Transposer(const Plane& plane, const GemmAxis& lane, Side side)
       : data_(static_cast<T*>(plane.data)),
         slots_(plane.slots),
         length_(innermost(plane.region).size),
         lanes_(offset_table({{kernels_.lanes, lane.a, lane.b, lane.out}}, side)),
         elements_(offset_table(plane.region, kA)) {
     if (is_whole() || elements_.empty()) return;
-    const ProductAxes lines = plane.region.sub(0, plane.region.size() - 1);
+    const GemmAxes lines = plane.region.sub(0, plane.region.size() - 1);
     lines_ = offset_table(lines, kOut, kernels_.lanes, plane.first_slot);
   }
 
@@ -71,17 +71,17 @@ void convolve(const PlaneWork& work) {
   std::vector<RunTables> products;
   int64_t task_work = 0;
   auto* multiply = kernels.multiply_vectors;
-  for (const SpatialProduct& product : work.products) {
-    products.emplace_back(product.axes, width, product.offsets);
-    task_work += point_count(product.axes) + out.copy_size();
-    for (const ProductAxis& axis : product.axes) {
+  for (const SpatialGemm& gemm : work.products) {
+    products.emplace_back(gemm.axes, width, gemm.offsets);
+    task_work += point_count(gemm.axes) + out.copy_size();
+    for (const GemmAxis& axis : gemm.axes) {
       if (axis.size > 1 && axis.out != 0 && axis.b != 0) multiply = kernels.multiply_runs;
     }
   }
-  ProductAxes tasks;
-  ProductAxes summed;
-  for (const ProductAxis& axis : work.others) (axis.out == 0 ? summed : tasks).push_back(axis);
-  const ProductAxis& lane = work.lane;
+  GemmAxes tasks;
+  GemmAxes summed;
+  for (const GemmAxis& axis : work.others) (axis.out == 0 ? summed : tasks).push_back(axis);
+  const GemmAxis& lane = work.lane;
   const int64_t blocks = ceil_div(lane.size, width);
   tasks.push_back({blocks, lane.a * width, lane.b * width, lane.out * width});
   const int64_t grain = ceil_div(1 << 14, task_work * point_count(summed));

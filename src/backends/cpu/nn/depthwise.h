@@ -8,29 +8,29 @@
 
 namespace taper::detail::cpu {
 
-/// A product over spatial axes alone, and where it starts in each operand.
-struct SpatialProduct {
-  ProductAxes axes;
+/// A GEMM over spatial axes alone, and where it starts in each operand.
+struct SpatialGemm {
+  GemmAxes axes;
   int64_t offsets[3] = {};
 };
 
-/// An operand's plane, and the contiguous copy of it that the products see. The copy has `slots`
+/// An operand's plane, and the contiguous copy of it that the GEMMs see. The copy has `slots`
 /// elements, which are zero except for those that `region` reaches from `first_slot`.
 struct Plane {
   void* data;
   /// Has the operand's strides in `a`, and the copy's in `out`.
-  ProductAxes region;
+  GemmAxes region;
   int64_t first_slot, slots;
 };
 
 struct PlaneWork {
   DType dtype;
   /// The loops from plane to plane: one for the lanes, which is not summed, and the others.
-  ProductAxis lane;
-  ProductAxes others;
+  GemmAxis lane;
+  GemmAxes others;
   Plane planes[3];
   /// No two write the same element.
-  std::vector<SpatialProduct> products;
+  std::vector<SpatialGemm> products;
 };
 
 /// For float32 and float64.

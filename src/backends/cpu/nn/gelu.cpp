@@ -102,7 +102,7 @@ namespace {
 HWY_EXPORT(find_gelu);
 
 void gelu_kernel(const KernelCall& call) {
-  const View operands[] = {call.outputs[0], call.inputs[0], call.inputs.back()};
+  const Strided operands[] = {call.outputs[0], call.inputs[0], call.inputs.back()};
   const Loop loop = HWY_DYNAMIC_DISPATCH(find_gelu)(operands[0].dtype, call.attrs.option == 1,
                                                     call.inputs.size() == 2);
   map_elements(loop, {operands, call.inputs.size() + 1}, 8);

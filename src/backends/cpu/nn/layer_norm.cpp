@@ -14,9 +14,9 @@ struct Normalize {
   static void run(const Tile<T>& tile) {
     run_plainly(tile);
     const auto [y, rstd, x, unused] = tile.operands;
-    constexpr T kLargestTrusted = sizeof(T) == 4 ? T(0x1p45) : T(0x1p480);
+    constexpr T kMaxTrusted = sizeof(T) == 4 ? T(0x1p45) : T(0x1p480);
     for (int64_t row = 0; row < tile.rows; ++row) {
-      if (!(rstd[row] > 0 && rstd[row] < kLargestTrusted)) [[unlikely]]
+      if (!(rstd[row] > 0 && rstd[row] < kMaxTrusted)) [[unlikely]]
         run_rescaled(y + row * tile.n, rstd[row], x + row * tile.n, tile.n, tile.eps);
     }
   }

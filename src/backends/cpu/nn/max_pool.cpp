@@ -113,14 +113,14 @@ void window_argmax(const KernelCall& call) {
 }
 
 // The maxima along one axis, a tap at a time for all the windows that have it.
-void slide_maxima(const View& out, const View& x, std::size_t axis, const int64_t* window) {
+void slide_maxima(const Strided& out, const Strided& x, std::size_t axis, const int64_t* window) {
   const int64_t size = window[0], stride = window[1], padding = window[2], dilation = window[3];
   const int64_t count = out.shape[axis], length = x.shape[axis], bytes = itemsize(x.dtype);
   Ints shape(out.shape.begin(), out.shape.end());
   Ints strides(x.strides.begin(), x.strides.end());
   strides[axis] *= stride;
   // Taps that every window has go first, so that the first two can fill the output.
-  View held;
+  Strided held;
   bool is_filled = false;
   for (const bool wants_whole : {true, false}) {
     for (int64_t tap = 0; tap < size; ++tap) {
@@ -129,11 +129,11 @@ void slide_maxima(const View& out, const View& x, std::size_t axis, const int64_
       const int64_t first = shift < 0 ? ceil_div(-shift, stride) : 0;
       shape[axis] = std::min(count, ceil_div(length - shift, stride)) - first;
       if (shape[axis] <= 0 || (shape[axis] == count) != wants_whole) continue;
-      const View to(out.data + first * out.strides[axis] * bytes, x.dtype, shape, out.strides);
-      const View from(x.data + (first * stride + shift) * x.strides[axis] * bytes, x.dtype, shape,
-                      strides);
+      const Strided to(out.data + first * out.strides[axis] * bytes, x.dtype, shape, out.strides);
+      const Strided from(x.data + (first * stride + shift) * x.strides[axis] * bytes, x.dtype,
+                         shape, strides);
       if (wants_whole && !held.data) {
-        held = View(from.data, x.dtype, out.shape, strides);
+        held = Strided(from.data, x.dtype, out.shape, strides);
         continue;
       }
       map_elements(Op::kMaximum, {{to, is_filled ? to : held, from}});
@@ -142,7 +142,7 @@ void slide_maxima(const View& out, const View& x, std::size_t axis, const int64_
     double lowest = -HUGE_VAL;
     if (!std::exchange(is_filled, true))
       copy_elements(out,
-                    held.data ? held : View(reinterpret_cast<char*>(&lowest), float64, {}, {}));
+                    held.data ? held : Strided(reinterpret_cast<char*>(&lowest), float64, {}, {}));
   }
 }
 

@@ -26,7 +26,7 @@ T sum_of(const T* a, const T* b, int64_t n, const Term& term) {
     const int64_t half = n / (8 * kStep) * 4 * kStep;
     return sum_of(a, b, half, term) + sum_of(a + half, b + half, n - half, term);
   }
-  const Operand<D, false> x(a), y(b);
+  const VectorSource<D, false> x(a), y(b);
   auto totals = splat<Bundle<hn::Vec<D>>>(0);
   int64_t i = 0;
   for (; i + 4 * kStep <= n; i += 4 * kStep) totals = totals + term(x.bundle(i), y.bundle(i));

@@ -152,7 +152,7 @@ template <class T, int kAxes>
 void sample_linearly(const KernelCall& call) {
   constexpr int kCorners = 1 << kAxes;
   constexpr int64_t kBlock = 128;
-  const View x = call.inputs[0], grid = call.inputs[1];
+  const Strided x = call.inputs[0], grid = call.inputs[1];
   const auto padding = static_cast<GridPadding>(call.attrs.option);
   const bool aligns_corners = call.attrs.ints[0] != 0;
   const int64_t points = grid.shape[1], channels = x.shape[1], blocks = ceil_div(points, kBlock);

@@ -14,7 +14,7 @@
 namespace taper::detail::cpu::rows {
 
 inline constexpr int64_t kTileBytes = 1 << 13;
-inline constexpr int64_t kMostTransposedBytes = 1 << 18;
+inline constexpr int64_t kMaxTransposedBytes = 1 << 18;
 inline constexpr int64_t kLongLine = 64;
 
 template <class T>
@@ -60,11 +60,11 @@ struct Tile {
 class Lines {
  public:
   Lines(const KernelCall& call, int64_t axis_from_end) : outputs_(call.outputs.size()) {
-    View views[kMaxOperands];
+    Strided views[kMaxOperands];
     Ints shapes[kMaxOperands];
     for (const Inputs values : {call.outputs, call.inputs}) {
       for (const Value& value : values) {
-        View& view = views[count_] = value;
+        Strided& view = views[count_] = value;
         Ints& shape = shapes[count_] = concrete(value.shape());
         const int64_t axis = value.rank() + axis_from_end;
         const int64_t length = axis < 0 ? 1 : std::exchange(shape[axis], 1);
@@ -86,7 +86,7 @@ class Lines {
     for (std::size_t k = 0; k < count_; ++k) {
       // Lines that lie side by side are taken a whole cache line at a time.
       if (lines_[k].stride <= kBytes) continue;
-      rows = std::max(rows, std::min(64 / kBytes, kMostTransposedBytes / (n_ * kBytes)));
+      rows = std::max(rows, std::min(64 / kBytes, kMaxTransposedBytes / (n_ * kBytes)));
     }
     Ints extents(axes_.size(), 1);
     extents[0] = rows = std::clamp<int64_t>(rows, 1, axes_[0].size);
@@ -146,7 +146,7 @@ void run_along(const KernelCall& call, int64_t axis_from_end, double of_nothing,
   const Lines lines(call, axis_from_end);
   if (call.inputs[0].numel().is(0)) {
     for (const Value& output : call.outputs)
-      copy_elements(output, View(reinterpret_cast<char*>(&of_nothing), float64, {}, {}));
+      copy_elements(output, Strided(reinterpret_cast<char*>(&of_nothing), float64, {}, {}));
   } else if (call.inputs[0].dtype() == float32) {
     lines.run<float>(Body::run, static_cast<float>(eps));
   } else {

@@ -19,7 +19,7 @@ namespace taper {
 namespace detail::cpu {
 namespace {
 
-constexpr int kMostThreads = 1024;
+constexpr int kMaxThreads = 1024;
 // Long enough to bridge the gap between two operators, short enough that an idle pool sleeps.
 constexpr auto kSpinTime = std::chrono::microseconds(200);
 
@@ -34,9 +34,9 @@ int usable_cores() {
 int default_thread_count() {
   if (const char* text = std::getenv("OMP_NUM_THREADS")) {
     const long asked = std::strtol(text, nullptr, 10);
-    if (asked > 0) return static_cast<int>(std::min<long>(asked, kMostThreads));
+    if (asked > 0) return static_cast<int>(std::min<long>(asked, kMaxThreads));
   }
-  return std::min({usable_cores(), cpu_quota(), kMostThreads});
+  return std::min({usable_cores(), cpu_quota(), kMaxThreads});
 }
 
 std::atomic<int> thread_count{default_thread_count()};
@@ -210,8 +210,8 @@ int64_t piece_count(int64_t count, int64_t grain) {
 int get_num_threads() { return detail::cpu::thread_count; }
 
 void set_num_threads(int count) {
-  if (count < 1 || count > detail::cpu::kMostThreads) {
-    detail::fail("set_num_threads", "needs a count from 1 to ", detail::cpu::kMostThreads, ", got ",
+  if (count < 1 || count > detail::cpu::kMaxThreads) {
+    detail::fail("set_num_threads", "needs a count from 1 to ", detail::cpu::kMaxThreads, ", got ",
                  count);
   }
   detail::cpu::thread_count = count;

@@ -87,8 +87,8 @@ HWY_INLINE void compare(uint8_t* out, V x, V y) {
 template <Op kOp, class T, unsigned kScalarMask>
 void comparison_loop(void* out, const void* a, const void* b, const void*, int64_t n) {
   using D = hn::ScalableTag<T>;
-  const Operand<D, (kScalarMask & 1) != 0> x(a);
-  const Operand<D, (kScalarMask & 2) != 0> y(b);
+  const VectorSource<D, (kScalarMask & 1) != 0> x(a);
+  const VectorSource<D, (kScalarMask & 2) != 0> y(b);
   auto* const z = static_cast<uint8_t*>(out);
   int64_t i = 0;
   HWY_UNROLL(4)
@@ -104,8 +104,8 @@ template <class T, unsigned kScalarMask>
 void where_loop(void* out, const void* a, const void* b, const void* c, int64_t n) {
   using D = hn::ScalableTag<T>;
   const auto* const condition = static_cast<const uint8_t*>(a);
-  const Operand<D, (kScalarMask & 2) != 0> x(b);
-  const Operand<D, (kScalarMask & 4) != 0> y(c);
+  const VectorSource<D, (kScalarMask & 2) != 0> x(b);
+  const VectorSource<D, (kScalarMask & 4) != 0> y(c);
   T* const z = static_cast<T*>(out);
   int64_t i = 0;
   HWY_UNROLL(4)
@@ -251,7 +251,7 @@ HWY_INLINE hn::Vec<HalfWords> convert_half(hn::Vec<Floats> x) {
 
 template <DType kHalf, class From, class To>
 void half_loop(void* out, const void* a, const void*, const void*, int64_t n) {
-  const Operand<From, false> x(a);
+  const VectorSource<From, false> x(a);
   auto* const z = static_cast<hn::TFromD<To>*>(out);
   int64_t i = 0;
   if constexpr (kHalf == bfloat16 && std::is_same_v<From, Floats>) {

@@ -46,10 +46,10 @@ void chain_loop(char* out, const char* a, const char* b, const char* c, const ch
   const auto both = [](auto x, auto y, auto z)
                         HWY_ATTR { return link<kThen>(link<kFirst>(x, y), z); };
   for (int64_t row = 0; row < rows.size; ++row) {
-    const Operand<D, (kScalarMask & 1) != 0> x(a + row * rows.strides[1]);
-    const Operand<D, (kScalarMask & 2) != 0> y(b + row * rows.strides[2]);
-    const Operand<D, kIsSingle || (kScalarMask & 4) != 0> z(kIsSingle ? a
-                                                                      : c + row * rows.strides[3]);
+    const VectorSource<D, (kScalarMask & 1) != 0> x(a + row * rows.strides[1]);
+    const VectorSource<D, (kScalarMask & 2) != 0> y(b + row * rows.strides[2]);
+    const VectorSource<D, kIsSingle || (kScalarMask & 4) != 0> z(
+        kIsSingle ? a : c + row * rows.strides[3]);
     T* const results = reinterpret_cast<T*>(out + row * rows.strides[0]);
     int64_t i = 0;
     for (; i + 4 * kStep <= n; i += 4 * kStep) {
@@ -80,10 +80,10 @@ void choice_loop(char* out, const char* a, const char* b, const char* c, const c
     if constexpr (kComparison == Op::kLe) return hn::IfThenElse(x <= y, yes, no);
   };
   for (int64_t row = 0; row < rows.size; ++row) {
-    const Operand<D, (kScalarMask & 1) != 0> x(a + row * rows.strides[1]);
-    const Operand<D, (kScalarMask & 2) != 0> y(b + row * rows.strides[2]);
-    const Operand<D, (kScalarMask & 4) != 0> yes(c + row * rows.strides[3]);
-    const Operand<D, (kScalarMask & 8) != 0> no(d + row * rows.strides[4]);
+    const VectorSource<D, (kScalarMask & 1) != 0> x(a + row * rows.strides[1]);
+    const VectorSource<D, (kScalarMask & 2) != 0> y(b + row * rows.strides[2]);
+    const VectorSource<D, (kScalarMask & 4) != 0> yes(c + row * rows.strides[3]);
+    const VectorSource<D, (kScalarMask & 8) != 0> no(d + row * rows.strides[4]);
     T* const results = reinterpret_cast<T*>(out + row * rows.strides[0]);
     int64_t i = 0;
     HWY_UNROLL(2)

@@ -80,9 +80,9 @@ HWY_INLINE V minimum(V x, V y) {
 
 /// An operand of a loop: an array, or one element that is broadcast.
 template <class D, bool kIsScalar>
-class Operand {
+class VectorSource {
  public:
-  HWY_INLINE explicit Operand(const void* data)
+  HWY_INLINE explicit VectorSource(const void* data)
       : data_(static_cast<const hn::TFromD<D>*>(data)),
         scalar_(hn::Set(D(), kIsScalar ? *data_ : 0)) {}
   HWY_INLINE hn::Vec<D> at(int64_t i) const {
@@ -108,8 +108,8 @@ enum Pace { kSingly, kUnrolled, kBundled };
 template <class T, unsigned kScalarMask, Pace kPace, class D = hn::ScalableTag<T>, class Function>
 HWY_INLINE void map(void* out, const void* a, const void* b, int64_t n, const Function& function) {
   constexpr int64_t kStep = kLanes<D>;
-  const Operand<D, (kScalarMask & 1) != 0> x(a);
-  const Operand<D, (kScalarMask & 2) != 0> y(b);
+  const VectorSource<D, (kScalarMask & 1) != 0> x(a);
+  const VectorSource<D, (kScalarMask & 2) != 0> y(b);
   T* const z = static_cast<T*>(out);
   int64_t i = 0;
   for (; kPace != kSingly && i + 4 * kStep <= n; i += 4 * kStep) {

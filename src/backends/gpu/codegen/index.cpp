@@ -27,9 +27,9 @@ class IndexedLoop {
     }
     return nest;
   }
-  std::vector<Operand> operands(Writer& writer) const { return writer.operands(values_); }
+  std::vector<KernelOperand> operands(Writer& writer) const { return writer.operands(values_); }
   /// Adds the indices to the last offset. Returns the condition that they are in range.
-  Code follow(Writer& writer, const std::vector<Operand>& operands,
+  Code follow(Writer& writer, const std::vector<KernelOperand>& operands,
               const std::vector<Code>& at) const {
     const Value& indexed = values_.back();
     Code valid = "1";
@@ -58,7 +58,7 @@ class IndexedLoop {
   Values values_;
 };
 
-void combine_into(Writer& writer, const std::vector<Operand>& operands, const Code& to,
+void combine_into(Writer& writer, const std::vector<KernelOperand>& operands, const Code& to,
                   const Code& from, Combine how) {
   const Term old = writer.let(operands.back()[to]);
   writer.store(operands.back(), to,
@@ -69,7 +69,7 @@ void combine_into(Writer& writer, const std::vector<Operand>& operands, const Co
 void scatter_in_order(Queue& queue, const IndexedLoop& loop, const Nest& apart, const Nest& serial,
                       Combine how) {
   Writer writer(queue);
-  const std::vector<Operand> operands = loop.operands(writer);
+  const std::vector<KernelOperand> operands = loop.operands(writer);
   writer.line("if (item >= ", writer.number(apart.count()), ") return;");
   const std::vector<Code> start = writer.offsets(apart, "item");
   writer.line("for (long i = 0; i < ", writer.number(serial.count()), "; ++i) {");
@@ -83,7 +83,7 @@ void scatter_in_order(Queue& queue, const IndexedLoop& loop, const Nest& apart, 
 
 // Sorts the list that starts at `first`, whose order is that in which work items happened to run.
 // It is a merge sort of the descending runs, in which sorted[k] holds 2^k of them, or none.
-void sort_list(Writer& writer, const Operand& links) {
+void sort_list(Writer& writer, const KernelOperand& links) {
   const auto link = [&](const char* i) { return links[i].code; };
   writer.line(
       "int sorted[32];\nint levels = 0;\nfor (int rest = first; rest >= 0;) {\nfirst = -1;");
@@ -110,9 +110,9 @@ void scatter_by_lists(Queue& queue, const IndexedLoop& loop, const Value& target
       queue.temporary({target.storage()->nbytes.concrete() / itemsize(target.dtype())}, int32);
   const Value link_memory = queue.temporary({nest.count()}, int32);
   Writer writer(queue);
-  const std::vector<Operand> operands = loop.operands(writer);
-  const Operand heads = writer.operand(head_memory);
-  const Operand links = writer.operand(link_memory);
+  const std::vector<KernelOperand> operands = loop.operands(writer);
+  const KernelOperand heads = writer.operand(head_memory);
+  const KernelOperand links = writer.operand(link_memory);
   const Code pass = writer.number(0);
   writer.line("if (item >= ", writer.number(nest.count()), ") return;");
   const std::vector<Code> at = writer.offsets(nest, "item");
@@ -140,7 +140,7 @@ void gather(Queue& queue, const Value& out, const Value& x, const Indexing& inde
   const IndexedLoop loop(as_bits(out), as_bits(x), indexing);
   const Nest nest = loop.nest();
   Writer writer(queue);
-  const std::vector<Operand> operands = loop.operands(writer);
+  const std::vector<KernelOperand> operands = loop.operands(writer);
   writer.line("if (item >= ", writer.number(nest.count()), ") return;");
   const std::vector<Code> at = writer.offsets(nest, "item");
   const Code valid = loop.follow(writer, operands, at);
@@ -178,7 +178,7 @@ void true_positions(Queue& queue, const Value& out, const Value& mask) {
   copy(queue, counts, mask);
   scan(queue, counts, {&counts, 1}, 0, Scan::kTotal, Combine::kSum, false);
   Writer writer(queue);
-  const Operand count = writer.operand(counts);
+  const KernelOperand count = writer.operand(counts);
   writer.line("if (item >= ", writer.number(length), ") return;\nconst long before = item > 0 ? ",
               count["item - 1"].code, " : 0;");
   writer.line("if (", count["item"].code, " > before && before < ",
@@ -197,7 +197,7 @@ void search_sorted(Queue& queue, const Value& out, const Value& sorted, const Va
     nest.add(out.size(axis).concrete(), std::move(strides));
   }
   Writer writer(queue);
-  const std::vector<Operand> operands = writer.operands(all);
+  const std::vector<KernelOperand> operands = writer.operands(all);
   const DType wide = compute_dtype(sorted.dtype());
   writer.line("if (item >= ", writer.number(nest.count()), ") return;");
   const std::vector<Code> at = writer.offsets(nest, "item");

@@ -120,7 +120,7 @@ void check(Queue& queue, Call call) {
   for (int64_t axis = 0; axis < holds.rank(); ++axis)
     nest.add(holds.size(axis).concrete(), strides_along(call.inputs, axis, holds.rank()));
   Writer writer(queue);
-  const std::vector<Operand> operands = writer.operands(call.inputs);
+  const std::vector<KernelOperand> operands = writer.operands(call.inputs);
   writer.line("if (item >= ", writer.number(nest.count()), ") return;");
   const std::vector<Code> at = writer.offsets(nest, "item");
   const Term detail = operands.back()[at.back()];

@@ -11,6 +11,6 @@ bool try_run(Queue& queue, const KernelCall& call);
 
 /// For a region of elementwise statements, and reductions that nothing in it reads.
 /// The queue must outlive it.
-Ref<CompiledRegion> compile_region(Queue& queue, const FusedRegion& region);
+Ref<CompiledRegion> compile_region(Queue& queue, const Region& region);
 
 }  // namespace taper::detail::codegen

@@ -13,7 +13,7 @@ void map(Queue& queue, Inputs outputs, Inputs inputs, const MapBody& body) {
   if (nest.count() == 0) return;
 
   Writer writer(queue);
-  const std::vector<Operand> operands = writer.operands(all);
+  const std::vector<KernelOperand> operands = writer.operands(all);
   writer.line("if (item >= ", writer.number(nest.count()), ") return;");
   const std::vector<Code> at = writer.offsets(nest, "item", true);
   std::vector<Term> terms;

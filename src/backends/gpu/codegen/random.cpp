@@ -101,7 +101,7 @@ void random(Queue& queue, const Value& out, const Value& keys, prim::Distributio
 
   Writer writer(queue);
   writer.define(kPhilox);
-  const Operand key = writer.operand(keys);
+  const KernelOperand key = writer.operand(keys);
   const char* type = writer.type(out.dtype());
   writer.line("if (item >= ", writer.number(nest.count()), ") return;");
   const std::vector<Code> at = writer.offsets(nest, "item");

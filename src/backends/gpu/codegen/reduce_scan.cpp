@@ -11,10 +11,10 @@ namespace {
 // With this many lines, one work item for each fills a device.
 constexpr int64_t kManyLines = 1 << 14;
 // No work item adds more terms than this in a row, which bounds the rounding error.
-constexpr int64_t kLongestRun = 128;
+constexpr int64_t kMaxRunLength = 128;
 
 // A running total that is longer than this is shared between groups.
-constexpr int64_t kLongestScan = 1 << 14;
+constexpr int64_t kMaxScanLength = 1 << 14;
 
 int64_t lanes_for(int64_t length) {
   return std::clamp<int64_t>(std::bit_floor<uint64_t>(length / 8), 1, kGroupSize);
@@ -93,9 +93,9 @@ void reduce_parts(Queue& queue, const Value& out, const Summand& summand, const 
                   const Nest& inner, Combine how, bool position, int64_t lanes, int64_t parts) {
   Writer writer(queue);
   const DType wide = compute_dtype((position ? summand.inputs[0] : out).dtype());
-  const std::vector<Operand> inputs = writer.operands(summand.inputs);
-  const std::vector<Operand> byproducts = writer.operands(summand.byproducts);
-  const Operand target = writer.operand(out);
+  const std::vector<KernelOperand> inputs = writer.operands(summand.inputs);
+  const std::vector<KernelOperand> byproducts = writer.operands(summand.byproducts);
+  const KernelOperand target = writer.operand(out);
   Fold fold(writer, position ? Scan::kPosition : Scan::kTotal, how, wide);
   assign_lanes(writer, lanes);
   const Code count = writer.number(outer.count());
@@ -131,16 +131,16 @@ void reduce_parts(Queue& queue, const Value& out, const Summand& summand, const 
 // piece again. The nest's operands, like the steps, are the input's and the output's.
 void scan_in_pieces(Queue& queue, const Value& out, const Value& x, const Nest& lines,
                     const Ints& steps, int64_t length, Combine how, bool backwards, DType wide) {
-  const int64_t pieces = ceil_div(length, kLongestRun);
+  const int64_t pieces = ceil_div(length, kMaxRunLength);
   const Value totals = queue.temporary({lines.count(), pieces}, wide);
   Writer writer(queue);
-  const std::vector<Operand> operands = writer.operands(Values{x, out, totals});
+  const std::vector<KernelOperand> operands = writer.operands(Values{x, out, totals});
   const Code is_final = writer.number(0);
   const Code count = writer.number(pieces);
   const Code size = writer.number(length);
   writer.line("if (item >= ", writer.number(lines.count() * pieces), ") return;");
   writer.line("const long line = quotient(item, ", count, "), begin = (item - line * ", count,
-              ") * ", kLongestRun, ";");
+              ") * ", kMaxRunLength, ";");
   const std::vector<Code> start = writer.offsets(lines, "line");
   const auto offset = [&](std::size_t k) {
     return text(start[k], " + at * ", writer.number(steps[k]));
@@ -148,7 +148,7 @@ void scan_in_pieces(Queue& queue, const Value& out, const Value& x, const Nest& 
   const Term total = writer.let(zero(writer, wide));
   writer.line("const long first = ", is_final, " ? 0 : begin;\nif (begin > first) ", total.code,
               " = ", operands[2]["item - 1"].code, ";");
-  writer.line("for (long i = begin; i < min(begin + ", kLongestRun, ", ", size,
+  writer.line("for (long i = begin; i < min(begin + ", kMaxRunLength, ", ", size,
               "); ++i) {\nconst long at = ", writer.number(backwards), " ? ", size,
               " - 1 - i : i;");
   const Term next = convert(writer, writer.let(operands[0][offset(0)]), wide);
@@ -174,7 +174,7 @@ void reduce(Queue& queue, const Value& out, const Summand& summand, const Nest& 
       count >= kGroupSize && std::abs(outer.axes().back().strides[0]) == 1 && !position;
   const int64_t lanes = lines_are_adjacent ? 1 : lanes_for(length);
   const int64_t parts =
-      position ? 1 : ceil_div(length, ceil_div(length, ceil_div(length, lanes * kLongestRun)));
+      position ? 1 : ceil_div(length, ceil_div(length, ceil_div(length, lanes * kMaxRunLength)));
   if (parts == 1) return reduce_parts(queue, out, summand, outer, inner, how, position, lanes, 1);
 
   const Value partial = queue.temporary({parts, count}, compute_dtype(out.dtype()));
@@ -209,11 +209,11 @@ void scan(Queue& queue, const Value& out, Inputs inputs, int64_t axis, Scan kind
   const DType given = inputs[0].dtype();
   const bool widens = kind != Scan::kPosition && is_inexact(given) && queue.has_float64();
   const DType wide = widens ? promote_types(given, float64) : compute_dtype(given);
-  if (kind == Scan::kTotal && length > kLongestScan)
+  if (kind == Scan::kTotal && length > kMaxScanLength)
     return scan_in_pieces(queue, out, inputs[0], lines, steps, length, how, backwards, wide);
 
   Writer writer(queue);
-  const std::vector<Operand> operands = writer.operands(all);
+  const std::vector<KernelOperand> operands = writer.operands(all);
   Fold fold(writer, kind, how, wide, true);
   assign_lanes(writer, lanes);
   const Code size = writer.number(length);

@@ -10,7 +10,7 @@
 namespace taper::detail::codegen {
 namespace {
 
-constexpr std::size_t kMostOperands = kArgumentBytes / 8 - 8;
+constexpr std::size_t kMaxOperands = kArgumentBytes / 8 - 8;
 
 // A view of a buffer, along the axes of a kernel's loop.
 struct Access {
@@ -26,7 +26,7 @@ struct Slot {
   std::size_t index;
 };
 
-struct Step {
+struct Assignment {
   Op op;
   Access out;
   std::vector<Slot> arguments;
@@ -46,7 +46,7 @@ struct Slice {
 struct Loop {
   Ints shape;
   std::vector<Access> inputs;
-  std::vector<Step> steps;
+  std::vector<Assignment> steps;
   std::vector<Slice> slices;
 };
 
@@ -94,13 +94,13 @@ void reduce_into(Queue& queue, const Value& out, const Summand& summand, Combine
   reduce(queue, out, summand, outer, inner, how);
 }
 
-class Region final : public CompiledRegion {
+class GeneratedRegion final : public CompiledRegion {
  public:
-  Region(Queue& queue, const FusedRegion& region)
+  GeneratedRegion(Queue& queue, const Region& region)
       : queue_(queue), buffers_(region.buffers), passed_on_(buffers_.size()) {
     const bool is_aligned =
         std::all_of(region.statements.begin(), region.statements.end(), runs_along_region);
-    for (FusedRegion::Buffer& buffer : buffers_) {
+    for (Region::Buffer& buffer : buffers_) {
       if (is_local(buffer)) buffer.strides = concrete(contiguous_strides(to_shape(buffer.shape)));
     }
     for (const Statement& statement : region.statements) {
@@ -133,7 +133,7 @@ class Region final : public CompiledRegion {
   }
 
  private:
-  static bool is_local(const FusedRegion::Buffer& buffer) {
+  static bool is_local(const Region::Buffer& buffer) {
     return buffer.place < 0 && !buffer.constant;
   }
   static bool runs_along_region(const Statement& statement) {
@@ -146,7 +146,7 @@ class Region final : public CompiledRegion {
   }
   // Any step may turn out to be an output.
   static bool is_full(const Loop& loop) {
-    return loop.inputs.size() + loop.steps.size() + 4 > kMostOperands;
+    return loop.inputs.size() + loop.steps.size() + 4 > kMaxOperands;
   }
 
   Access access_of(const View& view, const Ints& loop_axes) const {
@@ -163,12 +163,13 @@ class Region final : public CompiledRegion {
     if (statement.kind == Statement::Kind::kContract)
       fail("compile", "this device does not fuse products");
     Loop& loop = loops_.back();
-    Step step{statement.op, access_of(statement.out, loop_axes), {}, {}};
+    Assignment step{statement.op, access_of(statement.out, loop_axes), {}, {}};
     if (statement.kind == Statement::Kind::kReduce) step.combine = statement.combine;
     for (const View& view : statement.arguments) {
       const Access access = access_of(view, loop_axes);
-      const auto made = std::find_if(loop.steps.begin(), loop.steps.end(),
-                                     [&](const Step& earlier) { return earlier.out == access; });
+      const auto made =
+          std::find_if(loop.steps.begin(), loop.steps.end(),
+                       [&](const Assignment& earlier) { return earlier.out == access; });
       if (made != loop.steps.end()) {
         step.arguments.push_back({false, static_cast<std::size_t>(made - loop.steps.begin())});
         continue;
@@ -199,7 +200,7 @@ class Region final : public CompiledRegion {
 
   Value locate(const Access& access, const Ints& shape, const Place* places,
                const Values& locals) const {
-    const FusedRegion::Buffer& buffer = buffers_[access.buffer];
+    const Region::Buffer& buffer = buffers_[access.buffer];
     Layout layout{
         {to_shape(shape), buffer.dtype, buffer.device}, to_shape(access.strides), access.offset};
     if (const Value& own = locals[access.buffer]) {
@@ -235,7 +236,7 @@ class Region final : public CompiledRegion {
     for (std::size_t k = 0; k < loaded.size(); ++k) inputs[slice.inputs[k]] = loaded[k];
     std::vector<Term> made(loop.steps.size());
     for (const std::size_t i : slice.steps) {
-      const Step& step = loop.steps[i];
+      const Assignment& step = loop.steps[i];
       std::vector<Term> arguments;
       for (const Slot& slot : step.arguments)
         arguments.push_back((slot.is_input ? inputs : made)[slot.index]);
@@ -247,7 +248,7 @@ class Region final : public CompiledRegion {
   }
 
   Queue& queue_;
-  std::vector<FusedRegion::Buffer> buffers_;
+  std::vector<Region::Buffer> buffers_;
   /// Whether a local buffer is read by a later kernel than the one that makes it.
   std::vector<bool> passed_on_;
   std::vector<Loop> loops_;
@@ -255,8 +256,8 @@ class Region final : public CompiledRegion {
 
 }  // namespace
 
-Ref<CompiledRegion> compile_region(Queue& queue, const FusedRegion& region) {
-  return make_ref<Region>(queue, region);
+Ref<CompiledRegion> compile_region(Queue& queue, const Region& region) {
+  return make_ref<GeneratedRegion>(queue, region);
 }
 
 }  // namespace taper::detail::codegen

@@ -61,7 +61,7 @@ const char* Writer::type(DType dtype) {
   return type_name(dtype);
 }
 
-Operand Writer::operand(const Value& value) {
+KernelOperand Writer::operand(const Value& value) {
   const Code name = text("p", names_++);
   const char* element = type(value.dtype());
   if (value.device().is_cpu()) {
@@ -79,8 +79,8 @@ Operand Writer::operand(const Value& value) {
   return {name, value.dtype(), false};
 }
 
-std::vector<Operand> Writer::operands(Inputs values) {
-  std::vector<Operand> result;
+std::vector<KernelOperand> Writer::operands(Inputs values) {
+  std::vector<KernelOperand> result;
   for (const Value& value : values) result.push_back(operand(value));
   return result;
 }
@@ -91,7 +91,7 @@ Term Writer::let(const Term& term) {
   return {name, term.dtype};
 }
 
-void Writer::store(const Operand& target, const Code& offset, const Term& term) {
+void Writer::store(const KernelOperand& target, const Code& offset, const Term& term) {
   line(target[offset].code, " = ", term.code, ";");
 }
 

@@ -41,7 +41,7 @@ class Nest {
 Ints strides_along(Inputs values, int64_t axis, int64_t rank);
 
 /// A value as a kernel sees it. One on the CPU has a single element, which comes as an argument.
-struct Operand {
+struct KernelOperand {
   Term operator[](const Code& offset) const {
     return {is_scalar ? name : text(name, "[", offset, "]"), dtype};
   }
@@ -56,8 +56,8 @@ class Writer {
   explicit Writer(Queue& queue) : queue_(queue) {}
 
   Code number(int64_t value);
-  Operand operand(const Value& value);
-  std::vector<Operand> operands(Inputs values);
+  KernelOperand operand(const Value& value);
+  std::vector<KernelOperand> operands(Inputs values);
   /// The dtype's C type. The kernel gets what it needs to work in it.
   const char* type(DType dtype);
 
@@ -71,7 +71,7 @@ class Writer {
   /// A new variable.
   Term let(const Term& term);
   Code let_index(const Code& code) { return let({code, int64}).code; }
-  void store(const Operand& target, const Code& offset, const Term& term);
+  void store(const KernelOperand& target, const Code& offset, const Term& term);
   /// Each operand's offset at the point of the nest numbered `index`. With `specialise`, a nest of
   /// one axis gets simpler code than the others, at the price of a second kernel.
   std::vector<Code> offsets(const Nest& nest, const Code& index, bool specialise = false);

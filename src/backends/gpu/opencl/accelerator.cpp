@@ -35,18 +35,18 @@ bool is_usable(Handle id) {
 }
 
 std::vector<Handle> find_devices() {
-  constexpr uint32_t kMost = 64;
+  constexpr uint32_t kMaxFound = 64;
   std::vector<Handle> devices;
   if (!try_load_api()) return devices;
   pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
-  Handle platforms[kMost];
+  Handle platforms[kMaxFound];
   uint32_t platform_count = 0;
-  if (cl().GetPlatformIDs(kMost, platforms, &platform_count) != 0) return devices;
-  for (uint32_t i = 0; i < std::min(platform_count, kMost); ++i) {
-    Handle found[kMost];
+  if (cl().GetPlatformIDs(kMaxFound, platforms, &platform_count) != 0) return devices;
+  for (uint32_t i = 0; i < std::min(platform_count, kMaxFound); ++i) {
+    Handle found[kMaxFound];
     uint32_t count = 0;
-    if (cl().GetDeviceIDs(platforms[i], kDeviceTypeAll, kMost, found, &count) == 0)
-      devices.insert(devices.end(), found, found + std::min(count, kMost));
+    if (cl().GetDeviceIDs(platforms[i], kDeviceTypeAll, kMaxFound, found, &count) == 0)
+      devices.insert(devices.end(), found, found + std::min(count, kMaxFound));
   }
   std::erase_if(devices, std::not_fn(is_usable));
   std::stable_partition(devices.begin(), devices.end(), [](Handle id) {
@@ -122,7 +122,7 @@ Accelerator::Accelerator(Handle id, Device device)
       context_(create_context(id)),
       queue_(create_queue(context_, id)),
       memory_(context_, id, queue_),
-      programs_(context_, id) {
+      kernels_(context_, id) {
   const codegen::FailureRecord none{};
   failure_record_ = buffer_from(&none, sizeof(none));
 }
@@ -153,8 +153,8 @@ void Accelerator::require_dtype(DType dtype) const {
 void Accelerator::launch(const codegen::Launch& launch) {
   if (launch.uses_float64) require_dtype(float64);
   const std::lock_guard lock(mutex_);
-  const int64_t known = programs_.compiled + programs_.loaded;
-  Handle kernel = programs_.kernel(launch.source);
+  const int64_t known = kernels_.compiled + kernels_.loaded;
+  Handle kernel = kernels_.kernel(launch.source);
   uint32_t next = 0;
   const auto pass = [&](const void* data, size_t bytes) {
     require(cl().SetKernelArg(kernel, next++, bytes, data), "pass an argument");
@@ -174,7 +174,7 @@ void Accelerator::launch(const codegen::Launch& launch) {
   require(status, "start a kernel");
   may_have_failed_ = may_have_failed_ || launch.may_fail;
   // A driver may finish compiling during a kernel's first run, and must not be doing so at exit.
-  const bool is_new = programs_.compiled + programs_.loaded != known;
+  const bool is_new = kernels_.compiled + kernels_.loaded != known;
   require_progress(++statistics_.launches % kLaunchesBetweenWaits == 0 || is_new
                        ? cl().Finish(queue_)
                        : cl().Flush(queue_),
@@ -255,8 +255,8 @@ void Accelerator::count_round_trip(const char* primitive) {
 
 xpu::Statistics Accelerator::statistics() {
   const std::lock_guard lock(mutex_);
-  statistics_.kernels_compiled = programs_.compiled;
-  statistics_.kernels_loaded = programs_.loaded;
+  statistics_.kernels_compiled = kernels_.compiled;
+  statistics_.kernels_loaded = kernels_.loaded;
   return statistics_;
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "backends/gpu/codegen/queue.h"
+#include "backends/gpu/opencl/kernel_cache.h"
 #include "backends/gpu/opencl/memory.h"
-#include "backends/gpu/opencl/programs.h"
 
 namespace taper::detail::opencl {
 
@@ -46,7 +46,7 @@ class Accelerator final : public codegen::Queue {
   MemoryPool memory_;
 
   std::mutex mutex_;
-  Programs programs_;
+  KernelCache kernels_;
   std::map<codegen::Failure, int> codes_;
   bool may_have_failed_ = false;
   xpu::Statistics statistics_;

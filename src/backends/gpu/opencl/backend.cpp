@@ -87,7 +87,7 @@ class OpenClBackend final : public Backend {
 [[maybe_unused]] const bool installed = [] {
   install_backend(DeviceType::kXpu, new OpenClBackend);
   region_compiler(DeviceType::kXpu) = {.compile =
-                                           [](const FusedRegion& region, Device device) {
+                                           [](const Region& region, Device device) {
                                              return codegen::compile_region(Accelerator::of(device),
                                                                             region);
                                            },

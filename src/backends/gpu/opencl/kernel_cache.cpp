@@ -1,4 +1,4 @@
-#include "backends/gpu/opencl/programs.h"
+#include "backends/gpu/opencl/kernel_cache.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -103,7 +103,7 @@ std::string binary_of(Handle program) {
 
 }  // namespace
 
-Programs::Programs(Handle context, Handle device)
+KernelCache::KernelCache(Handle context, Handle device)
     : context_(context),
       device_(device),
       options_(text("-w -DGROUP_SIZE=", codegen::kGroupSize,
@@ -113,7 +113,7 @@ Programs::Programs(Handle context, Handle device)
       identity_(text(device_text(device, kDeviceName), "\n", device_text(device, kDeviceVersion),
                      "\n", device_text(device, kDriverVersion), "\n", options_, kDialect)) {}
 
-Handle Programs::kernel(const std::string& source) {
+Handle KernelCache::kernel(const std::string& source) {
   if (const auto found = kernels_.find(source); found != kernels_.end()) return found->second;
   const CacheEntry entry(identity_ + source);
   Handle program = load(entry.read());
@@ -131,7 +131,7 @@ Handle Programs::kernel(const std::string& source) {
   return kernels_[source] = kernel;
 }
 
-Handle Programs::compile(const std::string& source) const {
+Handle KernelCache::compile(const std::string& source) const {
   const char* parts[] = {kDialect, source.c_str()};
   Status status = 0;
   Handle program = cl().CreateProgramWithSource(context_, 2, parts, nullptr, &status);
@@ -147,7 +147,7 @@ Handle Programs::compile(const std::string& source) const {
        source.substr(source.rfind("KERNEL")));
 }
 
-Handle Programs::load(const std::string& binary) const {
+Handle KernelCache::load(const std::string& binary) const {
   if (binary.empty()) return nullptr;
   const size_t size = binary.size();
   const char* data = binary.data();

@@ -8,9 +8,9 @@
 namespace taper::detail::opencl {
 
 /// It is not safe to use from several threads at once.
-class Programs {
+class KernelCache {
  public:
-  Programs(Handle context, Handle device);
+  KernelCache(Handle context, Handle device);
 
   /// The function `run` of a generated source. It lives as long as the process.
   Handle kernel(const std::string& source);
