@@ -70,7 +70,7 @@ def take_apart(node: Any) -> Parts | None:
 def put_together(kind: type, keys: Any, context: Any, children: list[Any]) -> Any:
     """The inverse of `take_apart`. A dataclass's context is its attributes without tensors."""
     if kind in MAPPINGS:
-        pairs = zip(keys, children)
+        pairs: Any = zip(keys, children)
         return defaultdict(context, pairs) if kind is defaultdict else kind(pairs)
     if keys is None:
         return _registered[kind][1](children, context) if kind in _registered else kind(*children)

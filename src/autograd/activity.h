@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "core/thread_state.h"
 #include "dispatch/primitive_observer.h"
 
 namespace taper::detail {
@@ -16,10 +17,10 @@ class Activity final : public PrimitiveObserver {
   using Sources = uint64_t;
   static Sources source(std::size_t i) { return Sources{1} << std::min<std::size_t>(i, 63); }
 
-  Activity() : outer_(std::exchange(primitive_observer, this)) {}
+  Activity() : outer_(std::exchange(thread_state().primitive_observer, this)) {}
   Activity(const Activity&) = delete;
   Activity& operator=(const Activity&) = delete;
-  ~Activity() { primitive_observer = outer_; }
+  ~Activity() { thread_state().primitive_observer = outer_; }
 
   void mark(const Value& value, Sources sources);
   /// The sources in which the elements beneath the value's wrappers may have a derivative.

@@ -18,7 +18,7 @@ Tensor on_history_of(const Tensor& source, Value result, std::function<Value(con
                      std::function<Value(const Value&, const Value&)> undo) {
   const Recorded* recorded = find_recorded(source._impl()->root().value);
   if (!recorded || recorded->edge.node->is_leaf()) return wrap(std::move(result));
-  Tensor view = make_view(source, prim::kReshape, {.sizes = source.shape()});
+  Tensor view = make_view(source, prim::kReshape, prim::ShapeAttrs{source.shape()});
   TensorImpl& impl = *view._impl();
   impl.view = rewrapping_step(impl.view, std::move(apply), std::move(undo));
   impl.value = std::move(result);

@@ -15,6 +15,7 @@
 
 #include "autograd/activity.h"
 #include "autograd/function_views.h"
+#include "core/thread_state.h"
 #include "dispatch/deferral.h"
 #include "primitives/create.h"
 #include "primitives/layout.h"
@@ -233,9 +234,9 @@ class Application final : public Callable {
     for (std::size_t i = 0; i < results.size(); ++i) {
       if (defined_[i]) pulled.push_back(results[i].defined() ? value_of(results[i]) : Value());
     }
-    for (std::size_t i = 0; gradient_dtype_fault && i < pulled.size(); ++i) {
+    for (std::size_t i = 0; thread_state().gradient_dtype_fault && i < pulled.size(); ++i) {
       if (!pulled[i] || !site.needs(i) || pulled[i].dtype() == site.input_type(i).dtype) continue;
-      *gradient_dtype_fault =
+      *thread_state().gradient_dtype_fault =
           text("Gradient dtype mismatch: ", describe(), " returned ", pulled[i].dtype(),
                " for its tensor argument ", i, ", which is ", site.input_type(i).dtype);
     }
@@ -504,14 +505,12 @@ class Application final : public Callable {
 
 }  // namespace
 
-constinit thread_local std::string* gradient_dtype_fault = nullptr;
-
 bool is_plain_eager() {
   const ThreadState& state = thread_state();
   // A checkpoint's mode, which is also the hooks of its region, runs each body once as eager does.
   const Mode* mode = state.mode;
   while (dynamic_cast<const SavedValueHooks*>(mode)) mode = mode->parent;
-  return !state.transform && (!mode || mode == deferring_mode) && !state.dual_level;
+  return !state.transform && (!mode || mode == thread_state().deferring_mode) && !state.dual_level;
 }
 
 FunctionOfNode function_of(const Payload* payload) {

@@ -8,9 +8,6 @@ namespace taper::detail {
 /// Whether no transform, mode or forward_ad level is running on this thread.
 bool is_plain_eager();
 
-/// While set, it is told of a gradient that a Function gives in another dtype than its input's.
-extern constinit thread_local std::string* gradient_dtype_fault;
-
 /// What the payload of a Function's node holds: one reference to each. It is empty for any other.
 struct FunctionOfNode {
   const UserFunction* function = nullptr;

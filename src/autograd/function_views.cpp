@@ -75,7 +75,7 @@ Tensor rebuild_view(const ReturnedView& view, const Tensor& source, Value result
       view.is_from_base ? Tensor(Ref<TensorImpl>::share(&source._impl()->root())) : source;
   const auto follow = [&](const Tensor& first) {
     return view.steps ? view_by_steps(first, view.steps.get())
-                      : make_view(first, prim::kReshape, {.sizes = first.shape()});
+                      : make_view(first, prim::kReshape, prim::ShapeAttrs{first.shape()});
   };
   // A graph may be differentiated later.
   if (!carries_derivative(result) && !(is_watched() && is_inexact(result.dtype())))

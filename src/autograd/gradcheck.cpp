@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "autograd/function.h"
+#include "core/thread_state.h"
 #include "ops/common.h"
 #include "taper/autograd/backward.h"
 #include "taper/autograd/forward_ad.h"
@@ -355,7 +356,8 @@ std::string first_fault(const CheckedFunction& f, const Tensors& inputs,
                         const GradcheckOptions& options, bool is_strict) {
   try {
     std::string fault;
-    const ScopedValue watching(gradient_dtype_fault, options.check_grad_dtypes ? &fault : nullptr);
+    const ScopedValue watching(thread_state().gradient_dtype_fault,
+                               options.check_grad_dtypes ? &fault : nullptr);
     Checker(f, inputs, options, is_strict).run();
     return fault;
   } catch (const Fault& fault) {

@@ -13,7 +13,7 @@ constexpr Device kLazy = DeviceType::kLazy;
 constexpr std::size_t kMaxPendingNodes = 100'000;
 
 Value contiguous_copy(const Value& host) {
-  return execute(prim::kCopy, {&host, 1}, {.ints = range(0, host.rank())})[0];
+  return execute(prim::kCopy, {&host, 1}, prim::AxesAttrs{range(0, host.rank())})[0];
 }
 
 Value on_lazy(const Value& host) {
@@ -34,7 +34,7 @@ class LazyDevice final : public Backend, PendingGraph {
   Values execute(const Primitive& primitive, Inputs inputs, const Attrs& attrs) override {
     Values operands(inputs.begin(), inputs.end());
     if (&primitive == &prim::kTransfer) {
-      if (attrs.device != kLazy) return {to_host(operands[0])};
+      if (attrs.device() != kLazy) return {to_host(operands[0])};
       return {on_lazy(copy_of_cpu_operand(operands[0], primitive))};
     }
     // The memory of a CPU operand may change before the graph runs.

@@ -1,19 +1,18 @@
 #include <sys/random.h>
 
 #include "core/generator_state.h"
+#include "core/thread_state.h"
 #include "taper/core/error.h"
 
 namespace taper {
 
-constinit thread_local uint64_t detail::generator_uses = 0;
-
 Generator::Generator() : Generator(0x7a9e5) {}
 Generator::Generator(uint64_t seed) : state_(detail::make_ref<detail::GeneratorState>(seed)) {
-  ++detail::generator_uses;
+  ++detail::thread_state().generator_uses;
 }
 
 void Generator::manual_seed(uint64_t seed) const {
-  ++detail::generator_uses;
+  ++detail::thread_state().generator_uses;
   state_->seed = seed;
   state_->offset = 0;
 }
@@ -27,12 +26,12 @@ uint64_t Generator::seed() const {
 
 uint64_t Generator::initial_seed() const { return state_->seed; }
 uint64_t Generator::get_offset() const {
-  ++detail::generator_uses;
+  ++detail::thread_state().generator_uses;
   return state_->advance(0);
 }
 
 void Generator::set_offset(uint64_t offset) const {
-  ++detail::generator_uses;
+  ++detail::thread_state().generator_uses;
   state_->offset = offset;
 }
 

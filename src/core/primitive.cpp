@@ -8,14 +8,6 @@ constinit int primitive_count = 0;
 
 }  // namespace
 
-const Attrs kNoAttrs;
-
-bool known_equal(const Attrs& a, const Attrs& b) {
-  return a.ints == b.ints && known_equal(a.sizes, b.sizes) && a.scalar.same_as(b.scalar) &&
-         a.option == b.option && a.dtype == b.dtype && a.device == b.device &&
-         a.payload == b.payload;
-}
-
 Layout& OutputSpecs::emplace(int alias) {
   values_.push_back(Value(Ref<ValueImpl>::adopt(new ValueImpl)));
   aliases_.push_back(alias);

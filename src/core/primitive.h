@@ -4,10 +4,14 @@
 // directions of the derivative from one rule.
 #pragma once
 
+#include <optional>
+
 #include "core/attrs.h"
 #include "core/value.h"
 
 namespace taper::detail {
+
+enum class Combine : uint8_t;
 
 /// The outputs of a shape rule. They are built in place, as the values that will be returned.
 class OutputSpecs {
@@ -94,14 +98,32 @@ class Primitive {
     return false;
   }
 
+  // What passes ask of a primitive.
+
+  /// Whether its one output is a view of input 0, at least for some strides.
+  virtual bool may_be_view() const { return false; }
+  /// Whether it is one for an input with this layout.
+  virtual bool is_view_of(const Layout& /*input*/, const Attrs&) const { return may_be_view(); }
+  /// Whether it gives the same elements, with their derivatives, in another arrangement.
+  virtual bool only_rearranges() const { return false; }
+  /// Whether it writes to the memory of input 0.
+  virtual bool writes_first_input() const { return false; }
+  /// Set for the reductions that a region can hold. Their attributes are ReduceAttrs.
+  virtual std::optional<Combine> reduction() const { return std::nullopt; }
+  /// If its last inputs are indices into input 0, as IndexAttrs describe, where they begin.
+  virtual std::optional<std::size_t> first_index() const { return std::nullopt; }
+  /// Whether every element of its output is one of input 0's, and it reads no others.
+  virtual bool selects() const { return false; }
+  /// If its output holds positions along an axis of input 0, that axis.
+  virtual std::optional<int64_t> axis_of_positions(const Attrs&) const { return std::nullopt; }
+  /// Whether it raises for some elements of operands of this dtype.
+  virtual bool can_fail(DType /*first*/) const { return first_index().has_value(); }
   /// Whether output 0 is input 0 with some elements changed, and so may take over its buffer.
   virtual bool updates_first_input() const { return false; }
   /// Whether it must run, once and in order, even if nothing uses its outputs.
   virtual bool has_effect() const { return false; }
   /// The floating-point operations it takes, counting a multiply-add as two.
   virtual Size flops(Inputs /*inputs*/, const Attrs&, Inputs /*outputs*/) const { return 0; }
-  /// The attributes as a printed graph shows them, such as "axes=[0]".
-  virtual std::string describe(const Attrs&) const { return ""; }
 
  protected:
   ~Primitive() = default;

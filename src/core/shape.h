@@ -8,6 +8,23 @@
 
 namespace taper::detail {
 
+/// Numbers that tell one use of a cache from another.
+using CacheKey = SmallVector<int64_t, 48>;
+
+/// One term of an affine map (see loop_ir/affine_map.h): a step along the view's axis moves `step`
+/// along the base's.
+struct AffineTerm {
+  AffineTerm(int64_t view_axis, int64_t base_axis, int64_t step)
+      : view_axis(static_cast<int32_t>(view_axis)),
+        base_axis(static_cast<int32_t>(base_axis)),
+        step(step) {}
+  bool operator==(const AffineTerm&) const = default;
+
+  int32_t view_axis, base_axis;
+  int64_t step;
+};
+using AffineTerms = SmallVector<AffineTerm, 6>;
+
 /// For a size that must equal another. Returns false if they differ. Where that depends on data it
 /// returns true, treats them as equal from now on, and raises in `op`'s name at run time if not.
 bool require_equal(const Size& a, const Size& b, Piece op);

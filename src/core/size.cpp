@@ -273,13 +273,13 @@ bool SizeBindings::satisfies(const SizeCondition& condition) const {
   return (left == right) == (condition.kind == SizeCondition::kEqual);
 }
 
-void encode_size(const Size& size, std::vector<Size>& symbols, std::vector<int64_t>& code) {
+void encode_size(const Size& size, std::vector<Size>& symbols, CacheKey& code) {
   if (!size.is_symbolic()) return code.push_back(size.concrete());
   collect_symbols(size, symbols);
   const Polynomial& terms = SizeExpression::of(size).terms;
   code.push_back(INT64_MIN + std::ssize(terms));
   for (const Term& term : terms) {
-    code.insert(code.end(), {term.coefficient, std::ssize(term.factors)});
+    code.append(Ints{term.coefficient, std::ssize(term.factors)});
     for (const Ref<Atom>& factor : term.factors) {
       if (factor->op) {
         code.push_back(-static_cast<int64_t>(*factor->op));

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/thread_state.h"
+
 namespace taper::detail {
 namespace {
 
@@ -189,8 +191,6 @@ struct SymbolMapper {
 
 }  // namespace
 
-thread_local const SizeBindings* ambient_sizes = nullptr;
-
 SizeExpression::SizeExpression(Polynomial sorted) : terms(std::move(sorted)) {
   for (const Term& term : terms) {
     for (const Ref<Atom>& factor : term.factors) merge_symbols(symbols, factor->symbols);
@@ -228,9 +228,13 @@ Size map_symbols(const Size& size, const std::function<Size(Symbol&)>& replace) 
 Size simplified(const Size& size) {
   if (!size.is_symbolic()) return size;
   for (const Symbol* symbol : SizeExpression::of(size).symbols) {
-    if (!symbol->replacement && !(ambient_sizes && ambient_sizes->find(symbol->id))) continue;
+    if (!symbol->replacement &&
+        !(thread_state().ambient_sizes && thread_state().ambient_sizes->find(symbol->id)))
+      continue;
     return map_symbols(size, [](Symbol& each) {
-      if (const Size* bound = ambient_sizes ? ambient_sizes->find(each.id) : nullptr) {
+      if (const Size* bound = thread_state().ambient_sizes
+                                  ? thread_state().ambient_sizes->find(each.id)
+                                  : nullptr) {
         if (symbol_id(*bound) != each.id) return *bound;
       }
       return each.replacement ? simplified(*each.replacement) : size_of(each);

@@ -10,6 +10,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/attrs.h"
 #include "core/shape.h"
 
 namespace taper::detail {
@@ -71,6 +72,10 @@ int64_t symbol_id(const Size& size);
 /// Appends the symbols in `size` that are not yet in `symbols`.
 void collect_symbols(const Size& size, std::vector<Size>& symbols);
 
+inline void collect_symbols(const Attrs& attrs, std::vector<Size>& symbols) {
+  attrs.for_each_symbolic_size([&](const Size& size) { collect_symbols(size, symbols); });
+}
+
 /// What to put in place of some symbols.
 class SizeBindings {
  public:
@@ -85,6 +90,9 @@ class SizeBindings {
 
   Size substitute(const Size& size) const { return size.is_symbolic() ? rebuild(size) : size; }
   Shape substitute(const Shape& shape) const;
+  Attrs substitute(const Attrs& attrs) const {
+    return attrs.map_symbolic_sizes([this](const Size& size) { return rebuild(size); });
+  }
   /// Whether a condition holds. If symbols remain, this is a comparison like any other.
   bool satisfies(const SizeCondition& condition) const;
 
@@ -94,12 +102,8 @@ class SizeBindings {
   SmallVector<std::pair<int64_t, Size>, 4> entries_;
 };
 
-/// While set, arithmetic and comparisons put these values in place of their symbols. A call's body
-/// and rules may have captured sizes, and need this to run again for others.
-extern thread_local const SizeBindings* ambient_sizes;
-
 /// Appends numbers that describe the form of `size`. A symbol is its position in `symbols`, to
 /// which new ones are added.
-void encode_size(const Size& size, std::vector<Size>& symbols, std::vector<int64_t>& code);
+void encode_size(const Size& size, std::vector<Size>& symbols, CacheKey& code);
 
 }  // namespace taper::detail

@@ -2,17 +2,30 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
 #include <utility>
+#include <vector>
 
+#include "taper/core/device.h"
 #include "taper/core/dtype.h"
 #include "taper/core/ref.h"
 
 namespace taper::detail {
 
+class GradObserver;
+class HostScope;
+class HostWatch;
 class Interpreter;
 class Mode;
+class PrimitiveObserver;
 class SavedValueHooks;
+class SizeBindings;
 class SizeObserver;
+class Substitution;
+class TensorObserver;
+class WriteObserver;
 
 /// The recording floor under no_grad.
 inline constexpr int64_t kNoLevel = INT64_MAX;
@@ -26,6 +39,8 @@ struct AutocastState {
 struct ThreadState {
   /// The innermost dispatch mode, fake mode or capture.
   Mode* mode = nullptr;
+  /// The mode of the thread's deferred call. It is beneath any other.
+  Mode* deferring_mode = nullptr;
   /// The innermost running func transform.
   Interpreter* transform = nullptr;
   /// The open forward_ad level.
@@ -37,9 +52,49 @@ struct ThreadState {
   /// One for each DeviceType.
   AutocastState autocast[4];
   SavedValueHooks* saved_value_hooks = nullptr;
-  SizeObserver* size_observer = nullptr;
+  /// The innermost functional_call of a C++ module.
+  const Substitution* innermost_substitution = nullptr;
+  /// While set, arithmetic and comparisons put these values in place of their symbols. A call's
+  /// body and rules may have captured sizes, and need this to run again for others.
+  const SizeBindings* ambient_sizes = nullptr;
   /// The operator that the user called, if a binding knows it. A string that is never freed.
   const char* operator_name = nullptr;
+
+  // Who is told of what happens. Each class says of what.
+  SizeObserver* size_observer = nullptr;
+  PrimitiveObserver* primitive_observer = nullptr;
+  TensorObserver* tensor_observer = nullptr;
+  GradObserver* grad_observer = nullptr;
+  WriteObserver* write_observer = nullptr;
+  /// While set, it is told of a gradient that a Function gives in another dtype than its input's.
+  std::string* gradient_dtype_fault = nullptr;
+
+  // What is under way.
+  /// The vmap whose batching rule is running.
+  const Interpreter* running_rule = nullptr;
+  /// What runs at the end of the outermost backward pass.
+  std::vector<std::function<void()>>* callbacks_of_pass = nullptr;
+  /// How many users' dispatch handlers are running. Each holds pointers into the chain of modes.
+  int handler_depth = 0;
+  /// Set while a program runs that must stay one node on the tapes beneath: a segment, or a forward
+  /// program, whose residuals are no results.
+  bool is_indivisible = false;
+
+  // Counts by which a trace notices what it cannot repeat.
+  /// Passes on the eager tape, whose hooks are the user's.
+  uint64_t eager_backward_passes = 0;
+  /// Generators made, and their states set or read.
+  uint64_t generator_uses = 0;
+
+  // The embedding language's.
+  /// What `set_default_device` chose.
+  std::optional<Device> default_device;
+  /// Set while Tensor.__torch_function__ runs the function itself.
+  bool overrides_disabled = false;
+  /// The latest of the scopes that its `with` blocks have opened.
+  HostScope* host_scope = nullptr;
+  /// What watches its instructions during a trace.
+  HostWatch* host_watch = nullptr;
 
   // The state of pool_allocate and of ChainedObject.
   struct FreeList {

@@ -25,9 +25,6 @@ struct DeferralHooks {
 };
 extern DeferralHooks deferral_hooks;
 
-/// The mode of the thread's deferred call. It is beneath any other.
-[[gnu::tls_model("initial-exec")]] extern constinit thread_local Mode* deferring_mode;
-
 inline bool is_any_call_deferred() {
   return deferral_hooks.running.load(std::memory_order_acquire) != 0;
 }
@@ -35,7 +32,7 @@ inline bool is_any_call_deferred() {
 /// Whether a mode is in force that may give primitives a meaning other than eager's.
 inline bool is_watched() {
   const Mode* mode = thread_state().mode;
-  return mode && mode != deferring_mode;
+  return mode && mode != thread_state().deferring_mode;
 }
 
 /// As has_data for a plain value, once any elements that a deferred call owes it are computed.

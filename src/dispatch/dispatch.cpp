@@ -9,7 +9,6 @@ namespace taper::detail {
 
 constinit DispatchPrimitives dispatch_primitives;
 constinit DeferralHooks deferral_hooks;
-constinit thread_local Mode* deferring_mode = nullptr;
 
 namespace {
 
@@ -47,8 +46,9 @@ Values run_mode(ThreadState& state, const Primitive& primitive, Inputs inputs, c
   ThreadState& state = thread_state();
   Values outputs =
       state.mode ? run_mode(state, primitive, held, attrs) : execute(primitive, held, attrs);
-  const bool is_write = outputs.empty() && std::string_view(primitive.name()) == "write";
-  primitive_observer->after_primitive(primitive, held, is_write ? Inputs(held).first(1) : outputs);
+  const bool is_write = primitive.writes_first_input();
+  thread_state().primitive_observer->after_primitive(primitive, held,
+                                                     is_write ? Inputs(held).first(1) : outputs);
   return outputs;
 }
 
@@ -75,11 +75,11 @@ Values update_in_place(Backend& backend, const Primitive& primitive, Inputs inpu
 // Elements that do not exist must not seem to reach a real tensor.
 void check_needs_no_data(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
   if (&primitive == dispatch_primitives.transfer && inputs[0].device().type == DeviceType::kMeta &&
-      attrs.device.type != DeviceType::kMeta) {
-    fail<NotImplementedError>("to", "cannot copy a meta tensor to ", attrs.device,
+      attrs.device().type != DeviceType::kMeta) {
+    fail<NotImplementedError>("to", "cannot copy a meta tensor to ", attrs.device(),
                               ": it has no data. ", "For a module, use to_empty()");
   }
-  if (std::string_view(primitive.name()) == "write" && inputs[0].has_data()) {
+  if (primitive.writes_first_input() && inputs[0].has_data()) {
     fail("write", "cannot store a fake tensor (", inputs[1].type(), ") in a real one");
   }
 }
@@ -91,9 +91,9 @@ void check_needs_no_data(const Primitive& primitive, Inputs inputs, const Attrs&
   OutputSpecs specs;
   primitive.infer(inputs, attrs, specs);
   if (specs.size() == 1 && specs.alias(0) >= 0) return backend.execute(primitive, inputs, attrs);
-  const std::string_view name = primitive.name();
-  const bool gathers = name == "gather" && may_hold_any_byte(inputs[0]);
-  const bool keeps_first = gathers || name == "write" || can_update_in_place(primitive, inputs);
+  const bool gathers = primitive.selects() && may_hold_any_byte(inputs[0]);
+  const bool keeps_first =
+      gathers || primitive.writes_first_input() || can_update_in_place(primitive, inputs);
   Values checked(inputs.begin(), inputs.end());
   for (std::size_t i = keeps_first ? 1 : 0; i < checked.size(); ++i)
     checked[i] = with_zeros_and_ones(checked[i]);
@@ -104,7 +104,7 @@ void check_needs_no_data(const Primitive& primitive, Inputs inputs, const Attrs&
 
 Values execute_now(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
   if (&primitive == dispatch_primitives.call) return dispatch_primitives.run_call(inputs, attrs);
-  Device device = attrs.device;
+  Device device = attrs.device();
   bool has_data = true;
   bool has_any_bytes = false;
   for (const Value& input : inputs) {
@@ -112,7 +112,7 @@ Values execute_now(const Primitive& primitive, Inputs inputs, const Attrs& attrs
     has_data = has_data && input.has_data();
     has_any_bytes = has_any_bytes || may_hold_any_byte(input);
   }
-  if (device.type == DeviceType::kMeta || attrs.device.type == DeviceType::kMeta ||
+  if (device.type == DeviceType::kMeta || attrs.device().type == DeviceType::kMeta ||
       (!has_data && device.type != DeviceType::kLazy)) {
     check_needs_no_data(primitive, inputs, attrs);
     return execute_without_data(primitive, inputs, attrs);
@@ -146,14 +146,14 @@ Value Mode::read(const Value& value) { return detail::read(value, "read"); }
 
 ModeScope::ModeScope(Mode& mode) : previous_(thread_state().mode) {
   // A tracer takes a value without data for one of its own, or for a fake.
-  if (previous_ && previous_ == deferring_mode) deferral_hooks.materialize_all();
+  if (previous_ && previous_ == thread_state().deferring_mode) deferral_hooks.materialize_all();
   mode.parent = previous_;
   thread_state().mode = &mode;
 }
 
 ModeScope::~ModeScope() { thread_state().mode = previous_; }
 
-Values bind(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
+Values Bind::operator()(const Primitive& primitive, Inputs inputs, const Attrs& attrs) const {
   const Value* highest = nullptr;
   int64_t level = 0;
   for (const Value& input : inputs) {
@@ -167,7 +167,7 @@ Values bind(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
     if (!interpreter.is_open()) return bind_without_closed_wrappers(primitive, inputs, attrs);
     return interpreter.process(primitive, inputs, attrs);
   }
-  if (primitive_observer) [[unlikely]]
+  if (thread_state().primitive_observer) [[unlikely]]
     return run_observed(primitive, inputs, attrs);
   ThreadState& state = thread_state();
   return state.mode ? run_mode(state, primitive, inputs, attrs) : execute(primitive, inputs, attrs);
@@ -197,11 +197,9 @@ Values execute_without_data(const Primitive& primitive, Inputs inputs, const Att
 
 Values Backend::execute(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
   // A history that outlives its trace still has the trace's symbols, and kernels need numbers.
-  for (const Size& size : attrs.sizes) {
-    if (!size.is_symbolic()) continue;
-    Attrs plain = attrs;
-    plain.sizes = to_shape(concrete(attrs.sizes));
-    return Backend::execute(primitive, inputs, plain);
+  if (attrs.is_symbolic()) [[unlikely]] {
+    const auto plain = [](const Size& size) { return size.concrete(); };
+    return Backend::execute(primitive, inputs, attrs.map_symbolic_sizes(plain));
   }
   OutputSpecs specs;
   primitive.infer(inputs, attrs, specs);
@@ -246,7 +244,8 @@ bool try_execute_in_place(const Primitive& primitive, Inputs inputs) {
     return false;
   if (target.numel().is(0)) return true;
   prepare_for_write(target);
-  if (primitive_observer) primitive_observer->after_primitive(primitive, inputs, inputs.first(1));
+  if (thread_state().primitive_observer)
+    thread_state().primitive_observer->after_primitive(primitive, inputs, inputs.first(1));
   const LongWork long_work(is_long_work(inputs));
   backend_for(target.device()).run({inputs, kNoAttrs, inputs.first(1), &primitive});
   ++target.storage()->version;
@@ -272,7 +271,7 @@ Value read(const Value& value, Piece op) {
     return read(wrapper->inner, op);
   }
   const Value& plain = value.innermost();
-  if (primitive_observer) primitive_observer->before_read(plain);
+  if (thread_state().primitive_observer) thread_state().primitive_observer->before_read(plain);
   ThreadState& state = thread_state();
   if (Mode* mode = state.mode) {
     const ScopedValue outside(state.mode, mode->parent);

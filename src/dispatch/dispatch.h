@@ -6,8 +6,11 @@
 
 namespace taper::detail {
 
-/// Applies a primitive. Everything that computes goes through here.
-Values bind(const Primitive& primitive, Inputs inputs, const Attrs& attrs = kNoAttrs);
+/// Applies a primitive. Everything that computes goes through here. It is an object so that
+/// argument-dependent lookup never finds std::bind in its place.
+inline constexpr struct Bind {
+  Values operator()(const Primitive& primitive, Inputs inputs, const Attrs& attrs = kNoAttrs) const;
+} bind;
 /// As bind, for a primitive with one output.
 Value bind_one(const Primitive& primitive, std::initializer_list<Value> inputs,
                const Attrs& attrs = kNoAttrs);
@@ -16,6 +19,12 @@ Value bind_one(const Primitive& primitive, std::initializer_list<Value> inputs,
 Values execute(const Primitive& primitive, Inputs inputs, const Attrs& attrs);
 /// Applies only the shape rule. New outputs have no data, and views alias their inputs.
 Values execute_without_data(const Primitive& primitive, Inputs inputs, const Attrs& attrs);
+/// A mode that does that with every primitive.
+struct ShapesOnly final : Mode {
+  Values process(const Primitive& primitive, Inputs inputs, const Attrs& attrs) override {
+    return execute_without_data(primitive, inputs, attrs);
+  }
+};
 /// Runs an elementwise primitive straight into input 0, if all are plain CPU values that allow it
 /// and no mode is watching. Returns whether it did.
 bool try_execute_in_place(const Primitive& primitive, Inputs inputs);

@@ -19,7 +19,4 @@ class PrimitiveObserver {
   ~PrimitiveObserver() = default;
 };
 
-[[gnu::tls_model(
-    "initial-exec")]] extern constinit thread_local PrimitiveObserver* primitive_observer;
-
 }  // namespace taper::detail

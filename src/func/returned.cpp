@@ -22,20 +22,16 @@ Tensor view_of_batch(const Tensor& batch, const ViewStep& step) {
   Attrs attrs = step.attrs;
   Tensor whole = batch;
   if (&step.primitive == &prim::kSlice) {
-    prim::Window window = prim::Window::from_attrs(attrs);
-    window.start.insert_at(0, 0);
-    window.shape.insert_at(0, size);
-    for (AffineTerm& term : window.terms)
-      term = {term.view_axis + 1, term.base_axis + 1, term.step};
-    window.terms.insert_at(0, {0, 0, 1});
-    attrs = window.to_attrs();
+    attrs = prim::batched(attrs.as<prim::Window>(), size);
   } else if (&step.primitive == &prim::kPermute) {
-    for (int64_t& axis : attrs.ints) ++axis;
-    attrs.ints.insert_at(0, 0);
+    auto order = prim::with_shifted_axes<prim::AxesAttrs>(attrs);
+    order.axes.insert_at(0, 0);
+    attrs = order;
   } else if (&step.primitive != &prim::kBitcast) {
-    attrs.sizes.insert_at(0, size);
-    while (&step.primitive == &prim::kBroadcast && whole.dim() < attrs.sizes.ssize())
+    const Shape shape = prepend(size, attrs.as<prim::ShapeAttrs>().shape);
+    while (&step.primitive == &prim::kBroadcast && whole.dim() < shape.ssize())
       whole = unsqueeze(whole, 1);
+    attrs = prim::ShapeAttrs{shape};
   }
   return make_view(whole, step.primitive, std::move(attrs));
 }

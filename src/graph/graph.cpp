@@ -4,11 +4,7 @@
 #include <unordered_map>
 
 #include "primitives/check.h"
-#include "primitives/elementwise.h"
 #include "primitives/index.h"
-#include "primitives/linalg/factorise.h"
-#include "primitives/linalg/solve.h"
-#include "primitives/scan.h"
 #include "transforms/call.h"
 
 namespace taper::detail {
@@ -29,15 +25,15 @@ std::vector<int> splice(const Graph& from, std::span<const int> inputs,
   for (const GraphNode& node : from.nodes) {
     ValueIds operands;
     for (const int id : node.inputs) operands.push_back(ids[id]);
-    if (node.body && !(keep && keep(node))) {
-      const std::vector<int> results = splice(*node.body, operands, keep, to);
+    if (node.call_body() && !(keep && keep(node))) {
+      const std::vector<int> results = splice(*node.call_body(), operands, keep, to);
       for (std::size_t i = 0; i < results.size(); ++i) ids[node.outputs[i]] = results[i];
       continue;
     }
     GraphNode copy = node;
     copy.inputs = std::move(operands);
     copy.outputs.clear();
-    if (node.body) copy.body = std::make_shared<Graph>(inline_calls(*node.body, keep));
+    for (auto& body : copy.bodies) body = std::make_shared<Graph>(inline_calls(*body, keep));
     for (const int id : node.outputs)
       copy.outputs.push_back(ids[id] = to.add_value(from.values[id]));
     to.nodes.push_back(std::move(copy));
@@ -48,6 +44,10 @@ std::vector<int> splice(const Graph& from, std::span<const int> inputs,
 }
 
 }  // namespace
+
+const Graph* GraphNode::call_body() const {
+  return primitive == &kCall && !bodies.empty() ? bodies[0].get() : nullptr;
+}
 
 int Graph::add_value(Layout layout) {
   values.push_back(std::move(layout));
@@ -82,44 +82,41 @@ bool is_size_check(const GraphNode& node) {
 bool is_bind_size(const GraphNode& node) { return node.primitive == &prim::kBindSize; }
 
 bool any_node(const Graph& graph, bool (*test)(const GraphNode&)) {
-  return std::any_of(graph.nodes.begin(), graph.nodes.end(), [&](const GraphNode& node) {
-    return test(node) || (node.body && any_node(*node.body, test));
-  });
+  return std::ranges::any_of(graph.nodes,
+                             [&](const GraphNode& node) { return any_node(node, test); });
+}
+
+bool any_node(const GraphNode& node, bool (*test)(const GraphNode&)) {
+  return test(node) ||
+         std::ranges::any_of(node.bodies, [&](const auto& body) { return any_node(*body, test); });
 }
 
 bool has_effect(const GraphNode& node) {
-  if (!node.body) return node.primitive->has_effect();
-  return std::any_of(node.body->nodes.begin(), node.body->nodes.end(), has_effect);
+  return any_node(node, [](const GraphNode& each) { return each.primitive->has_effect(); });
 }
 
 bool can_fail(const Graph& graph, const GraphNode& node) {
+  const DType first = node.inputs.empty() ? bool_ : graph.values[node.inputs[0]].dtype;
+  if (node.primitive->can_fail(first)) return true;
+  // Indices that a fused operator works out for itself, as a resampling does, are in range.
   const auto is_integer = [&](int id) { return !is_inexact(graph.values[id].dtype); };
-  const Primitive* primitive = node.primitive;
-  if (node.body) {
-    // Indices that a fused operator works out for itself, as a resampling does, are in range.
-    const bool has_own_indices = node.attrs.payload_as<Callable>().kernel() &&
-                                 std::none_of(node.inputs.begin(), node.inputs.end(), is_integer);
-    const auto counts = [&](const GraphNode& inner) {
-      return can_fail(*node.body, inner) && (!has_own_indices || has_effect(inner));
-    };
-    return std::any_of(node.body->nodes.begin(), node.body->nodes.end(), counts);
-  }
-  if (const std::optional<Op> op = prim::op_of(*primitive))
-    return (op == Op::kDiv || op == Op::kFmod) && is_integer(node.outputs[0]);
-  return primitive == &prim::kCheck || primitive == &prim::kBindSize ||
-         primitive == &prim::kGather || primitive == &prim::kScatter ||
-         primitive == &prim::kScatterReduce || primitive == &prim::kRowOrder ||
-         primitive == &prim::kLdlSolve;
+  const bool has_own_indices = node.call_body() && node.attrs.as<Callable>().kernel() &&
+                               std::none_of(node.inputs.begin(), node.inputs.end(), is_integer);
+  return std::ranges::any_of(node.bodies, [&](const auto& body) {
+    return std::ranges::any_of(body->nodes, [&](const GraphNode& inner) {
+      return can_fail(*body, inner) && (!has_own_indices || has_effect(inner));
+    });
+  });
 }
 
 bool is_static(const Graph& graph) {
-  for (const int id : graph.inputs) {
-    if (is_symbolic(graph.values[id])) return false;
-  }
-  return std::none_of(graph.nodes.begin(), graph.nodes.end(), [](const GraphNode& node) {
-    return node.primitive == &prim::kBindSize || is_size_check(node) ||
-           any_symbolic(node.attrs.sizes) || (node.body && !is_static(*node.body));
-  });
+  const auto has_symbols = [&](int id) { return is_symbolic(graph.values[id]); };
+  const auto is_fixed = [](const GraphNode& node) {
+    return !is_bind_size(node) && !is_size_check(node) && !node.attrs.is_symbolic() &&
+           std::ranges::all_of(node.bodies, [](const auto& body) { return is_static(*body); });
+  };
+  return std::ranges::none_of(graph.inputs, has_symbols) &&
+         std::ranges::all_of(graph.nodes, is_fixed);
 }
 
 Graph inline_calls(const Graph& graph, bool (*keep)(const GraphNode&)) {

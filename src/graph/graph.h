@@ -17,14 +17,14 @@ using ValueIds = SmallVector<int, 3>;
 
 /// One application of a primitive. It is never a `write`.
 ///
-/// A `check` without inputs is a deferred check on sizes: `attrs.sizes` holds the two sizes and
-/// `attrs.option` the SizeCondition::Kind. `specialize` settles it, so no kernel ever sees one.
+/// A `check` without inputs is a deferred check on sizes. `specialize` decides it, so no kernel
+/// ever sees one.
 struct GraphNode {
   const Primitive* primitive = nullptr;
   Attrs attrs;
   ValueIds inputs, outputs;
-  /// For a `call`, what its body does. It has one input and output for each of the node's.
-  std::shared_ptr<const Graph> body;
+  /// The graphs that it runs. Only a `call`'s can be inlined.
+  std::vector<std::shared_ptr<const Graph>> bodies;
   /// How many of a call's last inputs its body captured, and how many of its last outputs got out
   /// of the body other than as results. A fused kernel applies only if both are zero.
   int captured = 0, leaked = 0;
@@ -32,6 +32,10 @@ struct GraphNode {
   bool no_grad = false;
   /// The operator that the user called, if known.
   const char* origin = nullptr;
+
+  /// For a `call`, its one body, which has an input and an output for each of the node's. Else
+  /// null.
+  const Graph* call_body() const;
 };
 
 struct Graph {
@@ -63,10 +67,12 @@ bool is_size_check(const GraphNode& node);
 bool is_bind_size(const GraphNode& node);
 /// Whether a node of the graph, or of a body in it, passes the test.
 bool any_node(const Graph& graph, bool (*test)(const GraphNode&));
-/// Whether it, or anything in its body, must run even if nothing uses its outputs.
+/// Whether this node, or one in its bodies, does.
+bool any_node(const GraphNode& node, bool (*test)(const GraphNode&));
+/// Whether it, or anything in its bodies, must run even if nothing uses its outputs.
 bool has_effect(const GraphNode& node);
-/// Whether it, or anything in its body, raises for some elements of its operands: a `check`, an
-/// index out of range, an integer divisor of zero, or bad pivots. It is one of the graph's nodes.
+/// Whether it, or anything in its bodies, raises for some elements of its operands. It is one of
+/// the graph's nodes.
 bool can_fail(const Graph& graph, const GraphNode& node);
 /// Whether no size is symbolic and there is no `bind_size`, as build_executable needs.
 bool is_static(const Graph& graph);
@@ -116,7 +122,5 @@ struct GraphNames {
 std::string to_string(const Graph& graph, const GraphNames& names = {});
 /// The name of each value in that text, by id. A 0-d constant's name is its number.
 std::vector<std::string> value_names(const Graph& graph, const GraphNames& names = {});
-/// A node's attributes in that text, such as "axes=[0]".
-std::string describe_attrs(const GraphNode& node);
 
 }  // namespace taper::detail

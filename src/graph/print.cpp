@@ -1,5 +1,4 @@
 #include "graph/graph.h"
-#include "primitives/check.h"
 
 namespace taper::detail {
 namespace {
@@ -47,14 +46,11 @@ class Printer {
       lines += indent;
       if (!node.outputs.empty()) lines += typed(graph, names, node.outputs) + " = ";
       const std::string operands = listed(names, node.inputs);
-      const std::string attrs = describe_attrs(node);
+      const std::string attrs = node.attrs.describe();
       lines +=
           text(node.primitive->name(), "(", operands, operands.empty() || attrs.empty() ? "" : ", ",
-               attrs, node.body ? "):\n" : ")\n");
-      if (!node.body) continue;
-      std::vector<std::string> arguments;
-      for (const int id : node.inputs) arguments.push_back(names[id]);
-      lines += body(*node.body, name_values(*node.body, arguments), indent + "  ");
+               attrs, node.bodies.empty() ? ")\n" : "):\n");
+      for (const auto& inner : node.bodies) lines += nested(node, *inner, names, indent + "  ");
     }
     return text(lines, indent, graph.outputs.empty() ? "return" : "return ",
                 listed(names, graph.outputs), "\n");
@@ -72,6 +68,18 @@ class Printer {
   }
 
  private:
+  // A call's body has the names of the operands. Any other is a function of inputs of its own.
+  std::string nested(const GraphNode& node, const Graph& inner,
+                     const std::vector<std::string>& names, const std::string& indent) {
+    std::vector<std::string> arguments;
+    for (std::size_t i = 0; i < inner.inputs.size(); ++i)
+      arguments.push_back(node.call_body() ? names[node.inputs[i]] : text("v", results_++));
+    const std::vector<std::string> own = name_values(inner, arguments);
+    if (node.call_body()) return body(inner, own, indent);
+    const std::string head = text(indent, "body(", typed(inner, own, inner.inputs), "):\n");
+    return head + body(inner, own, indent + "  ");
+  }
+
   static std::string listed(const std::vector<std::string>& names, std::span<const int> ids) {
     std::string result;
     for (const int id : ids) result += (result.empty() ? "" : ", ") + names[id];
@@ -83,13 +91,6 @@ class Printer {
 };
 
 }  // namespace
-
-std::string describe_attrs(const GraphNode& node) {
-  if (!is_size_check(node)) return node.primitive->describe(node.attrs);
-  const SizeCondition condition{static_cast<SizeCondition::Kind>(node.attrs.option),
-                                node.attrs.sizes[0], node.attrs.sizes[1]};
-  return text(condition, ", '", node.attrs.payload_as<prim::CheckMessage>().op, "'");
-}
 
 std::vector<std::string> value_names(const Graph& graph, const GraphNames& names) {
   return Printer().name_values(graph, names.inputs);

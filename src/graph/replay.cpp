@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/operator_name.h"
+#include "core/thread_state.h"
 #include "graph/graph.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
@@ -17,14 +18,15 @@ void bind_if_symbol(const Size& listed, const Size& real, SizeBindings& sizes) {
 }
 
 void check_sizes(const GraphNode& node, const SizeBindings& sizes) {
-  const auto& message = node.attrs.payload_as<prim::CheckMessage>();
-  const Size left = sizes.substitute(node.attrs.sizes[0]);
-  const Size right = sizes.substitute(node.attrs.sizes[1]);
-  if (node.attrs.option == SizeCondition::kNotEqual) {
+  const auto& message = node.attrs.as<prim::CheckAttrs>();
+  const SizeCondition& condition = message.condition.value();
+  const Size left = sizes.substitute(condition.left);
+  const Size right = sizes.substitute(condition.right);
+  if (condition.kind == SizeCondition::kNotEqual) {
     if (left != right) return;
     message.raise(text("both are ", left));
   }
-  if (node.attrs.option == SizeCondition::kAtMost) {
+  if (condition.kind == SizeCondition::kAtMost) {
     if (require_at_most(left, right, message.op)) return;
     message.raise(text(left, " is more than ", right));
   }
@@ -35,35 +37,36 @@ void check_sizes(const GraphNode& node, const SizeBindings& sizes) {
 // The rules of a call matter only to a transform or a mode. They need its own body to run again,
 // because they may use what that saves.
 Values replay_call(const GraphNode& node, Inputs operands, SizeBindings& sizes) {
-  const auto& callable = node.attrs.payload_as<Callable>();
+  const auto& callable = node.attrs.as<Callable>();
   const Inputs arguments = operands.first(operands.size() - node.captured);
   const auto is_plain = [](const Value& value) { return value.is_plain(); };
   const bool is_watched =
       thread_state().mode || !std::all_of(arguments.begin(), arguments.end(), is_plain);
   const bool has_kernel = callable.kernel() && node.captured == 0 && node.leaked == 0;
   if (!has_kernel && !(is_watched && callable.has_derivative())) {
-    return replay(*node.body, operands, sizes);
+    return replay(*node.call_body(), operands, sizes);
   }
   Values results;
   {
-    const ScopedValue ambient(ambient_sizes, &sizes);
+    const ScopedValue ambient(thread_state().ambient_sizes, &sizes);
     results = call(callable.renewed(), arguments);
   }
-  if (node.leaked > 0 || any_node(*node.body, is_bind_size)) {
+  if (node.leaked > 0 || any_node(*node.call_body(), is_bind_size)) {
     Values detached;
     for (const Value& operand : operands) {
       detached.push_back(operand.is_plain() ? operand : prim::stop_gradient(operand));
     }
     // A Function that is told of more gradients may save more than it did in the trace.
     results.resize(node.outputs.size() - node.leaked);
-    results.append(replay(*node.body, detached, sizes).sub(results.size()));
+    results.append(replay(*node.call_body(), detached, sizes).sub(results.size()));
   }
   return results;
 }
 
 Values replay_primitive(const Primitive& primitive, Inputs operands, const Attrs& attrs) {
   if (&primitive == &prim::kNextKeys) return {draw_again(attrs)};
-  if (&primitive == &prim::kBitcast) return {prim::bitcast(operands[0], attrs.dtype)};
+  if (&primitive == &prim::kBitcast)
+    return {prim::bitcast(operands[0], attrs.as<prim::DTypeAttrs>().dtype)};
   if (!primitive.updates_first_input()) return bind(primitive, operands, attrs);
   const Donation donation(operands[0]);
   return bind(primitive, operands, attrs);
@@ -73,12 +76,9 @@ Values replay_node(const GraphNode& node, Inputs operands, SizeBindings& sizes) 
   int64_t& floor = thread_state().recording_floor;
   const ScopedValue recording(floor, node.no_grad ? kNoLevel : floor);
   const ScopedValue naming(thread_state().operator_name, node.origin);
-  if (node.body) return replay_call(node, operands, sizes);
+  if (node.call_body()) return replay_call(node, operands, sizes);
   try {
-    if (sizes.empty()) return replay_primitive(*node.primitive, operands, node.attrs);
-    Attrs attrs = node.attrs;
-    attrs.sizes = sizes.substitute(attrs.sizes);
-    return replay_primitive(*node.primitive, operands, attrs);
+    return replay_primitive(*node.primitive, operands, sizes.substitute(node.attrs));
   } catch (const Error& error) {
     // It may come from a thread of the pool, which does not know the operator.
     if (error.op() != node.primitive->name()) throw;
@@ -90,8 +90,9 @@ Values replay_node(const GraphNode& node, Inputs operands, SizeBindings& sizes) 
 
 Value draw_again(const Attrs& attrs, std::size_t axis) {
   if (!thread_state().transform) return bind_one(prim::kNextKeys, {}, attrs);
-  if (axis == attrs.sizes.size()) return draw_keys(attrs.payload, Device(), "random");
-  const BatchScope scope(attrs.sizes[axis], Randomness::kDifferent);
+  const auto& [shape, generator] = attrs.as<prim::KeyAttrs>();
+  if (axis == shape.size()) return draw_keys(generator, Device(), "random");
+  const BatchScope scope(shape[axis], Randomness::kDifferent);
   return scope.output(draw_again(attrs, axis + 1));
 }
 
@@ -152,16 +153,16 @@ Graph specialize(const Graph& graph, const std::vector<Layout>& inputs, SizeBind
       check_sizes(node, sizes);
       continue;
     }
-    node.attrs.sizes = sizes.substitute(node.attrs.sizes);
+    node.attrs = sizes.substitute(node.attrs);
     Values operands;
     for (const int id : node.inputs) operands.push_back(values[id]);
     Values results;
-    if (node.body) {
+    if (node.call_body()) {
       std::vector<Layout> layouts;
       for (const Value& operand : operands) layouts.push_back(operand.layout());
-      node.body = std::make_shared<Graph>(specialize(*node.body, layouts, sizes));
-      for (const int id : node.body->outputs) {
-        results.push_back(dataless_value(node.body->values[id]));
+      node.bodies[0] = std::make_shared<Graph>(specialize(*node.call_body(), layouts, sizes));
+      for (const int id : node.call_body()->outputs) {
+        results.push_back(dataless_value(node.call_body()->values[id]));
       }
     } else {
       results = execute_without_data(*node.primitive, operands, node.attrs);

@@ -2,14 +2,13 @@
 #pragma once
 
 #include <functional>
-#include <vector>
 
-#include "loop_ir/region.h"
+#include "loop_ir/builder.h"
 
 namespace taper::detail {
 
-/// The region that `author` knows by `key`. Only on a miss is `describe` called.
-Ref<CompiledRegion> cached_region(const void* author, std::vector<int64_t> key,
-                                  const std::function<Region()>& describe);
+/// The region that `author` knows by `key`. Only on a miss is `build` called.
+Ref<CompiledRegion> cached_region(const void* author, CacheKey key,
+                                  const std::function<RegionBuilder()>& build);
 
 }  // namespace taper::detail

@@ -67,10 +67,67 @@ enum class Op : uint8_t {
 
 inline constexpr int kOpCount = static_cast<int>(Op::kWhere) + 1;
 
+constexpr const char* name_of(Op op) {
+  constexpr const char* kNames[kOpCount] = {"convert",
+                                            "neg",
+                                            "abs",
+                                            "sign",
+                                            "floor",
+                                            "round",
+                                            "trunc",
+                                            "sqrt",
+                                            "exp",
+                                            "expm1",
+                                            "log",
+                                            "log1p",
+                                            "sin",
+                                            "cos",
+                                            "tan",
+                                            "asin",
+                                            "acos",
+                                            "atan",
+                                            "sinh",
+                                            "cosh",
+                                            "tanh",
+                                            "asinh",
+                                            "acosh",
+                                            "atanh",
+                                            "sigmoid",
+                                            "logsigmoid",
+                                            "erf",
+                                            "erfc",
+                                            "conj",
+                                            "bitwise_not",
+                                            "add",
+                                            "sub",
+                                            "mul",
+                                            "div",
+                                            "fmod",
+                                            "pow",
+                                            "atan2",
+                                            "hypot",
+                                            "maximum",
+                                            "minimum",
+                                            "copysign",
+                                            "nextafter",
+                                            "bitwise_and",
+                                            "bitwise_or",
+                                            "bitwise_xor",
+                                            "bitwise_left_shift",
+                                            "bitwise_right_shift",
+                                            "eq",
+                                            "ne",
+                                            "lt",
+                                            "le",
+                                            "where"};
+  return kNames[static_cast<int>(op)];
+}
+
 constexpr int arity(Op op) { return op < Op::kAdd ? 1 : (op < Op::kWhere ? 2 : 3); }
 constexpr bool is_comparison(Op op) { return op >= Op::kEq && op <= Op::kLe; }
 
 /// How many values become one. kMax and kMin give NaN if any value is NaN.
 enum class Combine : uint8_t { kAssign, kSum, kProd, kMax, kMin };
+inline constexpr const char* kCombineNames[] = {"assign", "sum", "prod", "max", "min"};
 
 }  // namespace taper::detail

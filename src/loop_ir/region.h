@@ -6,33 +6,14 @@
 // statements for one tile before the next, and keep only a tile of each local buffer.
 #pragma once
 
+#include <functional>
 #include <vector>
 
-#include "dispatch/backend.h"
+#include "core/value.h"
 #include "loop_ir/op.h"
+#include "loop_ir/view.h"
 
 namespace taper::detail {
-
-/// An affine window onto a buffer. The position along buffer axis `a` is `start[a]` plus, for each
-/// walk with `whole == a`, `step` times the position along the window's axis `part`.
-struct View {
-  struct Walk {
-    int32_t part, whole;
-    int64_t step;
-    bool operator==(const Walk&) const = default;
-  };
-
-  int buffer = -1;
-  Ints shape, start;
-  /// Sorted, and none for an axis of size 1. An axis without walks is broadcast.
-  SmallVector<Walk, 6> terms;
-
-  bool operator==(const View&) const = default;
-  bool varies_along(int64_t axis) const;
-  /// The window's strides and offset in elements, given the buffer's strides.
-  Ints strides(const Ints& buffer_strides) const;
-  int64_t offset(const Ints& buffer_strides) const;
-};
 
 /// The output and the arguments all have the loop's shape.
 struct Statement {
@@ -88,15 +69,26 @@ class CompiledRegion : public Object {
   virtual std::string describe() const = 0;
 };
 
-struct RegionCompiler {
-  Ref<CompiledRegion> (*compile)(const Region& region, Device device) = nullptr;
-  /// Whether it takes only regions whose statements each loop over all of the region's axes, and
-  /// are kMap, or kReduce with a result that the region does not read. A local buffer is then one
-  /// variable for each point.
-  bool elementwise_only = false;
-};
+/// As in "b2[i0] = sum(b1[i0, i1]) for [8, 3] along [0, -1]". `buffer` comes before a buffer's
+/// number.
+std::string to_string(const Statement& statement, const char* buffer = "b");
+/// A line for each buffer, and then one for each statement.
+std::string to_string(const Region& region);
 
-/// A backend fills in its entry when it loads. Without one, graphs on that device run unfused.
-RegionCompiler& region_compiler(DeviceType device);
+/// What a statement may assume of a buffer.
+struct BufferType {
+  DType dtype;
+  const Ints& shape;
+};
+/// Raises unless its views stay in bounds and its shapes and dtypes agree.
+void verify(const Statement& statement, const std::function<BufferType(int)>& type_of);
+/// Raises unless each statement is valid, fits the region's axes, and reads only what has been
+/// written.
+void verify(const Region& region);
+
+/// What the environment variable TAPER_IR asks for: "verify" checks the IR after every pass, and
+/// "print" also shows it on the standard error.
+enum class IrChecks : uint8_t { kNone, kVerify, kPrint };
+IrChecks ir_checks();
 
 }  // namespace taper::detail

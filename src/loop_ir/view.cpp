@@ -5,12 +5,10 @@
 namespace taper::detail {
 namespace {
 
-using Walks = SmallVector<AffineTerm, 6>;
-
-Walks scaled_walks(const View& view, int64_t part, int64_t factor) {
-  Walks terms;
+AffineTerms scaled_terms(const View& view, int64_t view_axis, int64_t factor) {
+  AffineTerms terms;
   for (const AffineTerm& term : view.terms) {
-    if (term.view_axis == part) terms.push_back({0, term.base_axis, term.step * factor});
+    if (term.view_axis == view_axis) terms.push_back({0, term.base_axis, term.step * factor});
   }
   return terms;
 }
@@ -23,42 +21,15 @@ int64_t product(const Ints& sizes) {
   return count;
 }
 
-void add_term(View& view, int64_t part, int64_t whole, int64_t step) {
-  if (view.shape[part] <= 1 || step == 0) return;
-  std::size_t at = 0;
-  const auto key = [](int64_t first, int64_t second) { return first << 8 | second; };
-  while (at < view.terms.size() &&
-         key(view.terms[at].part, view.terms[at].whole) < key(part, whole))
-    ++at;
-  if (at == view.terms.size() || view.terms[at].part != part || view.terms[at].whole != whole) {
-    view.terms.insert_at(at, {static_cast<int32_t>(part), static_cast<int32_t>(whole), step});
-  } else if ((view.terms[at].step += step) == 0) {
-    view.terms.erase_at(at);
-  }
-}
+View whole_view(int buffer, const Ints& shape) { return {View::identity(shape), buffer}; }
 
-View whole_view(int buffer, const Ints& shape) {
-  View view{buffer, shape, Ints(shape.size(), 0), {}};
-  for (int64_t axis = 0; axis < shape.ssize(); ++axis) add_term(view, axis, axis, 1);
-  return view;
-}
-
-View compose(const View& inner, const View& outer) {
-  View view{inner.buffer, outer.shape, inner.start, {}};
-  for (const AffineTerm& near : inner.terms) {
-    view.start[near.whole] += near.step * outer.start[near.part];
-    for (const AffineTerm& far : outer.terms) {
-      if (far.whole == near.part) add_term(view, far.part, near.whole, near.step * far.step);
-    }
-  }
-  return view;
-}
+View compose(const View& inner, const View& outer) { return {inner.then(outer), inner.buffer}; }
 
 View rearranged(const View& view, const Ints& axes, const Ints& shape) {
-  View result{view.buffer, shape, view.start, {}};
+  View result{{view.start, shape, {}}, view.buffer};
   for (int64_t axis = 0; axis < axes.ssize(); ++axis) {
     for (const AffineTerm& term : view.terms) {
-      if (term.view_axis == axes[axis]) add_term(result, axis, term.base_axis, term.step);
+      if (term.view_axis == axes[axis]) result.add_term(axis, term.base_axis, term.step);
     }
   }
   return result;
@@ -82,7 +53,7 @@ View spread(const View& view, const Ints& axes, const Ints& shape) {
 }
 
 std::optional<View> reshaped(const View& view, const Ints& shape) {
-  View result{view.buffer, shape, view.start, {}};
+  View result{{view.start, shape, {}}, view.buffer};
   int64_t next = shape.ssize() - 1;
   for (int64_t axis = view.shape.ssize() - 1; axis >= 0; --axis) {
     if (view.shape[axis] == 1) continue;
@@ -91,11 +62,11 @@ std::optional<View> reshaped(const View& view, const Ints& shape) {
     int64_t old_count = view.shape[axis];
     for (int64_t new_count = 1; new_count != old_count;) {
       if (new_count < old_count) {
-        for (const AffineTerm& term : scaled_walks(view, innermost, new_count))
-          add_term(result, next, term.base_axis, term.step);
+        for (const AffineTerm& term : scaled_terms(view, innermost, new_count))
+          result.add_term(next, term.base_axis, term.step);
         new_count *= shape[next--];
       } else if (view.shape[--axis] > 1) {
-        if (scaled_walks(view, axis, 1) != scaled_walks(view, innermost, old_count))
+        if (scaled_terms(view, axis, 1) != scaled_terms(view, innermost, old_count))
           return std::nullopt;
         old_count *= view.shape[axis];
       }
@@ -104,17 +75,18 @@ std::optional<View> reshaped(const View& view, const Ints& shape) {
   return result;
 }
 
-int64_t axis_along(const View& view, int64_t whole, const Ints& buffer_shape) {
-  int64_t part = -1;
+int64_t axis_along(const View& view, int64_t base_axis, const Ints& buffer_shape) {
+  int64_t view_axis = -1;
   for (const AffineTerm& term : view.terms) {
-    if (term.base_axis != whole) continue;
-    if (part >= 0 || term.step != 1 || view.shape[term.view_axis] != buffer_shape[whole]) return -1;
-    part = term.view_axis;
+    if (term.base_axis != base_axis) continue;
+    if (view_axis >= 0 || term.step != 1 || view.shape[term.view_axis] != buffer_shape[base_axis])
+      return -1;
+    view_axis = term.view_axis;
   }
   for (const AffineTerm& term : view.terms) {
-    if (term.view_axis == part && term.base_axis != whole) return -1;
+    if (term.view_axis == view_axis && term.base_axis != base_axis) return -1;
   }
-  return part;
+  return view_axis;
 }
 
 bool is_permutation(const View& view, const Ints& buffer_shape) {

@@ -1,16 +1,20 @@
-// Arithmetic on views.
+// Views of buffers, and arithmetic on them.
 #pragma once
 
 #include <optional>
+#include <span>
 
-#include "loop_ir/region.h"
+#include "loop_ir/affine_map.h"
 
 namespace taper::detail {
 
+struct View : AffineMap<int64_t> {
+  int buffer = -1;
+  bool operator==(const View&) const = default;
+};
+
 int64_t product(const Ints& sizes);
 
-/// Makes the view's axis `part` move `step` further along the buffer's axis `whole`.
-void add_term(View& view, int64_t part, int64_t whole, int64_t step);
 View whole_view(int buffer, const Ints& shape);
 /// `inner`, seen through `outer`, which is a window onto inner's own shape.
 View compose(const View& inner, const View& outer);
@@ -22,10 +26,10 @@ View broadcast_view(const View& view, const Ints& shape);
 View restricted(const View& view, const Ints& axes);
 /// The inverse of restricted: spreads the view's axes over these axes of `shape`.
 View spread(const View& view, const Ints& axes, const Ints& shape);
-/// Empty if the axes to merge are not one even walk.
+/// Empty if the axes to merge are not evenly strided.
 std::optional<View> reshaped(const View& view, const Ints& shape);
-/// The view's axis that runs along all of the buffer's axis `whole` and along nothing else, or -1.
-int64_t axis_along(const View& view, int64_t whole, const Ints& buffer_shape);
+/// The view's axis that runs along all of the buffer's axis and along nothing else, or -1.
+int64_t axis_along(const View& view, int64_t base_axis, const Ints& buffer_shape);
 /// Whether it shows each element of the buffer once, with at most the axes reordered.
 bool is_permutation(const View& view, const Ints& buffer_shape);
 /// The axes that any of the views varies along.

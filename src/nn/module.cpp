@@ -4,6 +4,7 @@
 #include <set>
 
 #include "compiler/frontend/call_tracer.h"
+#include "core/thread_state.h"
 #include "taper/ops/factories.h"
 #include "taper/optim/optimizer.h"
 #include "tensor/impl.h"
@@ -14,8 +15,6 @@ namespace {
 using detail::fail;
 using detail::own_impl;
 using detail::Substitution;
-
-constinit thread_local const Substitution* innermost_substitution = nullptr;
 
 enum class Role : uint8_t { kParameter, kBuffer, kAny };
 using Listing = std::vector<std::pair<std::string, Tensor>>;
@@ -101,7 +100,7 @@ struct Module::Contents {
 
 Tensor Weight::operator()() const {
   static constexpr auto kFind = [](const Tensor& own) -> const Substitution* {
-    const Substitution* each = innermost_substitution;
+    const Substitution* each = detail::thread_state().innermost_substitution;
     while (each && !each->replacements_.contains(own_impl(own))) each = each->outer_;
     return each;
   };
@@ -110,7 +109,8 @@ Tensor Weight::operator()() const {
     return found ? found->replacements_.at(own_impl(own)) : own;
   };
   // A compiled function must follow the substitutions that later calls of it are inside.
-  detail::CallTracer* tracer = detail::tensor_observer ? detail::active_call_tracer() : nullptr;
+  detail::CallTracer* tracer =
+      detail::thread_state().tensor_observer ? detail::active_call_tracer() : nullptr;
   const Substitution* found = tracer ? kFind(tensor_) : nullptr;
   if (!tracer || !tensor_.defined() || tracer->is_new(tensor_) ||
       (found && found->trace_ == tracer))
@@ -188,7 +188,7 @@ void Module::zero_grad() const {
 namespace taper::detail {
 
 Substitution::Substitution(const nn::Module& module, const nn::NamedTensors& tensors)
-    : outer_(nn::innermost_substitution), trace_(active_call_tracer()) {
+    : outer_(detail::thread_state().innermost_substitution), trace_(active_call_tracer()) {
   const nn::NamedTensors own = nn::by_name(module.contents_->list(nn::Role::kAny));
   for (const auto& [name, tensor] : tensors) {
     const auto found = own.find(name);
@@ -199,9 +199,9 @@ Substitution::Substitution(const nn::Module& module, const nn::NamedTensors& ten
                        "\" is tied to a weight that is given another tensor");
     }
   }
-  nn::innermost_substitution = this;
+  detail::thread_state().innermost_substitution = this;
 }
 
-Substitution::~Substitution() { nn::innermost_substitution = outer_; }
+Substitution::~Substitution() { detail::thread_state().innermost_substitution = outer_; }
 
 }  // namespace taper::detail

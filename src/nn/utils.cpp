@@ -23,12 +23,13 @@ Tensors gradients_of(const Tensors& parameters) {
 }
 
 Tensor wide_norm(const Tensor& x, double p) {
-  const Fusion fusion(value_of(x));
-  const DType wide = widest_float(x.device());
-  if (p != 2 || !is_floating_point(x.dtype()))
-    return linalg::vector_norm(x, p, {}, false, promote_types(x.dtype(), wide));
-  const Value elements = value_of(x.detach().to(compute_dtype(x.dtype())));
-  return wrap(prim::reshape(root_of_squares(elements, range(0, x.dim()), wide), {}));
+  return fused(value_of(x), [&] {
+    const DType wide = widest_float(x.device());
+    if (p != 2 || !is_floating_point(x.dtype()))
+      return linalg::vector_norm(x, p, {}, false, promote_types(x.dtype(), wide));
+    const Value elements = value_of(x.detach().to(compute_dtype(x.dtype())));
+    return wrap(prim::reshape(root_of_squares(elements, range(0, x.dim()), wide), {}));
+  });
 }
 
 }  // namespace
@@ -54,15 +55,16 @@ void detail::clip_gradients(const Tensors& gradients, const Operand& max_norm, c
   const Tensor scale =
       (max_norm / (norm.to(compute_dtype(inexact(norm.dtype()))) + 1e-6)).clamp_max(1.0);
   for (const Tensor& gradient : gradients) {
-    const Fusion fusion(value_of(gradient));
-    const DType wide = compute_dtype(gradient.dtype());
-    const Tensor factor = scale.to(to_real(wide)).to(gradient.device());
-    // A 16-bit float may not hold the factor.
-    if (wide == gradient.dtype()) {
-      gradient.mul_(factor);
-    } else {
-      gradient.copy_(gradient.to(wide) * factor);
-    }
+    fused(value_of(gradient), [&] {
+      const DType wide = compute_dtype(gradient.dtype());
+      const Tensor factor = scale.to(to_real(wide)).to(gradient.device());
+      // A 16-bit float may not hold the factor.
+      if (wide == gradient.dtype()) {
+        gradient.mul_(factor);
+      } else {
+        gradient.copy_(gradient.to(wide) * factor);
+      }
+    });
   }
 }
 

@@ -52,15 +52,13 @@ Tensor overshoots(const Tensor& rest, const Operand& divisor) {
 
 Tensor add(const Operand& a, const Operand& b, const Scalar& alpha) {
   if (alpha.equals(1)) return binary(Op::kAdd, a, b);
-  const Fusion fusion(larger_value(a, b));
-  return combine_scaled(Op::kAdd, a, b, alpha, "add");
+  return fused(larger_value(a, b), [&] { return combine_scaled(Op::kAdd, a, b, alpha, "add"); });
 }
 
 Tensor sub(const Operand& a, const Operand& b, const Scalar& alpha) {
   check_not_bool(a, b);
   if (alpha.equals(1)) return binary(Op::kSub, a, b);
-  const Fusion fusion(larger_value(a, b));
-  return combine_scaled(Op::kSub, a, b, alpha, "sub");
+  return fused(larger_value(a, b), [&] { return combine_scaled(Op::kSub, a, b, alpha, "sub"); });
 }
 
 Tensor mul(const Operand& a, const Operand& b) { return binary(Op::kMul, a, b); }
@@ -71,40 +69,41 @@ Tensor div(const Operand& a, const Operand& b, const std::optional<std::string>&
   if (*rounding_mode != "trunc") {
     fail("div", "needs rounding_mode to be None, 'trunc' or 'floor', got '", *rounding_mode, "'");
   }
-  const Fusion fusion(larger_value(a, b));
-  const Tensor quotient = binary(Op::kDiv, a, b);
-  return is_inexact(quotient.dtype()) ? wrap(prim::apply(Op::kTrunc, value_of(quotient)))
-                                      : quotient;
+  return fused(larger_value(a, b), [&] {
+    const Tensor quotient = binary(Op::kDiv, a, b);
+    return is_inexact(quotient.dtype()) ? wrap(prim::apply(Op::kTrunc, value_of(quotient)))
+                                        : quotient;
+  });
 }
 
 Tensor floor_divide(const Operand& a, const Operand& b) {
-  const OperatorName naming("floor_divide");
-  const Fusion fusion(larger_value(a, b));
-  const DType dtype = result_type(a, b);
-  if (is_half(dtype)) {
-    const auto wide = [](const Operand& x) {
-      return x.is_tensor() ? Operand(x.tensor().to(float32)) : x;
-    };
-    return floor_divide(wide(a), wide(b)).to(dtype);
-  }
-  if (!is_inexact(dtype)) {
-    const Tensor quotient = binary(Op::kDiv, a, b);
-    return quotient - overshoots(a - quotient * b, b).to(dtype);
-  }
-  const Tensor rest = fmod(a, b);
-  const Tensor step = overshoots(rest, b).to(dtype);
-  // Flooring a rounded quotient would be off by one where it rounds up to an integer.
-  const Tensor exact = wrap(prim::apply(Op::kRound, value_of((a - rest) / b))) - step;
-  return where(eq(b, 0), wrap(prim::apply(Op::kFloor, value_of(a / b))), exact);
+  return run_operator("floor_divide", larger_value(a, b), [&] {
+    const DType dtype = result_type(a, b);
+    if (is_half(dtype)) {
+      const auto wide = [](const Operand& x) {
+        return x.is_tensor() ? Operand(x.tensor().to(float32)) : x;
+      };
+      return floor_divide(wide(a), wide(b)).to(dtype);
+    }
+    if (!is_inexact(dtype)) {
+      const Tensor quotient = binary(Op::kDiv, a, b);
+      return quotient - overshoots(a - quotient * b, b).to(dtype);
+    }
+    const Tensor rest = fmod(a, b);
+    const Tensor step = overshoots(rest, b).to(dtype);
+    // Flooring a rounded quotient would be off by one where it rounds up to an integer.
+    const Tensor exact = wrap(prim::apply(Op::kRound, value_of((a - rest) / b))) - step;
+    return where(eq(b, 0), wrap(prim::apply(Op::kFloor, value_of(a / b))), exact);
+  });
 }
 
 Tensor fmod(const Operand& a, const Operand& b) { return binary(Op::kFmod, a, b); }
 
 Tensor remainder(const Operand& a, const Operand& b) {
-  const OperatorName naming("remainder");
-  const Fusion fusion(larger_value(a, b));
-  const Tensor rest = fmod(a, b);
-  return where(overshoots(rest, b), rest + b, rest);
+  return run_operator("remainder", larger_value(a, b), [&] {
+    const Tensor rest = fmod(a, b);
+    return where(overshoots(rest, b), rest + b, rest);
+  });
 }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
@@ -160,15 +159,17 @@ Tensor bitwise_right_shift(const Operand& a, const Operand& b) {
 
 const Tensor& Tensor::add_(const Operand& other, const Scalar& alpha) const {
   if (alpha.equals(1)) return binary_in_place(Op::kAdd, *this, other, "add_");
-  const Fusion fusion(value_of(*this));
-  return update_scaled(Op::kAdd, *this, other, alpha, "add_");
+  return fused(value_of(*this), [&]() -> const Tensor& {
+    return update_scaled(Op::kAdd, *this, other, alpha, "add_");
+  });
 }
 
 const Tensor& Tensor::sub_(const Operand& other, const Scalar& alpha) const {
   check_not_bool(*this, other);
   if (alpha.equals(1)) return binary_in_place(Op::kSub, *this, other, "sub_");
-  const Fusion fusion(value_of(*this));
-  return update_scaled(Op::kSub, *this, other, alpha, "sub_");
+  return fused(value_of(*this), [&]() -> const Tensor& {
+    return update_scaled(Op::kSub, *this, other, alpha, "sub_");
+  });
 }
 
 const Tensor& Tensor::mul_(const Operand& other) const {

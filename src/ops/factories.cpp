@@ -109,11 +109,12 @@ Tensor arange(const Operand& start, const Operand& end, const Operand& step,
   const Device device = is_inexact(natural) ? counting_device(type) : type.device;
   const DType wide = is_inexact(natural) ? widest_float(device) : int64;
   const Value counted = prim::iota(arange_length(start, end, step), device);
-  const Fusion fusion(counted);
-  Value steps = prim::convert(counted, wide);
-  if (!step.is_scalar() || !step.scalar().equals(1)) steps = steps * operand_value(step, wide);
-  if (!start.is_scalar() || !start.scalar().equals(0)) steps = steps + operand_value(start, wide);
-  return finish(prim::transfer(prim::convert(steps, type.dtype), type.device), options);
+  return fused(counted, [&] {
+    Value steps = prim::convert(counted, wide);
+    if (!step.is_scalar() || !step.scalar().equals(1)) steps = steps * operand_value(step, wide);
+    if (!start.is_scalar() || !start.scalar().equals(0)) steps = steps + operand_value(start, wide);
+    return finish(prim::transfer(prim::convert(steps, type.dtype), type.device), options);
+  });
 }
 
 Tensor eye(const Size& rows, const std::optional<Size>& columns, const Options& options) {

@@ -40,13 +40,14 @@ Tensor spaced(const Operand& start, const Operand& end, const Size& steps,
   const Tensor last = bound(end);
   const Tensor step = (last - first) / Size::max(steps - 1, 1);
   const Value counted = prim::iota(steps, device);
-  const Fusion fusion(counted);
-  const Tensor place = wrap(counted).to(real);
-  // Each half counts from its own end, so that both ends are exact.
-  const Tensor points = where(place < Operand(Size::max(steps / 2, 1)), first + step * place,
-                              last - step * (Operand(steps - 1) - place));
-  return finish(value_of((base ? pow(*base, points) : points).to(type.dtype).to(type.device)),
-                options);
+  return fused(counted, [&] {
+    const Tensor place = wrap(counted).to(real);
+    // Each half counts from its own end, so that both ends are exact.
+    const Tensor points = where(place < Operand(Size::max(steps / 2, 1)), first + step * place,
+                                last - step * (Operand(steps - 1) - place));
+    return finish(value_of((base ? pow(*base, points) : points).to(type.dtype).to(type.device)),
+                  options);
+  });
 }
 
 // How many ways there are to take k of n.

@@ -43,7 +43,7 @@ Tensor overlap_add(const Tensor& frames, int64_t hop) {
   const int64_t last = frames.dim() - 2;
   Type whole{frames.shape().sub(0, last + 1), frames.dtype(), frames.device()};
   whole.shape.back() = frames.size(-1) + (frames.size(-2) - 1) * hop;
-  prim::Window window = prim::Window::all_of(whole.shape);
+  prim::Window window = prim::Window::identity(whole.shape);
   window.shape.back() = frames.size(-2);
   window.terms.back().step = hop;
   window.add_axis(frames.size(-1), last);

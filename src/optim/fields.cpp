@@ -9,7 +9,7 @@ constexpr const char* kNames[] = {"SGD",    "Adam",  "AdamW", "RMSprop", "Adagra
 static_assert(std::size(kNames) == std::variant_size_v<optim::Rule>);
 
 template <class Options>
-void visit_options(Options& options, FieldVisitor& visitor) {
+void visit_options(Options& options, OptionVisitor& visitor) {
 #define TAPER_FIELD(name) \
   if constexpr (requires { options.name; }) visitor.visit(#name, options.name)
   TAPER_FIELD(lr);
@@ -48,7 +48,7 @@ optim::Rule find_rule(std::string_view name) {
   }
 }
 
-class RangeCheck final : public FieldVisitor {
+class RangeCheck final : public OptionVisitor {
  public:
   explicit RangeCheck(const char* rule) : rule_(rule) {}
 
@@ -87,7 +87,7 @@ class RangeCheck final : public FieldVisitor {
 
 }  // namespace
 
-void visit_fields(optim::Rule& rule, FieldVisitor& visitor) {
+void visit_fields(optim::Rule& rule, OptionVisitor& visitor) {
   std::visit([&](auto& options) { visit_options(options, visitor); }, rule);
 }
 

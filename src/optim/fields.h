@@ -5,16 +5,16 @@
 
 namespace taper::detail {
 
-class FieldVisitor {
+class OptionVisitor {
  public:
   virtual void visit(const char* name, Operand& number) = 0;
   virtual void visit(const char* name, bool& flag) = 0;
 
  protected:
-  ~FieldVisitor() = default;
+  ~OptionVisitor() = default;
 };
 
-void visit_fields(optim::Rule& rule, FieldVisitor& visitor);
+void visit_fields(optim::Rule& rule, OptionVisitor& visitor);
 /// As in "Adam".
 const char* name_of(const optim::Rule& rule);
 /// The rule of that name, with its defaults.

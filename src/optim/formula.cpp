@@ -56,7 +56,7 @@ void apply_by_primitives(Formula formula, const Operands& operands, const char* 
 }
 
 // Array `i` is at place `i`, and the coefficients are in a row at the place after those.
-Region trace_region(Formula formula, const Operands& operands, int64_t length) {
+RegionBuilder trace_region(Formula formula, const Operands& operands, int64_t length) {
   const DType dtype = working_dtype(operands);
   std::vector<std::pair<int, int64_t>> input_places;
   Tracer tracer;
@@ -82,27 +82,17 @@ Region trace_region(Formula formula, const Operands& operands, int64_t length) {
   }
   const Graph graph = tracer.finish().graph;
 
-  Region region{.axes = {length}};
-  for (const Layout& value : graph.values) {
-    region.buffers.push_back({value.dtype, concrete(value.shape), Ints(value.shape.size(), 1)});
-  }
+  RegionBuilder region({length});
+  for (const Layout& value : graph.values)
+    region.add_buffer(value.dtype, {value.shape.empty() ? 0 : 1});
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
-    Region::Buffer& buffer = region.buffers[graph.inputs[i]];
+    Region::Buffer& buffer = region.buffer(graph.inputs[i]);
     std::tie(buffer.place, buffer.offset) = input_places[i];
   }
   if (!graph.constants.empty()) fail("optim", "a formula must take its constants as coefficients");
-  const auto add_statement = [&](Op op, int out, const ValueIds& arguments) {
-    const auto view = [&](int id) {
-      View whole{id, {length}, Ints(region.buffers[id].shape.size(), 0)};
-      if (!whole.start.empty() && length > 1) whole.terms.push_back({0, 0, 1});
-      return whole;
-    };
-    Statement statement{.op = op, .out = view(out), .region_axes = {0}};
-    for (const int id : arguments) statement.arguments.push_back(view(id));
-    region.statements.push_back(std::move(statement));
-  };
   for (const GraphNode& node : graph.nodes) {
-    add_statement(prim::op_of(*node.primitive).value(), node.outputs[0], node.inputs);
+    region.add_map(prim::op_of(*node.primitive).value(), node.outputs[0],
+                   {node.inputs.begin(), node.inputs.end()});
   }
   const std::vector<std::size_t> last_use = last_uses(graph);
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
@@ -111,9 +101,9 @@ Region trace_region(Formula formula, const Operands& operands, int64_t length) {
     const auto rest = std::span(graph.nodes).subspan(last_use[before] + 1);
     const auto makes = [&](const GraphNode& node) { return node.outputs[0] == after; };
     if (makes(graph.nodes[last_use[before]]) || std::any_of(rest.begin(), rest.end(), makes)) {
-      region.buffers[after].place = region.buffers[before].place;
+      region.buffer(after).place = region.buffer(before).place;
     } else {
-      add_statement(Op::kConvert, before, {after});
+      region.add_map(Op::kConvert, before, {after});
     }
   }
   return region;
@@ -131,7 +121,7 @@ Ref<CompiledRegion> region_for(Formula formula, const Operands& operands, int64_
 
 // Whether the arrays can all be walked as one flat row, and nothing else needs to see the work.
 bool can_fuse(const Operands& operands) {
-  if (is_grad_enabled() || !region_compiler(DeviceType::kCpu).compile) return false;
+  if (is_grad_enabled()) return false;
   const Tensor& parameter = operands.arrays[kParameter];
   for (std::size_t i = 0; i < kArrays; ++i) {
     const Tensor& array = operands.arrays[i];

@@ -13,15 +13,29 @@ const struct Check final : Constant {
   Values batch(Inputs inputs, const Batch& batch, const Attrs& attrs) const override {
     return bind(*this, all_batched(inputs, batch), attrs);
   }
+  bool can_fail(DType) const override { return true; }
   bool has_effect() const override { return true; }
-  std::string describe(const Attrs& attrs) const override { return attrs.payload->describe(); }
 } check_primitive("check");
 
 }  // namespace
 
 const Primitive& kCheck = check_primitive;
 
-void CheckMessage::raise(const std::string& detail) const {
+void CheckAttrs::fields(FieldVisitor& visit) {
+  static constexpr const char* kKinds[] = {"runtime",         "value",  "index",         "type",
+                                           "not_implemented", "linalg", "out_of_memory", "file"};
+  static constexpr const char* kRelations[] = {"equal", "not_equal", "at_most"};
+  visit.choice("kind", kind, kKinds), visit("op", op), visit("reason", reason);
+  if (!condition) return;
+  visit.choice("relation", condition->kind, kRelations);
+  visit("left", condition->left), visit("right", condition->right);
+}
+
+std::string CheckAttrs::describe() const {
+  return condition ? text(*condition, ", '", op, "'") : text("'", op, ": ", reason, "'");
+}
+
+void CheckAttrs::raise(const std::string& detail) const {
   std::string message = reason;
   if (const std::size_t hole = message.find("{}"); hole != std::string::npos) {
     message.replace(hole, 2, detail);
@@ -33,8 +47,7 @@ void check(const Value& holds, ErrorKind kind, std::string op, std::string reaso
            const Value& detail) {
   Values operands{holds};
   if (detail) operands.push_back(broadcast(detail, holds.shape()));
-  bind(kCheck, operands,
-       {.payload = make_ref<CheckMessage>(kind, std::move(op), std::move(reason))});
+  bind(kCheck, operands, CheckAttrs{kind, std::move(op), std::move(reason)});
 }
 
 }  // namespace taper::detail::prim

@@ -17,41 +17,24 @@ std::string letters(const Ints& labels) {
 const struct Contract final : Bilinear {
   using Bilinear::Bilinear;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
-    Contraction::from_attrs(attrs).infer(inputs[0], inputs[1], {}, "matmul", outputs);
+    attrs.as<Contraction>().infer(inputs[0], inputs[1], {}, "matmul", outputs);
   }
   Value transpose(std::size_t i, const Site& site, const Value& cotangent,
                   const Value& other) const override {
-    const Contraction labels = Contraction::from_attrs(site.attrs()).transposed(i);
+    const Contraction labels = site.attrs().as<Contraction>().transposed(i);
     return i == 0 ? contract(cotangent, other, labels) : contract(other, cotangent, labels);
   }
   Values batch(Inputs inputs, const Batch& batch, const Attrs& attrs) const override {
-    return {contract(inputs[0], inputs[1], Contraction::from_attrs(attrs).batched(batch.mapped))};
+    return {contract(inputs[0], inputs[1], attrs.as<Contraction>().batched(batch.mapped))};
   }
   Size flops(Inputs inputs, const Attrs& attrs, Inputs outputs) const override {
-    return Contraction::from_attrs(attrs).flops(inputs[0].shape(), outputs[0].shape());
-  }
-  std::string describe(const Attrs& attrs) const override {
-    return to_string(Contraction::from_attrs(attrs));
+    return attrs.as<Contraction>().flops(inputs[0].shape(), outputs[0].shape());
   }
 } contract_primitive("contract");
 
 }  // namespace
 
 const Primitive& kContract = contract_primitive;
-
-Attrs Contraction::to_attrs() const {
-  Attrs attrs{.ints = left, .option = static_cast<int>(left.size() << 8 | right.size())};
-  attrs.ints.append(right);
-  attrs.ints.append(out);
-  return attrs;
-}
-
-Contraction Contraction::from_attrs(const Attrs& attrs) {
-  const std::size_t left_end = attrs.option >> 8;
-  const std::size_t right_end = left_end + (attrs.option & 0xff);
-  return {attrs.ints.sub(0, left_end), attrs.ints.sub(left_end, right_end),
-          attrs.ints.sub(right_end)};
-}
 
 void Contraction::infer(const Value& a, const Value& b, const Shape& trailing, Piece op,
                         OutputSpecs& outputs) const {
@@ -65,7 +48,7 @@ void Contraction::infer(const Value& a, const Value& b, const Shape& trailing, P
     fits = other < 0 || require_equal(a.size(axis), b.size(other), op);
   }
   if (!fits) {
-    fail(op, "the shapes ", a.shape(), " and ", b.shape(), " cannot be multiplied as ", *this);
+    fail(op, "the shapes ", a.shape(), " and ", b.shape(), " cannot be multiplied as ", describe());
   }
   Shape shape;
   for (const int64_t label : out) {
@@ -100,13 +83,12 @@ Size Contraction::flops(const Shape& left_shape, const Shape& out_shape) const {
   return count;
 }
 
-std::string to_string(const Contraction& contraction) {
-  const auto& [left, right, out] = contraction;
+std::string Contraction::describe() const {
   return text("'", letters(left), ",", letters(right), "->", letters(out), "'");
 }
 
 Value contract(const Value& left, const Value& right, const Contraction& contraction) {
-  return bind_one(kContract, {left, right}, contraction.to_attrs());
+  return bind_one(kContract, {left, right}, contraction);
 }
 
 Value matmul(const Value& left, const Value& right) {

@@ -11,8 +11,11 @@ namespace taper::detail::prim {
 struct Contraction {
   Ints left, right, out;
 
-  Attrs to_attrs() const;
-  static Contraction from_attrs(const Attrs& attrs);
+  void fields(FieldVisitor& visit) {
+    visit("left", left), visit("right", right), visit("out", out);
+  }
+  /// As in "'ab,bc->ac'".
+  std::string describe() const;
 
   // The rules, which convolution shares.
   /// All three values have as many further axes as `trailing`, which gives the output's.
@@ -23,9 +26,6 @@ struct Contraction {
   Contraction batched(const Mask& mapped) const;
   Size flops(const Shape& left_shape, const Shape& out_shape) const;
 };
-
-/// As in "'ab,bc->ac'".
-std::string to_string(const Contraction& contraction);
 
 /// Both inputs have the output's dtype. The output is contiguous. 16-bit floats accumulate in
 /// float32.

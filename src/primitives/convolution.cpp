@@ -3,22 +3,22 @@
 namespace taper::detail::prim {
 namespace {
 
-constexpr int kRoleShift = 16;
+constexpr const char* kRoleNames[] = {"input", "weight", "output"};
 
 const struct Convolve final : Bilinear {
   using Bilinear::Bilinear;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
-    const Convolution convolution = Convolution::from_attrs(attrs);
+    const auto& convolution = attrs.as<Convolution>();
     convolution.labels.infer(inputs[0], inputs[1], convolution.size, name(), outputs);
   }
   Values batch(Inputs inputs, const Batch& batch, const Attrs& attrs) const override {
-    Convolution convolution = Convolution::from_attrs(attrs);
+    Convolution convolution = attrs.as<Convolution>();
     convolution.labels = convolution.labels.batched(batch.mapped);
     return {convolve(inputs[0], inputs[1], convolution)};
   }
   Value transpose(std::size_t i, const Site& site, const Value& cotangent,
                   const Value& other) const override {
-    Convolution convolution = Convolution::from_attrs(site.attrs());
+    Convolution convolution = site.attrs().as<Convolution>();
     convolution.labels = convolution.labels.transposed(i);
     convolution.size = site.input_type(i).shape.sub(convolution.labels.out.size());
     std::swap(convolution.roles[i], convolution.roles[2]);
@@ -26,7 +26,7 @@ const struct Convolve final : Bilinear {
                   : convolve(other, cotangent, convolution);
   }
   Size flops(Inputs inputs, const Attrs& attrs, Inputs outputs) const override {
-    const Convolution convolution = Convolution::from_attrs(attrs);
+    const auto& convolution = attrs.as<Convolution>();
     const Value operands[] = {inputs[0], inputs[1], outputs[0]};
     Size count = convolution.labels.flops(inputs[0].shape(), outputs[0].shape());
     for (const auto role : {Convolution::kWeight, Convolution::kOutput}) {
@@ -35,47 +35,29 @@ const struct Convolve final : Bilinear {
     }
     return count;
   }
-  std::string describe(const Attrs& attrs) const override {
-    const Convolution convolution = Convolution::from_attrs(attrs);
-    const char* const names[] = {"input", "weight", "output"};
-    const auto& roles = convolution.roles;
-    return text(to_string(convolution.labels), ", ", names[roles[0]], " * ", names[roles[1]],
-                " -> ", names[roles[2]], ", stride=", convolution.stride,
-                ", dilation=", convolution.dilation, ", padding=", convolution.padding);
-  }
 } convolution_primitive("convolution");
 
 }  // namespace
 
 const Primitive& kConvolution = convolution_primitive;
 
-Attrs Convolution::to_attrs() const {
-  Attrs attrs = labels.to_attrs();
-  for (const Ints* part : {&stride, &dilation, &padding}) attrs.ints.append(*part);
-  attrs.sizes = size;
-  attrs.option |= (roles[0] | roles[1] << 2 | roles[2] << 4) << kRoleShift;
-  return attrs;
+void Convolution::fields(FieldVisitor& visit) {
+  visit.choice("left_role", roles[0], kRoleNames);
+  visit.choice("right_role", roles[1], kRoleNames);
+  visit.choice("out_role", roles[2], kRoleNames);
+  labels.fields(visit);
+  visit("stride", stride), visit("dilation", dilation), visit("padding", padding);
+  visit("size", size);
 }
 
-Convolution Convolution::from_attrs(const Attrs& attrs) {
-  const std::size_t rank = attrs.sizes.size();
-  const std::size_t first = attrs.ints.size() - 3 * rank;
-  const auto part = [&](int i) { return attrs.ints.sub(first + i * rank, first + (i + 1) * rank); };
-  const auto role = [&](int i) {
-    return static_cast<Role>(attrs.option >> (kRoleShift + 2 * i) & 3);
-  };
-  const Attrs labels{.ints = attrs.ints.sub(0, first),
-                     .option = attrs.option & ((1 << kRoleShift) - 1)};
-  return {{role(0), role(1), role(2)},
-          Contraction::from_attrs(labels),
-          part(0),
-          part(1),
-          part(2),
-          attrs.sizes};
+std::string Convolution::describe() const {
+  return text(labels.describe(), ", ", kRoleNames[roles[0]], " * ", kRoleNames[roles[1]], " -> ",
+              kRoleNames[roles[2]], ", stride=", stride, ", dilation=", dilation,
+              ", padding=", padding);
 }
 
 Value convolve(const Value& left, const Value& right, const Convolution& convolution) {
-  return bind_one(kConvolution, {left, right}, convolution.to_attrs());
+  return bind_one(kConvolution, {left, right}, convolution);
 }
 
 }  // namespace taper::detail::prim

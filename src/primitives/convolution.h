@@ -26,8 +26,8 @@ struct Convolution {
   /// 0, 1 or 2, as in `roles`.
   int place_of(Role role) const { return roles[0] == role ? 0 : (roles[1] == role ? 1 : 2); }
 
-  Attrs to_attrs() const;
-  static Convolution from_attrs(const Attrs& attrs);
+  void fields(FieldVisitor& visit);
+  std::string describe() const;
 };
 
 /// Both inputs have the result's dtype. The result is contiguous. 16-bit floats accumulate in

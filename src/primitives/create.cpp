@@ -6,29 +6,25 @@
 namespace taper::detail::prim {
 namespace {
 
-class Factory : public Source {
- public:
+template <class Attributes>
+struct Factory final : Source {
   using Source::Source;
   void infer(Inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
-    check_shape(attrs.sizes, name());
-    outputs.add(attrs.sizes, attrs.dtype, attrs.device);
+    const Type& type = attrs.as<Attributes>().type;
+    check_shape(type.shape, name());
+    outputs.add(type.shape, type.dtype, type.device);
   }
 };
 
-const struct Full final : Factory {
-  using Factory::Factory;
-  std::string describe(const Attrs& attrs) const override { return to_string(attrs.scalar); }
-} full_primitive("full");
-
-const Factory empty_primitive("empty");
-const Factory iota_primitive("iota");
+const Factory<FullAttrs> full_primitive("full");
+const Factory<TypeAttrs> empty_primitive("empty");
+const Factory<TypeAttrs> iota_primitive("iota");
 
 const struct SizeValue final : Source {
   using Source::Source;
   void infer(Inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
-    outputs.add({}, int64, attrs.device);
+    outputs.add({}, int64, attrs.device());
   }
-  std::string describe(const Attrs& attrs) const override { return to_string(attrs.sizes[0]); }
 } size_value_primitive("size_value");
 
 }  // namespace
@@ -39,21 +35,17 @@ const Primitive& kIota = iota_primitive;
 const Primitive& kSizeValue = size_value_primitive;
 
 Value full(const Type& type, const Scalar& scalar) {
-  return bind_one(
-      kFull, {},
-      {.sizes = type.shape, .scalar = scalar, .dtype = type.dtype, .device = type.device});
+  return bind_one(kFull, {}, FullAttrs{{type}, scalar});
 }
 
-Value empty(const Type& type) {
-  return bind_one(kEmpty, {}, {.sizes = type.shape, .dtype = type.dtype, .device = type.device});
-}
+Value empty(const Type& type) { return bind_one(kEmpty, {}, TypeAttrs{type}); }
 
 Value zeros(const Type& type) {
   return broadcast(full({{}, type.dtype, type.device}, 0), type.shape);
 }
 
 Value iota(const Size& length, Device device) {
-  return bind_one(kIota, {}, {.sizes = {length}, .dtype = int64, .device = device});
+  return bind_one(kIota, {}, TypeAttrs{{{length}, int64, device}});
 }
 
 Value iota_along(const Size& length, int64_t axis, int64_t rank, Device device) {
@@ -64,8 +56,7 @@ Value iota_along(const Size& length, int64_t axis, int64_t rank, Device device) 
 
 Value size_value(const Size& size, DType dtype, Device device) {
   if (!size.is_symbolic()) return literal(size.concrete(), compute_dtype(dtype));
-  return convert(bind_one(kSizeValue, {}, {.sizes = {size}, .device = device}),
-                 compute_dtype(dtype));
+  return convert(bind_one(kSizeValue, {}, SizeAttrs{size, device}), compute_dtype(dtype));
 }
 
 }  // namespace taper::detail::prim

@@ -1,18 +1,29 @@
-// Primitives without inputs. Each takes `attrs.sizes` as its shape, `attrs.dtype` and
-// `attrs.device`.
+// Primitives without inputs.
 #pragma once
 
 #include "primitives/families.h"
 
 namespace taper::detail::prim {
 
-/// Every element is `attrs.scalar`.
+struct TypeAttrs {
+  Type type;
+  void fields(FieldVisitor& visit) {
+    visit("shape", type.shape), visit("dtype", type.dtype), visit("device", type.device);
+  }
+};
+
+struct FullAttrs : TypeAttrs {
+  Scalar value;
+  void fields(FieldVisitor& visit) { TypeAttrs::fields(visit), visit("value", value); }
+};
+
+/// Takes FullAttrs.
 extern const Primitive& kFull;
-/// The elements are unspecified. It needs no kernel work.
+/// Takes TypeAttrs. The elements are unspecified, and it needs no kernel work.
 extern const Primitive& kEmpty;
-/// 0, 1, 2, ... as int64, along its one axis.
+/// Takes TypeAttrs. It gives 0, 1, 2, ... as int64, along its one axis.
 extern const Primitive& kIota;
-/// A 0-d int64 that holds `attrs.sizes[0]`.
+/// A 0-d int64 that holds the size in its SizeAttrs.
 extern const Primitive& kSizeValue;
 
 Value full(const Type& type, const Scalar& scalar);

@@ -89,7 +89,7 @@ Value constant(const Scalar& scalar, const Value& like) {
 
 Value convert(const Value& x, DType dtype) {
   if (x.dtype() == dtype) return x;
-  return bind_one(primitive_of(Op::kConvert), {x}, {.dtype = dtype});
+  return bind_one(primitive_of(Op::kConvert), {x}, DTypeAttrs{dtype});
 }
 
 Value conj(const Value& x) { return is_complex(x.dtype()) ? apply(Op::kConj, x) : x; }

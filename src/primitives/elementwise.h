@@ -30,7 +30,7 @@ class Elementwise : public Primitive {
   virtual Value partial(std::size_t i, const Site& site, const Value& t) const = 0;
 };
 
-/// kConvert takes its target from `attrs.dtype`. The others have no attributes.
+/// kConvert takes DTypeAttrs. The others need no attributes, and variants.h has those they accept.
 const Primitive& primitive_of(Op op);
 std::optional<Op> op_of(const Primitive& primitive);
 

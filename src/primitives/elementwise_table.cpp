@@ -40,15 +40,17 @@ struct Partial {
 
 class Operation : public Elementwise {
  public:
-  Operation(Op op, const char* name, Kinds kinds, Partial in_x = {}, Partial in_y = {},
-            Partial in_third = {})
-      : Elementwise(name), op(op), kinds_(kinds), partials_{in_x, in_y, in_third} {}
+  Operation(Op op, Kinds kinds, Partial in_x = {}, Partial in_y = {}, Partial in_third = {})
+      : Elementwise(name_of(op)), op(op), kinds_(kinds), partials_{in_x, in_y, in_third} {}
 
   Values vjp(const Site& site, Inputs cotangents) const final {
     // These two are linear over the real numbers only, and are their own kind of transpose.
     if (op == kConvert) return {convert(cotangents[0], site.input_type(0).dtype)};
     if (op == kConj) return {conj(cotangents[0])};
     return Elementwise::vjp(site, cotangents);
+  }
+  bool can_fail(DType dtype) const final {
+    return (op == kDiv || op == kFmod) && !is_inexact(dtype);
   }
   bool reads_input(std::size_t i, const Mask& needs, const Attrs& attrs) const final {
     return i < 2 && (reads(needs, attrs) & (1 << i)) != 0;
@@ -61,7 +63,7 @@ class Operation : public Elementwise {
 
  private:
   int reads(const Mask& needs, const Attrs& attrs) const {
-    if (op == kSigmoid && attrs.option == kSlopeFromInput) return kXZ;
+    if (attrs.is<SlopeFromInput>()) return kXZ;
     int all = 0;
     for (std::size_t i = 0; i < needs.size(); ++i) all |= needs[i] ? partials_[i].reads : 0;
     return all;
@@ -75,7 +77,7 @@ class Operation : public Elementwise {
     if (std::ssize(inputs) != arity(op)) {
       fail(name(), "needs ", arity(op), " operands, got ", inputs.size());
     }
-    if (op == kConvert) return attrs.dtype;
+    if (op == kConvert) return attrs.as<DTypeAttrs>().dtype;
     if (op == kWhere) {
       if (inputs[0].dtype() != bool_)
         fail(name(), "needs a bool condition, got ", inputs[0].dtype());
@@ -114,8 +116,7 @@ Value asin_slope(At at, T t) { return t / sqrt((1 - at.x()) * (at.x() + 1)); }
 Value erf_slope(At at, T t) { return t * (exp(-square(at.x())) * (2 * std::numbers::inv_sqrtpi)); }
 
 Value sigmoid_slope(At at, T t) {
-  return t *
-         (at.z() * (at.site.attrs().option == kSlopeFromInput ? logistic(-at.x()) : 1 - at.z()));
+  return t * (at.z() * (at.site.attrs().is<SlopeFromInput>() ? logistic(-at.x()) : 1 - at.z()));
 }
 
 // The result's rounding error would be magnified by a slope that was taken from it.
@@ -167,66 +168,66 @@ Value hypot_slope(T x, T z, T t) {
 
 // clang-format off
 const Operation kOperations[] = {
-    {kConvert, "convert", kAll, {kNone, [](At at, T t) { return convert(t, at.site.attrs().dtype); }}},
-    {kNeg, "neg", kNumbers, {kNone, negated}},
-    {kAbs, "abs", kReal, {kX, [](At at, T t) { return t * apply(kSign, at.x()); }}},
-    {kSign, "sign", kOrdered},
-    {kFloor, "floor", kFloat},
-    {kRound, "round", kFloat},
-    {kTrunc, "trunc", kFloat},
-    {kSqrt, "sqrt", kInexact, {kZ, [](At at, T t) { return t / (at.z() * 2); }}},
-    {kExp, "exp", kInexact, {kZ, [](At at, T t) { return t * at.z(); }}},
-    {kExpm1, "expm1", kInexact, {kX, [](At at, T t) { return t * exp(at.x()); }}},
-    {kLog, "log", kInexact, {kX, [](At at, T t) { return t / at.x(); }}},
-    {kLog1p, "log1p", kInexact, {kX, [](At at, T t) { return t / (at.x() + 1); }}},
-    {kSin, "sin", kInexact, {kX, [](At at, T t) { return t * apply(kCos, at.x()); }}},
-    {kCos, "cos", kInexact, {kX, [](At at, T t) { return t * -apply(kSin, at.x()); }}},
-    {kTan, "tan", kInexact, {kZ, [](At at, T t) { return t * (square(at.z()) + 1); }}},
-    {kAsin, "asin", kInexact, {kX, asin_slope}},
-    {kAcos, "acos", kInexact, {kX, [](At at, T t) { return -asin_slope(at, t); }}},
-    {kAtan, "atan", kInexact, {kX, [](At at, T t) { return t / (square(at.x()) + 1); }}},
-    {kSinh, "sinh", kInexact, {kX, [](At at, T t) { return t * apply(kCosh, at.x()); }}},
-    {kCosh, "cosh", kInexact, {kX, [](At at, T t) { return t * apply(kSinh, at.x()); }}},
-    {kTanh, "tanh", kInexact, {kZ, [](At at, T t) { return t * (1 - square(at.z())); }}},
-    {kAsinh, "asinh", kInexact, {kX, asinh_slope}},
-    {kAcosh, "acosh", kInexact, {kX, acosh_slope}},
-    {kAtanh, "atanh", kInexact, {kX, [](At at, T t) { return t / ((1 - at.x()) * (at.x() + 1)); }}},
-    {kSigmoid, "sigmoid", kInexact, {kZ, sigmoid_slope}},
-    {kLogSigmoid, "logsigmoid", kFloat, {kX, [](At at, T t) { return t * logistic(-at.x()); }}},
-    {kErf, "erf", kFloat, {kX, erf_slope}},
-    {kErfc, "erfc", kFloat, {kX, [](At at, T t) { return -erf_slope(at, t); }}},
-    {kConj, "conj", kComplex, {kNone, [](At, T t) { return conj(t); }}},
-    {kNot, "bitwise_not", kBits},
-    {kAdd, "add", kAll, {kNone, same}, {kNone, same}},
-    {kSub, "sub", kNumbers, {kNone, same}, {kNone, negated}},
-    {kMul, "mul", kAll, {kY, [](At at, T t) { return t * at.y(); }},
+    {kConvert, kAll, {kNone, [](At at, T t) { return convert(t, at.site.output_type(0).dtype); }}},
+    {kNeg, kNumbers, {kNone, negated}},
+    {kAbs, kReal, {kX, [](At at, T t) { return t * apply(kSign, at.x()); }}},
+    {kSign, kOrdered},
+    {kFloor, kFloat},
+    {kRound, kFloat},
+    {kTrunc, kFloat},
+    {kSqrt, kInexact, {kZ, [](At at, T t) { return t / (at.z() * 2); }}},
+    {kExp, kInexact, {kZ, [](At at, T t) { return t * at.z(); }}},
+    {kExpm1, kInexact, {kX, [](At at, T t) { return t * exp(at.x()); }}},
+    {kLog, kInexact, {kX, [](At at, T t) { return t / at.x(); }}},
+    {kLog1p, kInexact, {kX, [](At at, T t) { return t / (at.x() + 1); }}},
+    {kSin, kInexact, {kX, [](At at, T t) { return t * apply(kCos, at.x()); }}},
+    {kCos, kInexact, {kX, [](At at, T t) { return t * -apply(kSin, at.x()); }}},
+    {kTan, kInexact, {kZ, [](At at, T t) { return t * (square(at.z()) + 1); }}},
+    {kAsin, kInexact, {kX, asin_slope}},
+    {kAcos, kInexact, {kX, [](At at, T t) { return -asin_slope(at, t); }}},
+    {kAtan, kInexact, {kX, [](At at, T t) { return t / (square(at.x()) + 1); }}},
+    {kSinh, kInexact, {kX, [](At at, T t) { return t * apply(kCosh, at.x()); }}},
+    {kCosh, kInexact, {kX, [](At at, T t) { return t * apply(kSinh, at.x()); }}},
+    {kTanh, kInexact, {kZ, [](At at, T t) { return t * (1 - square(at.z())); }}},
+    {kAsinh, kInexact, {kX, asinh_slope}},
+    {kAcosh, kInexact, {kX, acosh_slope}},
+    {kAtanh, kInexact, {kX, [](At at, T t) { return t / ((1 - at.x()) * (at.x() + 1)); }}},
+    {kSigmoid, kInexact, {kZ, sigmoid_slope}},
+    {kLogSigmoid, kFloat, {kX, [](At at, T t) { return t * logistic(-at.x()); }}},
+    {kErf, kFloat, {kX, erf_slope}},
+    {kErfc, kFloat, {kX, [](At at, T t) { return -erf_slope(at, t); }}},
+    {kConj, kComplex, {kNone, [](At, T t) { return conj(t); }}},
+    {kNot, kBits},
+    {kAdd, kAll, {kNone, same}, {kNone, same}},
+    {kSub, kNumbers, {kNone, same}, {kNone, negated}},
+    {kMul, kAll, {kY, [](At at, T t) { return t * at.y(); }},
                         {kX, [](At at, T t) { return t * at.x(); }}},
-    {kDiv, "div", kNumbers, {kY, [](At at, T t) { return t / at.y(); }},
+    {kDiv, kNumbers, {kY, [](At at, T t) { return t / at.y(); }},
                             {kXY, [](At at, T t) { return t * -(at.x() / at.y() / at.y()); }}},
-    {kFmod, "fmod", kReal, {kNone, same},
+    {kFmod, kReal, {kNone, same},
         {kXYZ, [](At at, T t) { return t * apply(kRound, (at.z() - at.x()) / at.y()); }}},
-    {kPow, "pow", kNumbers, {kXY, pow_in_base}, {kXYZ, pow_in_exponent}},
-    {kAtan2, "atan2", kFloat, {kXY, [](At at, T t) { return t * over_radius_squared(at.y(), at.x()); }},
+    {kPow, kNumbers, {kXY, pow_in_base}, {kXYZ, pow_in_exponent}},
+    {kAtan2, kFloat, {kXY, [](At at, T t) { return t * over_radius_squared(at.y(), at.x()); }},
                               {kXY, [](At at, T t) { return t * -over_radius_squared(at.x(), at.y()); }}},
-    {kHypot, "hypot", kFloat, {kXZ, [](At at, T t) { return hypot_slope(at.x(), at.z(), t); }},
+    {kHypot, kFloat, {kXZ, [](At at, T t) { return hypot_slope(at.x(), at.z(), t); }},
                               {kYZ, [](At at, T t) { return hypot_slope(at.y(), at.z(), t); }}},
-    {kMaximum, "maximum", kOrdered, {kXY, [](At at, T t) { return share(at, t, lt(at.x(), at.y())); }},
+    {kMaximum, kOrdered, {kXY, [](At at, T t) { return share(at, t, lt(at.x(), at.y())); }},
                                     {kXY, [](At at, T t) { return share(at, t, lt(at.y(), at.x())); }}},
-    {kMinimum, "minimum", kOrdered, {kXY, [](At at, T t) { return share(at, t, lt(at.y(), at.x())); }},
+    {kMinimum, kOrdered, {kXY, [](At at, T t) { return share(at, t, lt(at.y(), at.x())); }},
                                     {kXY, [](At at, T t) { return share(at, t, lt(at.x(), at.y())); }}},
-    {kCopysign, "copysign", kFloat,
+    {kCopysign, kFloat,
         {kXZ, [](At at, T t) { return t * apply(kSign, at.z()) * apply(kSign, at.x()); }}},
-    {kNextafter, "nextafter", kFloat, {kNone, same}},
-    {kAnd, "bitwise_and", kBits},
-    {kOr, "bitwise_or", kBits},
-    {kXor, "bitwise_xor", kBits},
-    {kShiftLeft, "bitwise_left_shift", kInt},
-    {kShiftRight, "bitwise_right_shift", kInt},
-    {kEq, "eq", kAll},
-    {kNe, "ne", kAll},
-    {kLt, "lt", kOrdered},
-    {kLe, "le", kOrdered},
-    {kWhere, "where", kAll, {}, {kX, [](At at, T t) { return masked(at.x(), t); }},
+    {kNextafter, kFloat, {kNone, same}},
+    {kAnd, kBits},
+    {kOr, kBits},
+    {kXor, kBits},
+    {kShiftLeft, kInt},
+    {kShiftRight, kInt},
+    {kEq, kAll},
+    {kNe, kAll},
+    {kLt, kOrdered},
+    {kLe, kOrdered},
+    {kWhere, kAll, {}, {kX, [](At at, T t) { return masked(at.x(), t); }},
                                 {kX, [](At at, T t) { return where(at.x(), constant(0, t), t); }}},
 };
 // clang-format on

@@ -57,11 +57,6 @@ Values with_batch_axis(Inputs inputs, const Batch& batch) {
   return result;
 }
 
-Attrs with_shifted_axes(Attrs attrs) {
-  attrs.ints = shifted(std::move(attrs.ints));
-  return attrs;
-}
-
 Value add_defined(const Value& a, const Value& b) { return a && b ? a + b : (a ? a : b); }
 
 }  // namespace taper::detail::prim

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dispatch/dispatch.h"
+#include "primitives/attrs.h"
 
 namespace taper {
 namespace detail::prim {
@@ -74,8 +75,6 @@ class Source : public Constant {
 Values all_batched(Inputs inputs, const Batch& batch);
 /// The inputs, those that are not mapped with a new first axis of size 1.
 Values with_batch_axis(Inputs inputs, const Batch& batch);
-/// The same attributes, with the axes in `ints` moved past a new first axis.
-Attrs with_shifted_axes(Attrs attrs);
 /// A sum in which an undefined value is zero.
 Value add_defined(const Value& a, const Value& b);
 

@@ -17,7 +17,7 @@ Value scale_paired(const Value& spectrum, const Fourier& fourier, double scale) 
 const struct Fft final : Linear {
   using Linear::Linear;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
-    const Fourier fourier = Fourier::from_attrs(attrs);
+    const auto& fourier = attrs.as<Fourier>();
     const Value& x = inputs[0];
     if (!is_inexact(x.dtype()) || is_half(x.dtype()) ||
         is_complex(x.dtype()) == (fourier.kind == Fourier::kFromReal)) {
@@ -36,7 +36,7 @@ const struct Fft final : Linear {
                 x.device());
   }
   Values transpose(const Site& site, const Value& cotangent) const override {
-    Fourier back = Fourier::from_attrs(site.attrs());
+    Fourier back = site.attrs().as<Fourier>();
     back.inverse = !back.inverse;
     if (back.kind == Fourier::kComplex) return {fft(cotangent, back)};
     back.kind = back.kind == Fourier::kToReal ? Fourier::kFromReal : Fourier::kToReal;
@@ -44,14 +44,7 @@ const struct Fft final : Linear {
     return {scale_paired(fft(cotangent, back), back, 2)};
   }
   Values batch(Inputs inputs, const Batch&, const Attrs& attrs) const override {
-    return bind(*this, inputs, with_shifted_axes(attrs));
-  }
-  std::string describe(const Attrs& attrs) const override {
-    constexpr const char* kKinds[] = {"", ", from real", ", to real"};
-    constexpr const char* kScales[] = {"", ", over sqrt(n)", ", over n"};
-    const Fourier fourier = Fourier::from_attrs(attrs);
-    return text("axis=", fourier.axis, ", n=", fourier.length, kKinds[fourier.kind],
-                fourier.inverse ? ", inverse" : "", kScales[fourier.roots]);
+    return bind(*this, inputs, with_shifted_axes<Fourier>(attrs));
   }
 } fft_primitive("fft");
 
@@ -59,8 +52,6 @@ const struct Fft final : Linear {
 
 const Primitive& kFft = fft_primitive;
 
-Value fft(const Value& x, const Fourier& fourier) {
-  return bind_one(kFft, {x}, fourier.to_attrs());
-}
+Value fft(const Value& x, const Fourier& fourier) { return bind_one(kFft, {x}, fourier); }
 
 }  // namespace taper::detail::prim

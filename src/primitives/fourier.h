@@ -13,18 +13,16 @@ struct Fourier {
   /// Whether the exponent is positive.
   bool inverse = false;
   /// How many times the result is divided by the square root of the length.
-  int roots = 0;
+  int64_t roots = 0;
   int64_t axis = 0;
   Size length;
 
   Size input_size() const { return kind == kToReal ? length / 2 + 1 : length; }
   Size output_size() const { return kind == kFromReal ? length / 2 + 1 : length; }
-  Attrs to_attrs() const {
-    return {.ints = {axis}, .sizes = {length}, .option = kind | inverse << 2 | roots << 3};
-  }
-  static Fourier from_attrs(const Attrs& attrs) {
-    return {static_cast<Kind>(attrs.option & 3), (attrs.option & 4) != 0, attrs.option >> 3,
-            attrs.ints[0], attrs.sizes[0]};
+  void fields(FieldVisitor& visit) {
+    static constexpr const char* kKinds[] = {"complex", "from_real", "to_real"};
+    visit("axis", axis), visit("length", length), visit.choice("kind", kind, kKinds);
+    visit("inverse", inverse), visit("roots", roots);
   }
 };
 

@@ -8,8 +8,6 @@
 namespace taper::detail::prim {
 namespace {
 
-constexpr int kFlags = kWrapNegative | kUniqueIndices;
-
 Values indices_of(const Site& site, std::size_t first) {
   Values indices;
   for (std::size_t i = first; i < site.input_count(); ++i) indices.push_back(site.input(i));
@@ -19,13 +17,13 @@ Values indices_of(const Site& site, std::size_t first) {
 const struct Gather final : Linear {
   using Linear::Linear;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
-    outputs.add(index_loop_shape(inputs[0], inputs.subspan(1), attrs.ints, name()),
+    outputs.add(index_loop_shape(inputs[0], inputs.subspan(1), attrs.as<IndexAttrs>().axes, name()),
                 inputs[0].dtype(), common_device(inputs, name()));
   }
   std::size_t linear_inputs(std::size_t) const override { return 1; }
   static Value add_into(const Value& base, const Site& site, const Value& cotangent) {
-    return scatter(base, cotangent, indices_of(site, 1), site.attrs().ints, Combine::kSum,
-                   site.attrs().option & kFlags);
+    const auto& attrs = site.attrs().as<IndexAttrs>();
+    return scatter(base, cotangent, indices_of(site, 1), attrs.axes, Combine::kSum, attrs.flags);
   }
   Values transpose(const Site& site, const Value& cotangent) const override {
     return {add_into(zeros(site.input_type(0)), site, cotangent)};
@@ -36,53 +34,52 @@ const struct Gather final : Linear {
     return true;
   }
   Values batch(Inputs inputs, const Batch& batch, const Attrs& attrs) const override {
-    Attrs batched = with_shifted_axes(attrs);
-    if (!batch.mapped[0]) batched.option &= ~kUniqueIndices;
+    auto batched = with_shifted_axes<IndexAttrs>(attrs);
+    if (!batch.mapped[0]) batched.flags &= ~kUniqueIndices;
     return bind(*this, with_batch_axis(inputs, batch), batched);
   }
-  std::string describe(const Attrs& attrs) const override { return text("axes=", attrs.ints); }
+  std::optional<std::size_t> first_index() const override { return 1; }
+  bool selects() const override { return true; }
 } gather_primitive("gather");
 
 const struct Scatter final : Linear {
   using Linear::Linear;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
-    if (combine_of(attrs) > Combine::kSum) fail(name(), "can only assign or add");
+    if (attrs.as<IndexAttrs>().combine > Combine::kSum) fail(name(), "can only assign or add");
     infer_scatter(inputs, attrs, outputs);
   }
   std::size_t linear_inputs(std::size_t) const override { return 2; }
   // Where several elements are assigned to one place, only the last has any effect.
   static Value survivors(const Site& site, Inputs indices) {
-    const Attrs& attrs = site.attrs();
+    const auto& attrs = site.attrs().as<IndexAttrs>();
     const Type& source = site.input_type(1);
     const Value turn = reshape(iota(numel(source.shape), source.device), source.shape);
     const Value base = zeros({site.input_type(0).shape, int64, source.device});
-    const int flags = attrs.option & kFlags;
-    const Value last = scatter(base, turn, indices, attrs.ints, Combine::kAssign, flags);
-    return eq(gather(last, indices, attrs.ints, flags), turn);
+    const int flags = attrs.flags;
+    const Value last = scatter(base, turn, indices, attrs.axes, Combine::kAssign, flags);
+    return eq(gather(last, indices, attrs.axes, flags), turn);
   }
   Values transpose(const Site& site, const Value& cotangent) const override {
-    const Attrs& attrs = site.attrs();
+    const auto& attrs = site.attrs().as<IndexAttrs>();
     const Values indices = indices_of(site, 2);
-    const int flags = attrs.option & kFlags;
-    const bool assigns = combine_of(attrs) == Combine::kAssign;
+    const int flags = attrs.flags;
+    const bool assigns = attrs.combine == Combine::kAssign;
     Value source;
     if (site.needs(1)) {
-      source = broadcast(gather(cotangent, indices, attrs.ints, flags), site.input_type(1).shape);
+      source = broadcast(gather(cotangent, indices, attrs.axes, flags), site.input_type(1).shape);
       if (assigns && (flags & kUniqueIndices) == 0)
         source = masked(survivors(site, indices), source);
     }
     if (!site.needs(0) || !assigns) return {site.needs(0) ? cotangent : Value(), source};
     const Donation donation(cotangent);
     const Value nothing = zeros(site.input_type(1));
-    return {scatter(cotangent, nothing, indices, attrs.ints, Combine::kAssign, flags), source};
+    return {scatter(cotangent, nothing, indices, attrs.axes, Combine::kAssign, flags), source};
   }
   Values batch(Inputs inputs, const Batch& batch, const Attrs& attrs) const override {
-    return bind(*this, all_batched(inputs, batch), with_shifted_axes(attrs));
+    return bind(*this, all_batched(inputs, batch), with_shifted_axes<IndexAttrs>(attrs));
   }
   bool updates_first_input() const override { return true; }
-  std::string describe(const Attrs& attrs) const override {
-    return text("axes=", attrs.ints, combine_of(attrs) == Combine::kSum ? ", add" : "");
-  }
+  std::optional<std::size_t> first_index() const override { return 2; }
 } scatter_primitive("scatter");
 
 struct DataDependent : Constant {
@@ -98,7 +95,8 @@ const struct BindSize final : DataDependent {
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
     const Value& count = inputs[0];
     if (!count.has_data() || count.device().type == DeviceType::kLazy) {
-      return outputs.add({data_dependent_size(attrs.sizes[0]), 0}, int64, count.device());
+      return outputs.add({data_dependent_size(attrs.as<SizeAttrs>().size), 0}, int64,
+                         count.device());
     }
     const Value host = count.device().is_cpu() ? count : execute(kTransfer, inputs, kNoAttrs)[0];
     const int64_t size = *host.data<int64_t>();
@@ -106,13 +104,15 @@ const struct BindSize final : DataDependent {
     outputs.add({size, 0}, int64, count.device());
   }
   bool has_effect() const override { return true; }
+  bool can_fail(DType) const override { return true; }
 } bind_size_primitive("bind_size");
 
 const struct TruePositions final : DataDependent {
   using DataDependent::DataDependent;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
-    outputs.add(attrs.sizes, int64, inputs[0].device());
+    outputs.add(attrs.as<ShapeAttrs>().shape, int64, inputs[0].device());
   }
+  std::optional<int64_t> axis_of_positions(const Attrs&) const override { return 0; }
 } true_positions_primitive("true_positions");
 
 }  // namespace
@@ -138,7 +138,8 @@ Shape index_loop_shape(const Value& x, Inputs indices, const Ints& axes, Piece o
 void infer_scatter(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) {
   const Value& base = inputs[0];
   const Value& source = inputs[1];
-  const Shape loop = index_loop_shape(base, inputs.subspan(2), attrs.ints, "scatter");
+  const Shape loop =
+      index_loop_shape(base, inputs.subspan(2), attrs.as<IndexAttrs>().axes, "scatter");
   if (source.dtype() != base.dtype() || source.rank() != base.rank() ||
       !is_expandable_to(loop, source.shape(), "scatter")) {
     fail("scatter", "needs a ", base.dtype(), " source of shape ", loop, ", got ", source.type());
@@ -150,7 +151,7 @@ void infer_scatter(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) {
 Value gather(const Value& x, Inputs indices, Ints axes, int flags) {
   Values operands{x};
   operands.append(indices);
-  return bind(kGather, operands, {.ints = std::move(axes), .option = flags})[0];
+  return bind(kGather, operands, IndexAttrs{std::move(axes), flags})[0];
 }
 
 Value scatter(const Value& base, const Value& source, Inputs indices, Ints axes, Combine combine,
@@ -158,8 +159,7 @@ Value scatter(const Value& base, const Value& source, Inputs indices, Ints axes,
   const Shape loop = index_loop_shape(base, indices, axes, "scatter");
   Values operands{base, broadcast(source, broadcast_shapes(loop, source.shape(), "scatter"))};
   operands.append(indices);
-  const int option = static_cast<int>(combine) | flags;
-  return bind(kScatter, operands, {.ints = std::move(axes), .option = option})[0];
+  return bind(kScatter, operands, IndexAttrs{std::move(axes), flags, combine})[0];
 }
 
 Value take_along(const Value& x, const Value& index, int64_t axis, int flags) {
@@ -167,14 +167,14 @@ Value take_along(const Value& x, const Value& index, int64_t axis, int flags) {
 }
 
 Size bind_size(const Value& count, const Size& upper) {
-  return bind_one(kBindSize, {count}, {.sizes = {upper}}).size(0);
+  return bind_one(kBindSize, {count}, SizeAttrs{upper}).size(0);
 }
 
 Value true_positions(const Value& mask) {
   const Value flat = reshape(mask, {mask.numel()});
   const Value total = sum(convert(flat, int64), {0});
   const Size count = bind_size(total, flat.size(0));
-  return bind_one(kTruePositions, {flat}, {.sizes = {count}});
+  return bind_one(kTruePositions, {flat}, ShapeAttrs{{count}});
 }
 
 }  // namespace taper::detail::prim

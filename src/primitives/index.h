@@ -1,11 +1,10 @@
 // Reading and updating at computed positions.
 //
-// All operands have the same rank. There is one int64 index for each axis in `ints`. The indices
+// All operands have the same rank. There is one int64 index for each of the axes. The indices
 // and the other axes of the indexed value broadcast together into a loop; at each point of the
 // loop, the indices replace the position along their axes.
 //
-// An index out of range raises IndexError before anything is written. With kWrapNegative in
-// `option`, a negative one counts from the end.
+// An index out of range raises IndexError before anything is written.
 #pragma once
 
 #include "loop_ir/op.h"
@@ -13,11 +12,30 @@
 
 namespace taper::detail::prim {
 
-inline constexpr int kWrapNegative = 1 << 4;
+/// A negative index counts from the end.
+inline constexpr int kWrapNegative = 1;
 /// The caller knows that no two points of the loop meet, which makes the derivative cheaper.
-inline constexpr int kUniqueIndices = 1 << 5;
-/// The low bits of `option`.
-inline Combine combine_of(const Attrs& attrs) { return static_cast<Combine>(attrs.option & 15); }
+inline constexpr int kUniqueIndices = 2;
+
+struct IndexAttrs {
+  Ints axes;
+  int flags = 0;
+  /// How a scatter combines its source with its base.
+  Combine combine = Combine::kAssign;
+
+  void fields(FieldVisitor& visit) {
+    static constexpr const char* kFlags[] = {"wrap_negative", "unique"};
+    visit("axes", axes), visit.flags(flags, kFlags);
+    visit.choice("combine", combine, kCombineNames);
+  }
+  std::string describe() const {
+    return text("axes=", axes, (flags & kWrapNegative) != 0 ? ", wrap_negative" : "",
+                (flags & kUniqueIndices) != 0 ? ", unique" : "",
+                combine == Combine::kAssign
+                    ? ""
+                    : text(", combine=", kCombineNames[static_cast<int>(combine)]));
+  }
+};
 
 /// (x, indices...). The output is contiguous and has the loop's shape.
 extern const Primitive& kGather;
@@ -25,10 +43,10 @@ extern const Primitive& kGather;
 /// the base or added to it, in the loop's row-major order. Along an axis of size 1 in the base, all
 /// positions land on that one. The output is filled as kUpdateSlice's is.
 extern const Primitive& kScatter;
-/// (count): an int64 of shape [n, 0], where n is the 0-d count's value and at most `sizes[0]`. It
-/// is the one way that data becomes a size. Without data, n is a new bounded symbol.
+/// (count): an int64 of shape [n, 0], where n is the 0-d count's value and at most its SizeAttrs.
+/// It is the one way that data becomes a size. Without data, n is a new bounded symbol.
 extern const Primitive& kBindSize;
-/// (mask): the positions of the true elements of a 1-d mask, of which there are `sizes[0]`.
+/// (mask): the positions of the true elements of a 1-d mask, as many as its ShapeAttrs say.
 extern const Primitive& kTruePositions;
 
 Value gather(const Value& x, Inputs indices, Ints axes, int flags = 0);

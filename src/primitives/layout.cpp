@@ -10,79 +10,94 @@ Layout relaid(const Value& x, Shape shape, Shape strides) {
   return {{std::move(shape), x.dtype(), x.device()}, std::move(strides), x.layout().offset};
 }
 
-const struct Reshape final : Linear {
+struct Rearrangement : Linear {
   using Linear::Linear;
+  bool may_be_view() const final { return true; }
+  bool only_rearranges() const final { return true; }
+};
+
+const Shape& shape_in(const Attrs& attrs) { return attrs.as<ShapeAttrs>().shape; }
+Ints axes_in(const Attrs& attrs) { return attrs ? attrs.as<AxesAttrs>().axes : Ints(); }
+
+const struct Reshape final : Rearrangement {
+  using Rearrangement::Rearrangement;
+  bool is_view_of(const Layout& input, const Attrs& attrs) const override {
+    return view_strides(input.shape, input.strides, shape_in(attrs)).has_value();
+  }
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
     const Value& x = inputs[0];
-    check_shape(attrs.sizes, name());
-    if (!require_equal(x.numel(), numel(attrs.sizes), name())) {
-      fail(name(), "the shape ", attrs.sizes, " is invalid for an input of shape ", x.shape(),
+    const Shape& shape = shape_in(attrs);
+    check_shape(shape, name());
+    if (!require_equal(x.numel(), numel(shape), name())) {
+      fail(name(), "the shape ", shape, " is invalid for an input of shape ", x.shape(),
            ", which has ", x.numel(), " elements");
     }
-    if (auto strides = view_strides(x.shape(), x.strides(), attrs.sizes)) {
-      return outputs.add_view(0, relaid(x, attrs.sizes, std::move(*strides)));
+    if (auto strides = view_strides(x.shape(), x.strides(), shape)) {
+      return outputs.add_view(0, relaid(x, shape, std::move(*strides)));
     }
-    outputs.add(attrs.sizes, x.dtype(), x.device());
+    outputs.add(shape, x.dtype(), x.device());
   }
   Values transpose(const Site& site, const Value& cotangent) const override {
     return {reshape(cotangent, site.input_type(0).shape)};
   }
   Values batch(Inputs inputs, const Batch& batch, const Attrs& attrs) const override {
-    return {reshape(inputs[0], prepend(batch.size, attrs.sizes))};
+    return {reshape(inputs[0], prepend(batch.size, shape_in(attrs)))};
   }
 } reshape_primitive("reshape");
 
-const struct Permute final : Linear {
-  using Linear::Linear;
+const struct Permute final : Rearrangement {
+  using Rearrangement::Rearrangement;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
     const Value& x = inputs[0];
-    if (attrs.ints.ssize() != x.rank()) {
-      fail(name(), "got the order ", attrs.ints, " for the shape ", x.shape(),
+    const Ints& axes = attrs.as<AxesAttrs>().axes;
+    if (axes.ssize() != x.rank()) {
+      fail(name(), "got the order ", axes, " for the shape ", x.shape(),
            ", and needs one entry for each dimension");
     }
     Layout layout = relaid(x, {}, {});
-    for (const int64_t axis : attrs.ints) {
+    for (const int64_t axis : axes) {
       layout.shape.push_back(x.shape()[axis]);
       layout.strides.push_back(x.strides()[axis]);
     }
     outputs.add_view(0, std::move(layout));
   }
   Values transpose(const Site& site, const Value& cotangent) const override {
-    return {permute(cotangent, inverse_permutation(site.attrs().ints))};
+    return {permute(cotangent, inverse_permutation(axes_in(site.attrs())))};
   }
   Values batch(Inputs inputs, const Batch&, const Attrs& attrs) const override {
-    Ints axes = shifted(attrs.ints);
+    Ints axes = shifted(axes_in(attrs));
     axes.insert_at(0, 0);
     return {permute(inputs[0], std::move(axes))};
   }
-  std::string describe(const Attrs& attrs) const override { return text("axes=", attrs.ints); }
 } permute_primitive("permute");
 
-const struct Broadcast final : Linear {
-  using Linear::Linear;
+const struct Broadcast final : Rearrangement {
+  using Rearrangement::Rearrangement;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
     const Value& x = inputs[0];
-    check_shape(attrs.sizes, "expand");
-    if (!is_expandable_to(x.shape(), attrs.sizes, "expand")) {
-      fail("expand", "cannot expand the shape ", x.shape(), " to ", attrs.sizes,
+    const Shape& shape = shape_in(attrs);
+    check_shape(shape, "expand");
+    if (!is_expandable_to(x.shape(), shape, "expand")) {
+      fail("expand", "cannot expand the shape ", x.shape(), " to ", shape,
            ": each size must match or be 1");
     }
-    Shape strides(attrs.sizes.size(), 0);
-    const int64_t lead = attrs.sizes.ssize() - x.rank();
+    Shape strides(shape.size(), 0);
+    const int64_t lead = shape.ssize() - x.rank();
     for (int64_t axis = 0; axis < x.rank(); ++axis) {
-      const bool repeats = x.size(axis).is(1) && !attrs.sizes[lead + axis].is(1);
+      const bool repeats = x.size(axis).is(1) && !shape[lead + axis].is(1);
       if (!repeats) strides[lead + axis] = x.strides()[axis];
-      if (may_broadcast(x.size(axis), attrs.sizes[lead + axis]))
+      if (may_broadcast(x.size(axis), shape[lead + axis]))
         strides[lead + axis] *= Size::min(Size::max(x.size(axis) - 1, 0), 1);
     }
-    outputs.add_view(0, relaid(x, attrs.sizes, std::move(strides)));
+    outputs.add_view(0, relaid(x, shape, std::move(strides)));
   }
   // The engine sums a cotangent to its input's shape.
   Values transpose(const Site&, const Value& cotangent) const override { return {cotangent}; }
   Values batch(Inputs inputs, const Batch& batch, const Attrs& attrs) const override {
+    const Shape& shape = shape_in(attrs);
     Shape aligned = inputs[0].shape();
-    while (aligned.size() <= attrs.sizes.size()) aligned.insert_at(1, 1);
-    return {broadcast(reshape(inputs[0], std::move(aligned)), prepend(batch.size, attrs.sizes))};
+    while (aligned.size() <= shape.size()) aligned.insert_at(1, 1);
+    return {broadcast(reshape(inputs[0], std::move(aligned)), prepend(batch.size, shape))};
   }
 } broadcast_primitive("broadcast");
 
@@ -98,14 +113,15 @@ const struct Bitcast final : Linear {
   using Linear::Linear;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
     const Value& x = inputs[0];
+    const DType dtype = attrs.as<DTypeAttrs>().dtype;
     Layout layout = x.layout();
-    layout.dtype = attrs.dtype;
-    if (is_complex(x.dtype()) && attrs.dtype == to_real(x.dtype())) {
+    layout.dtype = dtype;
+    if (is_complex(x.dtype()) && dtype == to_real(x.dtype())) {
       for (Size& stride : layout.strides) stride *= 2;
       layout.offset *= 2;
       layout.shape.push_back(2);
       layout.strides.push_back(1);
-    } else if (is_complex(attrs.dtype) && x.dtype() == to_real(attrs.dtype)) {
+    } else if (is_complex(dtype) && x.dtype() == to_real(dtype)) {
       if (x.rank() == 0 || x.size(-1) != 2 || !holds_pairs(x)) {
         fail("view_as_complex", "needs a last dimension of size 2 whose pairs are adjacent, got ",
              "the shape ", x.shape(), " with strides ", x.strides());
@@ -114,9 +130,9 @@ const struct Bitcast final : Linear {
       layout.strides.pop_back();
       for (Size& stride : layout.strides) stride = stride / 2;
       layout.offset = layout.offset / 2;
-    } else if (itemsize(attrs.dtype) != itemsize(x.dtype()) || is_complex(attrs.dtype) ||
+    } else if (itemsize(dtype) != itemsize(x.dtype()) || is_complex(dtype) ||
                is_complex(x.dtype())) {
-      fail("view", "cannot view ", x.dtype(), " as ", attrs.dtype, ": they need the same width");
+      fail("view", "cannot view ", x.dtype(), " as ", dtype, ": they need the same width");
     }
     outputs.add_view(0, std::move(layout));
   }
@@ -124,11 +140,12 @@ const struct Bitcast final : Linear {
     return {bitcast(cotangent, site.input_type(0).dtype)};
   }
   Values jvp(const Site& site, Inputs tangents) const override {
-    return {bitcast(tangents[0], site.attrs().dtype)};
+    return {bitcast(tangents[0], site.output_type(0).dtype)};
   }
   Values batch(Inputs inputs, const Batch&, const Attrs& attrs) const override {
-    return {bitcast(inputs[0], attrs.dtype)};
+    return {bitcast(inputs[0], attrs.as<DTypeAttrs>().dtype)};
   }
+  bool may_be_view() const override { return true; }
 } bitcast_primitive("bitcast");
 
 const struct StopGradient final : Constant {
@@ -139,18 +156,19 @@ const struct StopGradient final : Constant {
   Values batch(Inputs inputs, const Batch&, const Attrs&) const override {
     return bind(*this, inputs);
   }
+  bool may_be_view() const override { return true; }
 } stop_gradient_primitive("stop_gradient");
 
 const struct Copy final : Linear {
   using Linear::Linear;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
     const Value& x = inputs[0];
-    const Ints order = attrs.ints.empty() ? stride_order(x.shape(), x.strides()) : attrs.ints;
+    const Ints order = attrs ? axes_in(attrs) : stride_order(x.shape(), x.strides());
     outputs.add(x.shape(), dense_strides(x.shape(), order), x.dtype(), x.device());
   }
   Values transpose(const Site&, const Value& cotangent) const override { return {cotangent}; }
   Values batch(Inputs inputs, const Batch&, const Attrs& attrs) const override {
-    Ints order = shifted(attrs.ints);
+    Ints order = shifted(axes_in(attrs));
     if (!order.empty()) order.insert_at(0, 0);
     return {copy(inputs[0], std::move(order))};
   }
@@ -160,10 +178,10 @@ const struct Transfer final : Linear {
   using Linear::Linear;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
     if (inputs[0].device().type == DeviceType::kMeta) {
-      fail<NotImplementedError>("to", "cannot copy a meta tensor to ", attrs.device,
+      fail<NotImplementedError>("to", "cannot copy a meta tensor to ", attrs.device(),
                                 ": it has no data");
     }
-    outputs.add(inputs[0].shape(), inputs[0].dtype(), attrs.device);
+    outputs.add(inputs[0].shape(), inputs[0].dtype(), attrs.device());
   }
   Values transpose(const Site& site, const Value& cotangent) const override {
     return {transfer(cotangent, site.input_type(0).device)};
@@ -171,13 +189,12 @@ const struct Transfer final : Linear {
   Values batch(Inputs inputs, const Batch&, const Attrs& attrs) const override {
     return bind(*this, inputs, attrs);
   }
-  std::string describe(const Attrs& attrs) const override { return to_string(attrs.device); }
 } transfer_primitive("transfer");
 
 const struct Concat final : Linear {
   using Linear::Linear;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
-    const int64_t joined = attrs.ints[0];
+    const int64_t joined = attrs.as<AxisAttrs>().axis;
     const Value& first = inputs[0];
     Shape shape = first.shape();
     for (std::size_t i = 1; i < inputs.size(); ++i) {
@@ -195,7 +212,7 @@ const struct Concat final : Linear {
     outputs.add(std::move(shape), first.dtype(), common_device(inputs, "cat"));
   }
   Values transpose(const Site& site, const Value& cotangent) const override {
-    const int64_t axis = site.attrs().ints[0];
+    const int64_t axis = site.attrs().as<AxisAttrs>().axis;
     Values parts;
     Size start = 0;
     for (std::size_t i = 0; i < site.input_count(); ++i) {
@@ -206,9 +223,8 @@ const struct Concat final : Linear {
     return parts;
   }
   Values batch(Inputs inputs, const Batch& batch, const Attrs& attrs) const override {
-    return bind(*this, all_batched(inputs, batch), with_shifted_axes(attrs));
+    return bind(*this, all_batched(inputs, batch), with_shifted_axes<AxisAttrs>(attrs));
   }
-  std::string describe(const Attrs& attrs) const override { return text("axis=", attrs.ints[0]); }
 } concat_primitive("concat");
 
 const struct Write final : Source {
@@ -223,6 +239,7 @@ const struct Write final : Source {
     }
   }
   bool has_effect() const override { return true; }
+  bool writes_first_input() const override { return true; }
 } write_primitive("write");
 
 [[maybe_unused]] const bool registered = [] {
@@ -245,7 +262,7 @@ const Primitive& kWrite = write_primitive;
 
 Value reshape(const Value& x, Shape shape) {
   if (known_equal(x.shape(), shape)) return x;
-  return bind_one(kReshape, {x}, {.sizes = std::move(shape)});
+  return bind_one(kReshape, {x}, ShapeAttrs{std::move(shape)});
 }
 
 Value unsqueeze(const Value& x, int64_t axis) {
@@ -262,7 +279,7 @@ Value squeeze(const Value& x, int64_t axis) {
 
 Value permute(const Value& x, Ints axes) {
   if (axes == range(0, x.rank())) return x;
-  return bind_one(kPermute, {x}, {.ints = std::move(axes)});
+  return bind_one(kPermute, {x}, AxesAttrs{std::move(axes)});
 }
 
 Value move_axis(const Value& x, int64_t from, int64_t to) {
@@ -277,31 +294,33 @@ Value matrix_transpose(const Value& x) { return move_axis(x, x.rank() - 1, x.ran
 
 Value broadcast(const Value& x, Shape shape) {
   if (known_equal(x.shape(), shape)) return x;
-  return bind_one(kBroadcast, {x}, {.sizes = std::move(shape)});
+  return bind_one(kBroadcast, {x}, ShapeAttrs{std::move(shape)});
 }
 
 Value bitcast(const Value& x, DType dtype) {
   if (x.dtype() == dtype) return x;
   if (!is_complex(dtype) && !is_complex(x.dtype())) {
-    return bind_one(kBitcast, {stop_gradient(x)}, {.dtype = dtype});
+    return bind_one(kBitcast, {stop_gradient(x)}, DTypeAttrs{dtype});
   }
   const bool apart = is_complex(dtype) && x.rank() > 0 && !holds_pairs(x);
-  return bind_one(kBitcast, {apart ? copy(x, range(0, x.rank())) : x}, {.dtype = dtype});
+  return bind_one(kBitcast, {apart ? copy(x, range(0, x.rank())) : x}, DTypeAttrs{dtype});
 }
 
 Value stop_gradient(const Value& x) { return bind_one(kStopGradient, {x}); }
 
-Value copy(const Value& x, Ints order) { return bind_one(kCopy, {x}, {.ints = std::move(order)}); }
+Value copy(const Value& x, Ints order) {
+  return order.empty() ? bind_one(kCopy, {x}) : bind_one(kCopy, {x}, AxesAttrs{std::move(order)});
+}
 
 Value contiguous(const Value& x) { return x.is_contiguous() ? x : copy(x, range(0, x.rank())); }
 
 Value transfer(const Value& x, Device device) {
   if (x.device() == device) return x;
   const bool direct = x.device().is_cpu() || device.is_cpu() || device.type == DeviceType::kMeta;
-  return bind_one(kTransfer, {direct ? x : transfer(x, Device())}, {.device = device});
+  return bind_one(kTransfer, {direct ? x : transfer(x, Device())}, DeviceAttrs{device});
 }
 
-Value concat(Inputs inputs, int64_t axis) { return bind(kConcat, inputs, {.ints = {axis}})[0]; }
+Value concat(Inputs inputs, int64_t axis) { return bind(kConcat, inputs, AxisAttrs{axis})[0]; }
 
 void write(const Value& target, const Value& source) {
   const bool may_overlap = target.storage() == source.storage() ||

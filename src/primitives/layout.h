@@ -5,22 +5,22 @@
 
 namespace taper::detail::prim {
 
-/// `sizes` is the new shape. A view if the strides allow, else a contiguous copy.
+/// Takes ShapeAttrs. A view if the strides allow, else a contiguous copy.
 extern const Primitive& kReshape;
-/// A view. Output axis i is input axis `ints[i]`.
+/// Takes AxesAttrs. A view, whose axis i is input axis `axes[i]`.
 extern const Primitive& kPermute;
-/// A view with the shape `sizes`.
+/// Takes ShapeAttrs. A view.
 extern const Primitive& kBroadcast;
-/// A view of the same bytes as `dtype`. Between a complex type and its parts, a last axis of size
-/// 2 comes or goes. Otherwise the two types have the same width, and there is no derivative.
+/// Takes DTypeAttrs. A view of the same bytes. Between a complex type and its parts, a last axis of
+/// size 2 comes or goes. Otherwise the two types have the same width, and there is no derivative.
 extern const Primitive& kBitcast;
 /// A view that carries no derivative.
 extern const Primitive& kStopGradient;
-/// A dense copy, with the axes `ints` from outermost to innermost; if empty, in the input's order.
+/// A dense copy, in the input's order or, with AxesAttrs, with those from outermost to innermost.
 extern const Primitive& kCopy;
-/// A contiguous copy on `device`.
+/// Takes DeviceAttrs, or none for the CPU. A contiguous copy there.
 extern const Primitive& kTransfer;
-/// The inputs, joined along the axis `ints[0]`.
+/// Takes AxisAttrs. The inputs, joined along that axis.
 extern const Primitive& kConcat;
 /// Stores input 1 into the memory of input 0, which has the same type. It has no outputs. Only the
 /// Tensor handle uses it, below all transforms.

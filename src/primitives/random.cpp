@@ -6,7 +6,7 @@ namespace {
 const struct NextKeys final : Source {
   using Source::Source;
   void infer(Inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
-    Shape shape = attrs.sizes;
+    Shape shape = attrs.as<KeyAttrs>().shape;
     shape.push_back(2);
     outputs.add(std::move(shape), int64, Device());
   }
@@ -18,16 +18,12 @@ const struct Random final : Constant {
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
     Shape shape = inputs[0].shape();
     shape.pop_back();
-    shape.append(attrs.sizes);
+    shape.append(attrs.as<RandomAttrs>().shape);
     check_shape(shape, name());
-    outputs.add(std::move(shape), attrs.dtype, inputs[0].device());
+    outputs.add(std::move(shape), attrs.as<RandomAttrs>().dtype, inputs[0].device());
   }
   Values batch(Inputs inputs, const Batch&, const Attrs& attrs) const override {
     return bind(*this, inputs, attrs);
-  }
-  std::string describe(const Attrs& attrs) const override {
-    constexpr const char* kNames[] = {"bits", "uniform", "normal"};
-    return kNames[attrs.option];
   }
 } random_primitive("random");
 
@@ -37,8 +33,7 @@ const Primitive& kNextKeys = next_keys_primitive;
 const Primitive& kRandom = random_primitive;
 
 Value random(const Value& keys, Distribution distribution, const Shape& shape, DType dtype) {
-  return bind_one(kRandom, {keys},
-                  {.sizes = shape, .option = static_cast<int>(distribution), .dtype = dtype});
+  return bind_one(kRandom, {keys}, RandomAttrs{distribution, shape, dtype});
 }
 
 }  // namespace taper::detail::prim

@@ -13,15 +13,14 @@ template <class Family>
 struct Reduction : Family {
   using Family::Family;
   Values batch(Inputs inputs, const Batch&, const Attrs& attrs) const final {
-    return bind(*this, inputs, with_shifted_axes(attrs));
+    return bind(*this, inputs, with_shifted_axes<ReduceAttrs>(attrs));
   }
   Size flops(Inputs inputs, const Attrs&, Inputs) const final { return inputs[0].numel(); }
-  std::string describe(const Attrs& attrs) const final { return describe_reduction(attrs); }
 };
 
 void check_ordered(const Value& x, const Attrs& attrs, const char* op) {
   if (is_complex(x.dtype())) fail(op, "needs a real tensor, got ", x.dtype());
-  for (const int64_t axis : attrs.ints) {
+  for (const int64_t axis : attrs.as<ReduceAttrs>().axes) {
     if (x.dtype() != bool_ && !require_at_most(1, x.size(axis), op)) {
       fail<IndexError>(op, "needs dimension ", axis, " to have a non-zero size, got the shape ",
                        x.shape());
@@ -39,11 +38,14 @@ const struct Sum final : Reduction<Linear> {
         cotangent.rank() == 0 ? cotangent : with_reduced_axes(cotangent, site.attrs());
     return {broadcast(kept, site.input_type(0).shape)};
   }
+  std::optional<Combine> reduction() const override { return Combine::kSum; }
 } sum_primitive("sum");
 
 // Equal extremes share the derivative evenly.
+template <Combine kCombine>
 struct Extreme final : Reduction<Primitive> {
   using Reduction::Reduction;
+  std::optional<Combine> reduction() const override { return kCombine; }
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
     check_ordered(inputs[0], attrs, name());
     infer_reduction(inputs[0], attrs, inputs[0].dtype(), outputs);
@@ -64,7 +66,7 @@ struct Extreme final : Reduction<Primitive> {
     const Value won = winners(site);
     // float16 cannot count far.
     const DType dtype = cotangents[0].dtype(), wide = compute_dtype(dtype);
-    const Value count = sum(convert(won, wide), site.attrs().ints, true);
+    const Value count = sum(convert(won, wide), site.attrs().as<ReduceAttrs>().axes, true);
     const Value share = convert(with_reduced_axes(cotangents[0], site.attrs()), wide) / count;
     return {masked(won, convert(share, dtype))};
   }
@@ -76,10 +78,13 @@ struct ArgExtreme final : Reduction<Constant> {
     check_ordered(inputs[0], attrs, name());
     infer_reduction(inputs[0], attrs, int64, outputs);
   }
+  std::optional<int64_t> axis_of_positions(const Attrs& attrs) const override {
+    return attrs.as<ReduceAttrs>().axes[0];
+  }
 };
 
-const Extreme max_primitive("amax");
-const Extreme min_primitive("amin");
+const Extreme<Combine::kMax> max_primitive("amax");
+const Extreme<Combine::kMin> min_primitive("amin");
 const ArgExtreme argmax_primitive("argmax");
 const ArgExtreme argmin_primitive("argmin");
 
@@ -92,32 +97,30 @@ const Primitive& kArgMax = argmax_primitive;
 const Primitive& kArgMin = argmin_primitive;
 
 void infer_reduction(const Value& x, const Attrs& attrs, DType dtype, OutputSpecs& outputs) {
+  const auto& [axes, keepdim] = attrs.as<ReduceAttrs>();
   Shape shape;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (!attrs.ints.contains(axis)) {
+    if (!axes.contains(axis)) {
       shape.push_back(x.size(axis));
-    } else if (attrs.option == 1) {
+    } else if (keepdim) {
       shape.push_back(1);
     }
   }
   outputs.add(std::move(shape), dtype, x.device());
 }
 
-std::string describe_reduction(const Attrs& attrs) {
-  return text("axes=", attrs.ints, attrs.option == 1 ? ", keepdim" : "");
-}
-
 Value with_reduced_axes(const Value& reduced, const Attrs& attrs) {
-  if (attrs.option == 1) return reduced;
+  const auto& [axes, keepdim] = attrs.as<ReduceAttrs>();
+  if (keepdim) return reduced;
   Shape shape = reduced.shape();
-  for (const int64_t axis : attrs.ints) shape.insert_at(axis, 1);
+  for (const int64_t axis : axes) shape.insert_at(axis, 1);
   return reshape(reduced, std::move(shape));
 }
 
 Value reduce(const Primitive& reduction, const Value& x, Ints axes, bool keep) {
   if (axes.empty()) return x;
   std::sort(axes.begin(), axes.end());
-  return bind_one(reduction, {x}, {.ints = std::move(axes), .option = keep ? 1 : 0});
+  return bind_one(reduction, {x}, ReduceAttrs{std::move(axes), keep});
 }
 
 Value sum_to(const Value& x, const Shape& shape) {

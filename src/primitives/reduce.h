@@ -1,5 +1,4 @@
-// Reductions. `ints` lists the axes in rising order, and `option` is 1 to keep them with size 1.
-// The output is contiguous.
+// Reductions. The output is contiguous.
 #pragma once
 
 #include <optional>
@@ -8,6 +7,14 @@
 #include "primitives/families.h"
 
 namespace taper::detail::prim {
+
+struct ReduceAttrs {
+  /// In rising order.
+  Ints axes;
+  /// Whether they stay, with size 1.
+  bool keepdim = false;
+  void fields(FieldVisitor& visit) { visit("axes", axes), visit("keepdim", keepdim); }
+};
 
 /// These keep the dtype. 16-bit floats accumulate in float32. On bool, max is any and min is all.
 extern const Primitive& kSum;
@@ -19,7 +26,6 @@ extern const Primitive& kArgMin;
 
 /// The rules that reductions share.
 void infer_reduction(const Value& x, const Attrs& attrs, DType dtype, OutputSpecs& outputs);
-std::string describe_reduction(const Attrs& attrs);
 /// A reduction's output or cotangent, with the reduced axes back at size 1.
 Value with_reduced_axes(const Value& reduced, const Attrs& attrs);
 

@@ -15,7 +15,7 @@ namespace {
 // The lines that a scan runs along, with "earlier" and "later" meant in its direction.
 struct Course {
   explicit Course(const Attrs& attrs)
-      : axis(attrs.ints[0]), direction(static_cast<Direction>(attrs.option)) {}
+      : Course(attrs.as<ScanAttrs>().axis, attrs.as<ScanAttrs>().direction) {}
   Course(int64_t axis, Direction direction) : axis(axis), direction(direction) {}
 
   bool is_forwards() const { return direction == Direction::kForwards; }
@@ -28,7 +28,7 @@ struct Course {
   Value later(const Value& x) const { return Course(axis, opposite()).earlier(x); }
   /// A value of type `whole` that starts with `first` and goes on with `rest`.
   Value after(double first, const Value& rest, const Type& whole) const {
-    Window window = Window::all_of(whole.shape);
+    Window window = Window::identity(whole.shape);
     window.shape[axis] = rest.size(axis);
     if (is_forwards()) window.start[axis] = Size::min(whole.shape[axis], 1);
     return update_slice(broadcast(full({{}, whole.dtype, whole.device}, first), whole.shape),
@@ -43,20 +43,17 @@ struct Course {
   Direction direction;
 };
 
-template <class Family>
+template <class Family, class Attributes = ScanAttrs>
 struct Scan : Family {
   using Family::Family;
   void infer(Inputs inputs, const Attrs&, OutputSpecs& outputs) const override {
     outputs.add(inputs.back().shape(), inputs.back().dtype(), common_device(inputs, this->name()));
   }
   Values batch(Inputs inputs, const Batch& batch, const Attrs& attrs) const final {
-    return bind(*this, all_batched(inputs, batch), with_shifted_axes(attrs));
+    return bind(*this, all_batched(inputs, batch), with_shifted_axes<Attributes>(attrs));
   }
   Size flops(Inputs inputs, const Attrs&, Inputs outputs) const final {
     return outputs[0].numel() * inputs.size();
-  }
-  std::string describe(const Attrs& attrs) const override {
-    return text("axis=", attrs.ints[0], Course(attrs).is_forwards() ? "" : ", backwards");
   }
 };
 
@@ -90,7 +87,8 @@ const struct Recurrence final : Scan<Primitive> {
   using Scan::Scan;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
     Shape links = inputs[1].shape();
-    links[attrs.ints[0]] = Size::max(links[attrs.ints[0]] - 1, 0);
+    Size& length = links[attrs.as<ScanAttrs>().axis];
+    length = Size::max(length - 1, 0);
     if (inputs[0].dtype() != inputs[1].dtype() || !is_inexact(inputs[0].dtype()) ||
         !require_equal(inputs[0].shape(), links, name())) {
       fail(name(), "cannot link ", inputs[1].type(), " with ", inputs[0].type());
@@ -118,14 +116,14 @@ const struct Recurrence final : Scan<Primitive> {
   }
 } recurrence_primitive("recurrence");
 
-const struct CumArgExtreme final : Scan<Constant> {
+const struct CumArgExtreme final : Scan<Constant, ExtremeScanAttrs> {
   using Scan::Scan;
   void infer(Inputs inputs, const Attrs&, OutputSpecs& outputs) const override {
     if (is_complex(inputs[0].dtype())) fail(name(), "needs a real tensor, got ", inputs[0].dtype());
     outputs.add(inputs[0].shape(), int64, inputs[0].device());
   }
-  std::string describe(const Attrs& attrs) const override {
-    return text("axis=", attrs.ints[0], combine_of(attrs) == Combine::kMax ? ", max" : ", min");
+  std::optional<int64_t> axis_of_positions(const Attrs& attrs) const override {
+    return attrs.as<ExtremeScanAttrs>().axis;
   }
 } cum_arg_extreme_primitive("cum_arg_extreme");
 
@@ -138,11 +136,12 @@ const struct Prod final : Primitive {
   static Value others(const Site& site) {
     Value x = site.input(0);
     Value result;
-    for (const int64_t axis : site.attrs().ints) {
+    const Ints& axes = site.attrs().as<ReduceAttrs>().axes;
+    for (const int64_t axis : axes) {
       const Value along = Course(axis, Direction::kForwards).product_before(x) *
                           Course(axis, Direction::kBackwards).product_before(x);
       result = result ? result * along : along;
-      if (axis != site.attrs().ints.back()) x = reduce(kProd, x, {axis}, true);
+      if (axis != axes.back()) x = reduce(kProd, x, {axis}, true);
     }
     return result;
   }
@@ -153,21 +152,20 @@ const struct Prod final : Primitive {
     return {with_reduced_axes(cotangents[0], site.attrs()) * conj(others(site))};
   }
   Values batch(Inputs inputs, const Batch&, const Attrs& attrs) const override {
-    return bind(*this, inputs, with_shifted_axes(attrs));
+    return bind(*this, inputs, with_shifted_axes<ReduceAttrs>(attrs));
   }
   bool reads_output(std::size_t, const Mask&, const Attrs&) const override { return false; }
   Size flops(Inputs inputs, const Attrs&, Inputs) const override { return inputs[0].numel(); }
-  std::string describe(const Attrs& attrs) const override { return describe_reduction(attrs); }
 } prod_primitive("prod");
 
 // The partial derivatives of a scatter_reduce, each that of the one output that an element reaches.
 class ScatterPartials {
  public:
-  explicit ScatterPartials(const Site& site) : axes_(site.attrs().ints) {
+  explicit ScatterPartials(const Site& site) : axes_(site.attrs().as<IndexAttrs>().axes) {
     for (std::size_t i = 2; i < site.input_count(); ++i) indices_.push_back(site.input(i));
     const Value base = site.input(0);
     const Value source = site.input(1);
-    if (combine_of(site.attrs()) == Combine::kProd) {
+    if (site.attrs().as<IndexAttrs>().combine == Combine::kProd) {
       of_base_ = scatter_reduce(full(base.type(), 1), source, indices_, axes_, Combine::kProd);
       of_source_ = read(base) * fellow_factors(base.type(), source);
       return;
@@ -228,7 +226,7 @@ class ScatterPartials {
 const struct ScatterReduce final : Primitive {
   using Primitive::Primitive;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
-    if (is_complex(inputs[0].dtype()) && combine_of(attrs) != Combine::kProd) {
+    if (is_complex(inputs[0].dtype()) && attrs.as<IndexAttrs>().combine != Combine::kProd) {
       fail(name(), "needs a real tensor for a maximum or minimum, got ", inputs[0].dtype());
     }
     infer_scatter(inputs, attrs, outputs);
@@ -242,19 +240,10 @@ const struct ScatterReduce final : Primitive {
     return result;
   }
   Values batch(Inputs inputs, const Batch& batch, const Attrs& attrs) const override {
-    return bind(*this, all_batched(inputs, batch), with_shifted_axes(attrs));
+    return bind(*this, all_batched(inputs, batch), with_shifted_axes<IndexAttrs>(attrs));
   }
-  std::string describe(const Attrs& attrs) const override {
-    const Combine combine = combine_of(attrs);
-    return text(
-        "axes=", attrs.ints,
-        combine == Combine::kProd ? ", prod" : (combine == Combine::kMax ? ", max" : ", min"));
-  }
+  std::optional<std::size_t> first_index() const override { return 2; }
 } scatter_reduce_primitive("scatter_reduce");
-
-Attrs along(int64_t axis, Direction direction) {
-  return {.ints = {axis}, .option = static_cast<int>(direction)};
-}
 
 }  // namespace
 
@@ -266,19 +255,19 @@ const Primitive& kProd = prod_primitive;
 const Primitive& kScatterReduce = scatter_reduce_primitive;
 
 Value cumsum(const Value& x, int64_t axis, Direction direction) {
-  return bind_one(kCumSum, {x}, along(axis, direction));
+  return bind_one(kCumSum, {x}, ScanAttrs{axis, direction});
 }
 
 Value cumprod(const Value& x, int64_t axis, Direction direction) {
-  return bind_one(kCumProd, {x}, along(axis, direction));
+  return bind_one(kCumProd, {x}, ScanAttrs{axis, direction});
 }
 
 Value recurrence(const Value& links, const Value& terms, int64_t axis, Direction direction) {
-  return bind_one(kRecurrence, {links, terms}, along(axis, direction));
+  return bind_one(kRecurrence, {links, terms}, ScanAttrs{axis, direction});
 }
 
 Value cum_arg_extreme(const Value& x, int64_t axis, Combine extreme) {
-  return bind_one(kCumArgExtreme, {x}, {.ints = {axis}, .option = static_cast<int>(extreme)});
+  return bind_one(kCumArgExtreme, {x}, ExtremeScanAttrs{axis, extreme});
 }
 
 Value scatter_reduce(const Value& base, const Value& source, Inputs indices, Ints axes,
@@ -288,8 +277,7 @@ Value scatter_reduce(const Value& base, const Value& source, Inputs indices, Int
   Values operands{base,
                   broadcast(source, broadcast_shapes(loop, source.shape(), "scatter_reduce"))};
   operands.append(indices);
-  return bind(kScatterReduce, operands,
-              {.ints = std::move(axes), .option = static_cast<int>(combine)})[0];
+  return bind(kScatterReduce, operands, IndexAttrs{std::move(axes), 0, combine})[0];
 }
 
 Value all_but_last(const Value& x, int64_t axis) {

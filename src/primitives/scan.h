@@ -1,4 +1,4 @@
-// Running totals along the axis `ints[0]`, and the products whose derivatives are made of them.
+// Running totals along an axis, and the products whose derivatives are made of them.
 // Outputs are contiguous.
 #pragma once
 
@@ -7,8 +7,25 @@
 
 namespace taper::detail::prim {
 
-/// A scan's `option`.
 enum class Direction : uint8_t { kForwards, kBackwards };
+
+struct ScanAttrs {
+  int64_t axis;
+  Direction direction = Direction::kForwards;
+  void fields(FieldVisitor& visit) {
+    static constexpr const char* kNames[] = {"forwards", "backwards"};
+    visit("axis", axis), visit.choice("direction", direction, kNames);
+  }
+};
+
+struct ExtremeScanAttrs {
+  int64_t axis;
+  /// kMax or kMin.
+  Combine extreme;
+  void fields(FieldVisitor& visit) {
+    visit("axis", axis), visit.choice("extreme", extreme, kCombineNames);
+  }
+};
 
 /// These two keep the dtype, and accumulate floating-point numbers in double precision.
 extern const Primitive& kCumSum;
@@ -16,8 +33,7 @@ extern const Primitive& kCumProd;
 /// (links, terms): y[0] = terms[0], and y[i] = links[i - 1] * y[i - 1] + terms[i]. `links` is one
 /// shorter than `terms`. A link of zero cuts the line, so that not even a NaN crosses it.
 extern const Primitive& kRecurrence;
-/// As int64, where the last extreme so far is, with NaN beyond every number. `option` is
-/// Combine::kMax or kMin.
+/// As int64, where the last extreme so far is, with NaN beyond every number.
 extern const Primitive& kCumArgExtreme;
 /// A reduction, as in primitives/reduce.h.
 extern const Primitive& kProd;

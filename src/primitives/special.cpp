@@ -94,29 +94,25 @@ const struct SpecialFunction final : Elementwise {
   using Elementwise::Elementwise;
 
   DType result_dtype(Inputs inputs, const Attrs& attrs) const override {
-    const char* const op = kNames[attrs.option];
+    const auto [function, order] = attrs.as<SpecialAttrs>();
+    const char* const op = kNames[static_cast<int>(function)];
     const DType dtype = inputs[0].dtype();
-    if (static_cast<Special>(attrs.option) == kGcd ? !is_integral(dtype)
-                                                   : !is_floating_point(dtype)) {
+    if (function == kGcd ? !is_integral(dtype) : !is_floating_point(dtype)) {
       fail(op, "is not defined for ", dtype, " tensors");
     }
     if (inputs.back().dtype() != dtype)
       fail(op, "needs operands of one dtype, got ", dtype, " and ", inputs.back().dtype());
-    if (inputs.size() > 1 && attrs.ints[0] > kMaxSpecialOrder) {
+    if (inputs.size() > 1 && order > kMaxSpecialOrder) {
       fail<NotImplementedError>(op, "has derivatives in its first argument up to order ",
                                 kMaxSpecialOrder);
     }
     return dtype;
   }
   Value partial(std::size_t i, const Site& site, const Value& t) const override {
-    const auto function = static_cast<Special>(site.attrs().option);
-    const int64_t n = site.attrs().ints[0];
+    const auto [function, n] = site.attrs().as<SpecialAttrs>();
     const Value slope = i == 0 ? slope_in_first(function, n, site)
                                : slope_in_second(function, n, site.input(0), site.input(1));
     return slope ? t * slope : slope;
-  }
-  std::string describe(const Attrs& attrs) const override {
-    return text(kNames[attrs.option], ", order=", attrs.ints[0]);
   }
 } special_primitive("special");
 
@@ -126,21 +122,21 @@ const struct Sample final : Elementwise {
   DType result_dtype(Inputs inputs, const Attrs&) const override { return inputs[1].dtype(); }
   Value partial(std::size_t, const Site&, const Value&) const override { return {}; }
   bool is_differentiable() const override { return false; }
-  std::string describe(const Attrs& attrs) const override {
-    constexpr const char* kSamplers[] = {"gamma", "poisson", "binomial"};
-    return kSamplers[attrs.option];
-  }
 } sample_primitive("sample");
 
 }  // namespace
 
+void SpecialAttrs::fields(FieldVisitor& visit) {
+  visit.choice("function", function, kNames), visit("order", order);
+}
+
 Value special(Special function, int64_t order, const Value& x, const Value& y) {
-  const Attrs attrs{.ints = {order}, .option = static_cast<int>(function)};
+  const Attrs attrs = SpecialAttrs{function, order};
   return y ? bind_one(special_primitive, {x, y}, attrs) : bind_one(special_primitive, {x}, attrs);
 }
 
 Value sample(Sampler sampler, const Value& seeds, const Value& a, const Value& b) {
-  return bind_one(sample_primitive, {seeds, a, b}, {.option = static_cast<int>(sampler)});
+  return bind_one(sample_primitive, {seeds, a, b}, SampleAttrs{sampler});
 }
 
 }  // namespace taper::detail::prim

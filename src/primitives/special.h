@@ -38,7 +38,13 @@ enum class Special : uint8_t {
 /// The highest order of the functions with two operands.
 inline constexpr int kMaxSpecialOrder = 15;
 
-/// The primitive "special": `option` is the function, and `ints[0]` its order.
+struct SpecialAttrs {
+  Special function;
+  int64_t order;
+  void fields(FieldVisitor& visit);
+};
+
+/// The primitive "special".
 Value special(Special function, int64_t order, const Value& x, const Value& y = {});
 
 enum class Sampler : uint8_t {
@@ -47,7 +53,15 @@ enum class Sampler : uint8_t {
   kBinomial,  // Of a trials with probability b.
 };
 
-/// The primitive "sample", whose `option` is the sampler. Each element is a function of its random
+struct SampleAttrs {
+  Sampler sampler;
+  void fields(FieldVisitor& visit) {
+    static constexpr const char* kNames[] = {"gamma", "poisson", "binomial"};
+    visit.choice("sampler", sampler, kNames);
+  }
+};
+
+/// The primitive "sample". Each element is a function of its random
 /// int64 seed and its parameters, and is NaN if those are invalid. It has no derivative.
 Value sample(Sampler sampler, const Value& seeds, const Value& a, const Value& b);
 

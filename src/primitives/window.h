@@ -2,39 +2,30 @@
 // and reversals are all one primitive.
 #pragma once
 
+#include "loop_ir/affine_map.h"
 #include "primitives/families.h"
 
 namespace taper::detail::prim {
 
-/// An affine map from an index into the window to an index into the whole.
-///
-/// The position along whole axis `a` is `start[a]` plus, for each walk with `whole == a`, `step`
-/// times the position along window axis `part`. Whoever builds one keeps it within bounds.
-struct Window {
-  struct Walk {
-    int64_t part, whole, step;
-  };
+using Window = AffineMap<Size>;
 
-  Shape start;
-  Shape shape;
-  SmallVector<Walk, 6> terms;
+/// False only if each element of the base is in the window at most once.
+bool may_repeat(const Window& window);
+/// Where the window's elements are, given where the base's are.
+Layout layout_through(const Window& window, const Layout& base);
+/// The same window onto each example of a batch.
+Window batched(Window window, const Size& size);
 
-  /// The window onto everything.
-  static Window all_of(const Shape& shape);
-  /// Adds a window axis that walks one axis of the whole.
-  void add_axis(Size length, int64_t whole, int64_t step = 1);
-  /// False only if each element of the whole is in the window at most once.
-  bool may_repeat() const;
-  /// Where the window's elements are, given where the whole's are.
-  Layout apply(const Layout& whole) const;
-
-  Attrs to_attrs() const;
-  static Window from_attrs(const Attrs& attrs);
+struct UpdateAttrs {
+  Window window;
+  bool adds = false;
+  void fields(FieldVisitor& visit) { window.fields(visit), visit("adds", adds); }
+  std::string describe() const { return window.describe() + (adds ? ", adds" : ""); }
 };
 
-/// A view of a Window.
+/// Takes a Window, and gives that view.
 extern const Primitive& kSlice;
-/// Input 0, with input 1 assigned to a Window or, if `option` is 1, added to it. Input 1 has the
+/// Input 0, with input 1 assigned or added to a window, as UpdateAttrs say. Input 1 has the
 /// window's shape. Only addition may use a window that repeats. A backend fills the output from
 /// input 0 unless the two are the same view, which they are when the buffer was donated.
 extern const Primitive& kUpdateSlice;

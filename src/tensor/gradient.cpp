@@ -1,4 +1,5 @@
 // requires_grad and .grad.
+#include "core/thread_state.h"
 #include "dispatch/deferral.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
@@ -8,8 +9,6 @@
 
 namespace taper {
 namespace detail {
-
-constinit thread_local GradObserver* grad_observer = nullptr;
 
 namespace {
 
@@ -30,7 +29,7 @@ void check_not_fake(const Value& value, const TensorImpl* holder, const char* op
     return;
   for (const Mode* mode = thread_state().mode; mode; mode = mode->parent) {
     // A traced value gets its elements later. Of the modes, only tracers follow sizes.
-    if (mode == deferring_mode || dynamic_cast<const SizeObserver*>(mode)) return;
+    if (mode == thread_state().deferring_mode || dynamic_cast<const SizeObserver*>(mode)) return;
   }
   if (has_elements(plain) || !has_elements(holder->value.innermost())) return;
   fail(op, "cannot give a real tensor (", holder->value.type(), ") a fake gradient or fake data. ",
@@ -52,12 +51,12 @@ void take(TensorImpl& impl, Value value) {
 }  // namespace
 
 Tensor GradSlot::get() {
-  if (grad_observer) grad_observer->before_access(*this, false);
+  if (thread_state().grad_observer) thread_state().grad_observer->before_access(*this, false);
   return grad;
 }
 
 void GradSlot::set(Tensor tensor) {
-  if (grad_observer) grad_observer->before_access(*this, true);
+  if (thread_state().grad_observer) thread_state().grad_observer->before_access(*this, true);
   if (tensor.defined()) own_impl(tensor)->is_gradient = true;
   grad = std::move(tensor);
 }
@@ -177,7 +176,7 @@ const Tensor& Tensor::requires_grad_(bool required) const {
 }
 
 Tensor Tensor::grad() const {
-  return _impl()->grad || grad_observer ? _impl()->grad_slot().get() : Tensor();
+  return _impl()->grad || thread_state().grad_observer ? _impl()->grad_slot().get() : Tensor();
 }
 
 void Tensor::set_grad(const Tensor& grad) const {

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "core/thread_state.h"
 #include "tensor/impl.h"
 
 namespace taper::detail {
@@ -59,7 +60,7 @@ void handle_destroyed(const Tensor& handle) noexcept {
 }
 
 void handle_copied(const Tensor& from, const Tensor& to) noexcept {
-  TensorObserver* observer = tensor_observer;
+  TensorObserver* observer = thread_state().tensor_observer;
   if (observer && from.defined() && own_impl(from)->observer != observer->serial) {
     observer->after_copy(from, to);
   }

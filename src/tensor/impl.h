@@ -41,7 +41,6 @@ class GradObserver {
   virtual ~GradObserver() = default;
   virtual void before_access(GradSlot& slot, bool replaces) = 0;
 };
-extern constinit thread_local GradObserver* grad_observer;
 
 /// Lets a compiled function's trace see the tensors that were made before it began, on this thread.
 class TensorObserver {
@@ -58,7 +57,6 @@ class TensorObserver {
 
   const uint32_t serial;
 };
-[[gnu::tls_model("initial-exec")]] extern constinit thread_local TensorObserver* tensor_observer;
 
 class TensorImpl final : public Object {
  public:

@@ -205,7 +205,7 @@ class Selection {
     keep_axes(mask.rank());
   }
 
-  Tensor view() const { return make_view(tensor_, prim::kSlice, window_.to_attrs()); }
+  Tensor view() const { return make_view(tensor_, prim::kSlice, window_); }
 
   // A view, as it would be if the positions could be read.
   Tensor select_from(const Tensor& viewed) const {
@@ -236,15 +236,16 @@ class Selection {
   // With the mask's axes merged into one, its positions need not become coordinates.
   Tensor read_through_mask(const Value& view) const {
     const Pick& pick = picks_[0];
-    const Fusion fusion(pick.value);
-    Shape merged = view.shape().sub(0, pick.axis);
-    merged.push_back(pick.value.numel());
-    merged.append(view.shape().sub(pick.axis + pick.value.rank()));
-    const Value positions = prim::true_positions(pick.value);
-    Shape lying(merged.size(), 1);
-    lying[pick.axis] = positions.size(0);
-    return wrap(prim::take_along(prim::reshape(view, merged), prim::reshape(positions, lying),
-                                 pick.axis, prim::kUniqueIndices));
+    return fused(pick.value, [&] {
+      Shape merged = view.shape().sub(0, pick.axis);
+      merged.push_back(pick.value.numel());
+      merged.append(view.shape().sub(pick.axis + pick.value.rank()));
+      const Value positions = prim::true_positions(pick.value);
+      Shape lying(merged.size(), 1);
+      lying[pick.axis] = positions.size(0);
+      return wrap(prim::take_along(prim::reshape(view, merged), prim::reshape(positions, lying),
+                                   pick.axis, prim::kUniqueIndices));
+    });
   }
 
   Loop plan() const {

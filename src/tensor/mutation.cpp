@@ -3,6 +3,7 @@
 // A tensor made inside a running func transform just takes a new value. Any other has the elements
 // stored in its memory; if a derivative is involved, its base also takes a new value over that
 // same memory, with the history of a pure update.
+#include "core/thread_state.h"
 #include "dispatch/deferral.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
@@ -17,8 +18,6 @@ namespace detail {
 namespace {
 
 using Update = std::function<Value(const Value&)>;
-
-[[gnu::tls_model("initial-exec")]] constinit thread_local WriteObserver* write_observer = nullptr;
 
 bool is_recording(const Recorded* recorded) {
   return recorded && static_cast<const Tape&>(*recorded->interpreter).is_recording();
@@ -92,11 +91,11 @@ void check_same_shape(const Shape& result, const Tensor& tensor, Piece op) {
 
 // The view that shows each element of an expanded tensor once.
 Tensor without_repeats(const Tensor& tensor) {
-  prim::Window window = prim::Window::all_of(tensor.shape());
+  prim::Window window = prim::Window::identity(tensor.shape());
   for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
     if (tensor.strides()[axis].is(0)) window.shape[axis] = Size::min(window.shape[axis], 1);
   }
-  return make_view(tensor, prim::kSlice, window.to_attrs());
+  return make_view(tensor, prim::kSlice, window);
 }
 
 void check_writable(TensorImpl& target, const Value& source, bool is_partial, Piece op) {
@@ -117,7 +116,8 @@ void check_writable(TensorImpl& target, const Value& source, bool is_partial, Pi
   const auto is_too_new = [&] {
     return level > 3 + (root.is_functional() ? root.scope->level() : 0);
   };
-  for (WriteObserver* at = is_too_new() ? write_observer : nullptr; at; at = at->outer)
+  for (WriteObserver* at = is_too_new() ? thread_state().write_observer : nullptr; at;
+       at = at->outer)
     at->before_write_from_inside(root, level);
   if (is_too_new()) {
     fail(op, "cannot write a value from inside vmap, grad or jvp into a tensor made outside it. ",
@@ -134,7 +134,7 @@ Value updated_base(TensorImpl& target, const Value& whole, const Update* update)
   const Value& open = without_closed_wrappers(base);
   if (next.level() < open.level() &&
       (is_recording(find_recorded(base)) || has_silent_history_inside(open))) {
-    next = prim::update_slice(base, prim::Window::all_of(base.shape()), next);
+    next = prim::update_slice(base, prim::Window::identity(base.shape()), next);
   }
   return with_silent_history(base, std::move(next));
 }
@@ -188,23 +188,25 @@ void write(const Tensor& tensor, const Value& source, Value whole, const Update*
   target.current();
   check_writable(target, update ? source : whole, update != nullptr, op);
   // The update of a part needs a donated buffer, which no mode allows.
-  const Fusion::Pause pause(
-      update || write_observer || target.root().is_functional() ||
-      (target.base && (is_tracked(target.root().value) || is_tracked(whole))));
+  const FusionPause pause(update || thread_state().write_observer ||
+                          target.root().is_functional() ||
+                          (target.base && (is_tracked(target.root().value) || is_tracked(whole))));
   if (target.root().is_functional()) {
     const bool in_place =
-        write_observer && write_observer->writes_in_place(target.root(), update ? source : whole);
+        thread_state().write_observer &&
+        thread_state().write_observer->writes_in_place(target.root(), update ? source : whole);
     write_functionally(target, std::move(whole), update, in_place);
   } else {
     write_to_storage(target, update ? source : whole, whole, update);
   }
-  for (WriteObserver* at = write_observer; at; at = at->outer) at->after_write(target);
+  for (WriteObserver* at = thread_state().write_observer; at; at = at->outer)
+    at->after_write(target);
 }
 
 }  // namespace
 
-WriteObserver::WriteObserver() : outer(std::exchange(write_observer, this)) {}
-WriteObserver::~WriteObserver() { write_observer = outer; }
+WriteObserver::WriteObserver() : outer(std::exchange(thread_state().write_observer, this)) {}
+WriteObserver::~WriteObserver() { thread_state().write_observer = outer; }
 
 void check_broadcasts_to(const Tensor& tensor, const Operand& operand, Piece op) {
   if (operand.is_tensor() && !known_equal(operand.tensor().shape(), tensor.shape()))
@@ -212,11 +214,7 @@ void check_broadcasts_to(const Tensor& tensor, const Operand& operand, Piece op)
 }
 
 void check_result_fits(const Tensor& tensor, const std::function<Tensor()>& function, Piece op) {
-  struct ShapesOnly final : Mode {
-    Values process(const Primitive& primitive, Inputs inputs, const Attrs& attrs) override {
-      return execute_without_data(primitive, inputs, attrs);
-    }
-  } mode;
+  ShapesOnly mode;
   // A tracer or a fake mode runs no kernel anyway.
   if (is_watched()) return;
   Shape shape;
@@ -291,14 +289,15 @@ const Tensor& binary_in_place(Op op, const Tensor& tensor, const Operand& other,
   const Value& target = value_of(tensor);
   TensorImpl& impl = *tensor._impl();
   if (dtype == target.dtype() && !impl.root().is_functional() && !impl.is_gathered() &&
-      !write_observer && !is_tracked(impl.root().value)) {
+      !thread_state().write_observer && !is_tracked(impl.root().value)) {
     const Value operand = operand_value(other, dtype);
     const Value plain[] = {target.innermost(), operand.innermost()};
     if (!is_tracked(operand) && try_execute_in_place(prim::primitive_of(op), plain)) return tensor;
   }
   check_broadcasts_to(tensor, other, name);
-  const Fusion fusion(target);
-  return in_place(tensor, name, [&](const Tensor& x) { return binary(op, x, other, to_float); });
+  return fused(target, [&]() -> const Tensor& {
+    return in_place(tensor, name, [&](const Tensor& x) { return binary(op, x, other, to_float); });
+  });
 }
 
 }  // namespace detail

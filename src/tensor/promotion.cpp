@@ -95,10 +95,11 @@ Tensor binary(Op op, const Operand& a, const Operand& b, bool to_float) {
     }
   }
   const auto converts = [&](const Operand& x) { return x.is_tensor() && x.dtype() != dtype; };
-  const Fusion fusion(converts(a) ? value_of(a.tensor())
-                                  : (converts(b) ? value_of(b.tensor()) : Value()));
-  const Value operands[] = {value(a), value(b)};
-  return wrap(std::move(bind(prim::primitive_of(op), operands)[0]));
+  return fused(converts(a) ? value_of(a.tensor()) : (converts(b) ? value_of(b.tensor()) : Value()),
+               [&] {
+                 const Value operands[] = {value(a), value(b)};
+                 return wrap(std::move(bind(prim::primitive_of(op), operands)[0]));
+               });
 }
 
 }  // namespace detail

@@ -1,6 +1,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "core/thread_state.h"
 #include "dispatch/deferral.h"
 #include "dispatch/primitive_observer.h"
 #include "primitives/elementwise.h"
@@ -10,8 +11,6 @@
 
 namespace taper {
 namespace detail {
-
-constinit thread_local TensorObserver* tensor_observer = nullptr;
 
 namespace {
 std::atomic<uint32_t> observer_count = 0;
@@ -26,7 +25,7 @@ void shorten_chain(TensorImpl& impl) {
   if (impl.value.innermost().storage() == whole.innermost().storage() &&
       known_equal(impl.value.numel(), whole.numel()) && impl.value.is_contiguous() &&
       whole.is_contiguous()) {
-    impl.view = make_ref<ViewStep>(nullptr, prim::kReshape, Attrs{.sizes = impl.value.shape()});
+    impl.view = make_ref<ViewStep>(nullptr, prim::kReshape, prim::ShapeAttrs{impl.value.shape()});
   }
 }
 
@@ -38,7 +37,7 @@ TensorImpl::TensorImpl(Value value) : value(std::move(value)) {
   const ThreadState& state = thread_state();
   scope = Ref<Interpreter>::share(state.transform);
   is_inference = state.inference;
-  if (tensor_observer) observer = tensor_observer->serial;
+  if (thread_state().tensor_observer) observer = thread_state().tensor_observer->serial;
 }
 
 TensorImpl::~TensorImpl() {
@@ -123,7 +122,7 @@ Tensor finish(Value value, const Options& options) {
 }
 
 Tensor from_host(Value host, const Options& options) {
-  if (primitive_observer) primitive_observer->after_import(host);
+  if (thread_state().primitive_observer) thread_state().primitive_observer->after_import(host);
   // A mode must see the tensor being made, and a traced program must get a new one on each run.
   if (thread_state().mode) host = prim::copy(host);
   host = prim::convert(host, options.dtype.value_or(host.dtype()));
@@ -149,7 +148,8 @@ Tensor from_memory(void* first, Layout layout, Ref<Object> owner) {
   storage->exported = true;
   Tensor tensor = wrap(Value(std::move(layout), std::move(storage)));
   tensor._impl()->shares_storage = true;
-  if (primitive_observer) primitive_observer->after_import(tensor._impl()->value);
+  if (thread_state().primitive_observer)
+    thread_state().primitive_observer->after_import(tensor._impl()->value);
   return tensor;
 }
 
@@ -157,7 +157,8 @@ Tensor make_view(const Tensor& tensor, const Primitive& primitive, Attrs attrs) 
   TensorImpl& parent = *tensor._impl();
   const Value& whole = parent.current();
   // Bytes that are seen as bools may be neither 0 nor 1. See dispatch/bools.h.
-  if (&primitive == &prim::kBitcast && attrs.dtype == bool_ && itemsize(whole.dtype()) == 1) {
+  if (&primitive == &prim::kBitcast && !is_truths(attrs) &&
+      attrs.as<prim::DTypeAttrs>().dtype == bool_ && itemsize(whole.dtype()) == 1) {
     const Value& plain = whole.innermost();
     if (is_watched() || parent.root().is_functional() || !plain.device().is_cpu()) {
       attrs = truths_attrs();
@@ -168,14 +169,11 @@ Tensor make_view(const Tensor& tensor, const Primitive& primitive, Attrs attrs) 
   }
   auto impl = make_ref<TensorImpl>(apply_view(primitive, attrs, whole));
   TensorImpl& root = parent.root();
-  const bool aliases = &primitive == &prim::kGather ||
-                       (&primitive == &prim::kBitcast && attrs.payload) ||
+  const bool aliases = &primitive == &prim::kGather || is_truths(attrs) ||
                        impl->value.innermost().storage() == whole.innermost().storage();
   // Under vmap a reshape may have to copy the batch, although it is a view of each example.
-  if (!aliases && (&primitive != &prim::kReshape ||
-                   !view_strides(whole.shape(), whole.strides(), attrs.sizes))) {
+  if (!aliases && (&primitive != &prim::kReshape || !primitive.is_view_of(whole.layout(), attrs)))
     return Tensor(std::move(impl));
-  }
   impl->base = Ref<TensorImpl>::share(&root);
   impl->view = followed_by(parent.view, primitive, std::move(attrs));
   impl->view_floor = std::max(parent.base ? parent.view_floor : 0, thread_state().recording_floor);
@@ -189,9 +187,7 @@ Tensor make_view(const Tensor& tensor, const Primitive& primitive, Attrs attrs) 
 Tensor view_by_steps(const Tensor& base, const ViewStep* last, const SizeBindings& sizes) {
   Tensor view = base;
   for (const ViewStep* step : steps_from_base(last)) {
-    Attrs attrs = step->attrs;
-    attrs.sizes = sizes.substitute(attrs.sizes);
-    view = make_view(view, step->primitive, std::move(attrs));
+    view = make_view(view, step->primitive, sizes.substitute(step->attrs));
   }
   return view;
 }
@@ -239,7 +235,7 @@ using detail::wrap;
 
 detail::TensorImpl* Tensor::_impl() const {
   if (!impl_) fail("Tensor", "needs a defined tensor, and got an undefined one");
-  detail::TensorObserver* observer = detail::tensor_observer;
+  detail::TensorObserver* observer = detail::thread_state().tensor_observer;
   if (observer && impl_->observer != observer->serial) [[unlikely]]
     return observer->proxy_for(*this);
   return impl_.get();
@@ -249,7 +245,8 @@ detail::TensorImpl* Tensor::_impl() const {
 const Shape& Tensor::shape() const { return _impl()->value.shape(); }
 const Shape& Tensor::strides() const { return _impl()->value.strides(); }
 Size Tensor::storage_offset() const {
-  if (detail::tensor_observer) detail::tensor_observer->before_offset_read();
+  if (detail::thread_state().tensor_observer)
+    detail::thread_state().tensor_observer->before_offset_read();
   return _impl()->value.layout().offset;
 }
 int64_t Tensor::dim() const { return shape().ssize(); }
@@ -284,7 +281,8 @@ void* Tensor::data_ptr(std::optional<DType> dtype) const {
     fail<TypeError>("data_ptr", "was asked for ", *dtype, " elements, and the tensor holds ",
                     this->dtype());
   }
-  if (detail::tensor_observer) detail::tensor_observer->before_export();
+  if (detail::thread_state().tensor_observer)
+    detail::thread_state().tensor_observer->before_export();
   const Value host = detail::read(value_of(*this), "data_ptr");
   host.storage()->exported = true;
   return host.bytes();

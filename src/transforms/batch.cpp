@@ -1,6 +1,7 @@
 #include "transforms/batch.h"
 
 #include "core/generator_state.h"
+#include "core/thread_state.h"
 #include "primitives/layout.h"
 
 namespace taper::detail {
@@ -15,9 +16,6 @@ class Mapped final : public Wrapper {
                  inner.layout().offset}) {}
   Value rewrap(Value other) const override { return Value(make_ref<Mapped>(interpreter, other)); }
 };
-
-class Batcher;
-thread_local const Batcher* running_rule = nullptr;
 
 class Batcher final : public Interpreter {
  public:
@@ -53,7 +51,7 @@ class Batcher final : public Interpreter {
  private:
   Values batch_call(const Primitive& call, Inputs inner, const Batch& batch, const Attrs& attrs) {
     const ScopedValue delegate(delegated, true);
-    const ScopedValue running(running_rule, this);
+    const ScopedValue running(thread_state().running_rule, this);
     return call.batch(inner, batch, attrs);
   }
 
@@ -92,14 +90,16 @@ Value BatchScope::output(const Value& value) const {
 }
 
 Randomness randomness_of_running_rule() {
-  return running_rule ? running_rule->randomness : Randomness::kError;
+  return thread_state().running_rule
+             ? static_cast<const Batcher*>(thread_state().running_rule)->randomness
+             : Randomness::kError;
 }
 
 Value draw_keys(const Generator& generator, Device device, Piece op) {
-  return draw_keys(Ref<const Payload>(generator._state()), device, op);
+  return draw_keys(Ref<const GeneratorState>(generator._state()), device, op);
 }
 
-Value draw_keys(const Ref<const Payload>& state, Device device, Piece op) {
+Value draw_keys(const Ref<const GeneratorState>& state, Device device, Piece op) {
   SmallVector<Batcher*, 4> varying;
   Shape sizes;
   for (Interpreter* at = thread_state().transform; at; at = at->parent) {
@@ -112,7 +112,7 @@ Value draw_keys(const Ref<const Payload>& state, Device device, Piece op) {
     varying.insert_at(0, batcher);
     sizes.insert_at(0, batcher->size);
   }
-  Value keys = bind_one(prim::kNextKeys, {}, {.sizes = std::move(sizes), .payload = state});
+  Value keys = bind_one(prim::kNextKeys, {}, prim::KeyAttrs{std::move(sizes), state});
   keys = prim::transfer(keys, device);
   for (Batcher* batcher : varying) keys = batcher->wrap(keys);
   return keys;

@@ -26,7 +26,7 @@ Randomness randomness_of_running_rule();
 /// Keys for one draw, as each enclosing vmap's randomness asks: an int64 [2] on `device`.
 Value draw_keys(const Generator& generator, Device device, Piece op);
 /// The same, given a generator's state.
-Value draw_keys(const Ref<const Payload>& state, Device device, Piece op);
+Value draw_keys(const Ref<const GeneratorState>& state, Device device, Piece op);
 /// One draw, of the type's shape and dtype.
 Value draw(const Generator& generator, prim::Distribution distribution, const Type& type, Piece op);
 

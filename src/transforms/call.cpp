@@ -1,5 +1,6 @@
 #include "transforms/call.h"
 
+#include "core/cache.h"
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
@@ -157,21 +158,44 @@ Kernel usable_kernel(const FusedKernel* fused, Inputs inputs) {
   return backend_for(inputs[0].device()).fused_kernel(fused->tag);
 }
 
+struct OutputTypes : Object {
+  std::vector<Type> types;
+};
+
+// Never destroyed: other threads may still be running at exit.
+Cache<OutputTypes>& known_output_types = *new Cache<OutputTypes>;
+
+// Runs the body's shape rules, once for each kind of input.
+Ref<const OutputTypes> output_types(const Callable& callable, Inputs inputs) {
+  const FusedKernel& fused = *callable.kernel();
+  CacheKey key{reinterpret_cast<intptr_t>(fused.tag), std::ssize(inputs)};
+  for (const Value& input : inputs) append_layout(input.layout(), key);
+  std::vector<Size> symbols;
+  fused.attrs.encode(symbols, key);
+  if (Ref<OutputTypes> found = known_output_types.find(key)) return found;
+  const auto known = make_ref<OutputTypes>();
+  {
+    ShapesOnly mode;
+    const ModeScope scope(mode);
+    const ScopedValue unobserved(thread_state().primitive_observer, nullptr);
+    for (const Value& output : callable.body(inputs))
+      known->types.push_back({to_shape(concrete(output.shape())), output.dtype(), output.device()});
+  }
+  known_output_types.insert(key, known, 0);
+  return known;
+}
+
 Values run_call(Inputs inputs, const Attrs& attrs) {
-  const auto& callable = attrs.payload_as<Callable>();
+  const auto& callable = attrs.as<Callable>();
   const FusedKernel* fused = callable.kernel();
   const Kernel kernel = usable_kernel(fused, inputs);
   if (!kernel) return callable.body(inputs);
-  OutputSpecs specs;
-  if (fused->infer) {
-    fused->infer(inputs, fused->attrs, specs);
-  } else {
-    specs.add(inputs[0].shape(), inputs[0].dtype(), inputs[0].device());
-  }
-  Values outputs = specs.take(inputs);
-  for (const Value& output : outputs) {
-    const int64_t bytes = (output.numel() * itemsize(output.dtype())).concrete();
-    output.impl()->storage = backend_for(output.device()).allocate(bytes, output.device());
+  Values outputs;
+  const Ref<const OutputTypes> known = output_types(callable, inputs);
+  for (const Type& type : known->types) {
+    const int64_t bytes = numel(type.shape).concrete() * itemsize(type.dtype);
+    outputs.push_back(
+        Value(contiguous_layout(type), backend_for(type.device).allocate(bytes, type.device)));
   }
   const LongWork long_work(inputs[0].numel() >= 1 << 15);
   kernel({inputs, fused->attrs, outputs});
@@ -180,7 +204,7 @@ Values run_call(Inputs inputs, const Attrs& attrs) {
 
 const struct Call final : Primitive {
   using Primitive::Primitive;
-  static const Callable& of(const Attrs& attrs) { return attrs.payload_as<Callable>(); }
+  static const Callable& of(const Attrs& attrs) { return attrs.as<Callable>(); }
 
   // Its shape rule is its body's, so dispatch runs the body and never asks this.
   void infer(Inputs, const Attrs& attrs, OutputSpecs&) const override {
@@ -201,7 +225,6 @@ const struct Call final : Primitive {
   bool reads_output(std::size_t i, const Mask&, const Attrs& attrs) const override {
     return of(attrs).reads_output(i);
   }
-  std::string describe(const Attrs& attrs) const override { return of(attrs).describe(); }
 } call_primitive("call");
 
 [[maybe_unused]] const bool registered = [] {
@@ -253,7 +276,7 @@ Values Callable::batch(Inputs inputs, const Batch& batch) const {
 
 Values call(Ref<const Callable> callable, Inputs inputs) {
   callable->before_call(inputs);
-  return bind(kCall, inputs, {.payload = std::move(callable)});
+  return bind(kCall, inputs, std::move(callable));
 }
 
 const Callable* example_of(const Callable& callable) {

@@ -9,12 +9,11 @@
 namespace taper::detail {
 
 /// A backend kernel that computes what a body does. It is used when input 0 is float32 or float64
-/// and no mode is watching.
+/// and no mode is watching. Its outputs are contiguous, and have the types of the body's, which
+/// must follow from the inputs' types and these attributes.
 struct FusedKernel {
   const char* tag = nullptr;
   Attrs attrs = {};
-  /// The outputs, which are contiguous. If null, there is one, of input 0's type.
-  void (*infer)(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) = nullptr;
 };
 
 /// The payload of a `call`. describe() is its name. The body and the rules must get every
@@ -51,7 +50,7 @@ extern const Primitive& kCall;
 
 /// Null unless the primitive is `call`.
 inline const Callable* callable_of(const Primitive& primitive, const Attrs& attrs) {
-  return &primitive == &kCall ? &attrs.payload_as<Callable>() : nullptr;
+  return &primitive == &kCall ? &attrs.as<Callable>() : nullptr;
 }
 
 Values call(Ref<const Callable> callable, Inputs inputs);

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "core/thread_state.h"
 #include "dispatch/deferral.h"
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
@@ -20,7 +21,6 @@ namespace taper::detail {
 namespace {
 
 using Callbacks = std::vector<std::function<void()>>;
-constinit thread_local Callbacks* callbacks_of_pass = nullptr;
 constinit std::atomic<int> early_leaves_count = 0;
 
 template <class T>
@@ -284,15 +284,15 @@ class Engine {
   bool propagate_fused() {
     constexpr int kMaxNodes = 32;
     const auto next = [&] { return std::prev(pending_.end()); };
-    if (!can_fuse(next()->second)) return false;
-    const Fusion fusion(next()->second.cotangents[0]);
-    if (!fusion.is_active()) return false;
-    for (int count = 0; count < kMaxNodes && !pending_.empty() && can_fuse(next()->second);
-         ++count) {
-      auto latest = pending_.extract(next());
-      deliver(latest.mapped());
-      propagate(latest.mapped());
-    }
+    if (!can_fuse(next()->second) || !can_start_fusion(next()->second.cotangents[0])) return false;
+    fused(next()->second.cotangents[0], [&] {
+      for (int count = 0; count < kMaxNodes && !pending_.empty() && can_fuse(next()->second);
+           ++count) {
+        auto latest = pending_.extract(next());
+        deliver(latest.mapped());
+        propagate(latest.mapped());
+      }
+    });
     return true;
   }
 
@@ -352,12 +352,10 @@ class Engine {
 
 }  // namespace
 
-constinit thread_local uint64_t eager_backward_passes = 0;
-
 Values run_backward(std::span<const Edge> roots, Inputs cotangents, std::span<const Edge> targets,
                     const BackwardPass& pass) {
   if (!roots.empty() && roots[0].node && roots[0].node->tape->level() == kEagerTapeLevel) {
-    ++eager_backward_passes;
+    ++thread_state().eager_backward_passes;
   }
   // Rules see the dtypes that the forward pass chose, whatever autocast says now.
   ThreadState& state = thread_state();
@@ -365,18 +363,19 @@ Values run_backward(std::span<const Edge> roots, Inputs cotangents, std::span<co
   const ScopedValue meta(state.autocast[1].enabled, false);
   const ScopedValue lazy(state.autocast[2].enabled, false);
   const ScopedValue xpu(state.autocast[3].enabled, false);
-  if (!pass.feed_sinks || callbacks_of_pass) return Engine(targets, pass).run(roots, cotangents);
+  if (!pass.feed_sinks || thread_state().callbacks_of_pass)
+    return Engine(targets, pass).run(roots, cotangents);
   Callbacks callbacks;
-  const ScopedValue outermost(callbacks_of_pass, &callbacks);
+  const ScopedValue outermost(thread_state().callbacks_of_pass, &callbacks);
   Values results = Engine(targets, pass).run(roots, cotangents);
-  callbacks_of_pass = nullptr;
+  thread_state().callbacks_of_pass = nullptr;
   for (const auto& callback : callbacks) callback();
   return results;
 }
 
 void after_backward(std::function<void()> callback) {
-  if (!callbacks_of_pass) fail("after_backward", "no backward pass is running");
-  callbacks_of_pass->push_back(std::move(callback));
+  if (!thread_state().callbacks_of_pass) fail("after_backward", "no backward pass is running");
+  thread_state().callbacks_of_pass->push_back(std::move(callback));
 }
 
 EarlyLeaves::EarlyLeaves() { ++early_leaves_count; }

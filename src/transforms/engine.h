@@ -24,9 +24,6 @@ struct BackwardPass {
 Values run_backward(std::span<const Edge> roots, Inputs cotangents, std::span<const Edge> targets,
                     const BackwardPass& pass);
 
-/// How many passes this thread has run on the eager tape, whose hooks are the user's.
-extern constinit thread_local uint64_t eager_backward_passes;
-
 /// From a hook: runs `callback` when this thread's outermost pass that fills `.grad` has ended
 /// well.
 void after_backward(std::function<void()> callback);

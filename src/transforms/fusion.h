@@ -1,53 +1,72 @@
 // Fusion of eager elementwise work, so that a composite passes over memory once.
+//
+// Inside `fused`, large elementwise primitives on the CPU are deferred, with the reductions and the
+// write that follow them. They run tile by tile when the body has returned, or when something needs
+// their elements, and a result that nothing holds by then is never stored. It is a mode, so every
+// transform works above it.
 #pragma once
 
-#include "core/value.h"
+#include "core/interpreter.h"
 
 namespace taper::detail {
 
-/// While it lives, large elementwise primitives on the CPU are put off, with the reductions and the
-/// write that follow them. They run tile by tile when it ends, or when something needs their
-/// elements, and a result that nothing holds by then is never stored. It is a mode, so every
-/// transform works above it. Declare it before the locals that it should spare.
-class Fusion {
-  class Queue;
+/// Below this many elements, intermediates stay in the cache anyway.
+inline constexpr int64_t kMinFusedElements = 1 << 16;
 
+/// Whether `like` is large and on the CPU, and nothing else is watching primitives.
+bool can_start_fusion(const Value& like);
+/// Whether this thread's primitives are being deferred by `fused`.
+bool is_fusing();
+
+class FusionQueue;
+
+/// For `fused` alone. Work that has not been finished when it ends is dropped.
+class FusionScope {
  public:
-  /// Below this many elements, intermediates stay in the cache anyway.
-  static constexpr int64_t kMinElements = 1 << 16;
-
-  /// Does nothing unless `like` is large and on the CPU, and nothing else is watching primitives.
-  explicit Fusion(const Value& like) {
-    if (like && like.innermost().numel().lower() >= kMinElements) begin(like.innermost());
+  explicit FusionScope(const Value& like) {
+    if (like && like.innermost().numel().lower() >= kMinFusedElements) begin(like);
   }
-  Fusion(const Fusion&) = delete;
-  Fusion& operator=(const Fusion&) = delete;
-  /// Raises what the work raises. If an exception is already on its way, the work is dropped.
-  ~Fusion() noexcept(false) {
-    if (queue_) end();
+  FusionScope(const FusionScope&) = delete;
+  FusionScope& operator=(const FusionScope&) = delete;
+  ~FusionScope() {
+    if (queue_) end(false);
   }
 
-  bool is_active() const { return queue_ != nullptr; }
-  /// Whether this thread's primitives go to a Fusion now.
-  static bool is_in_force();
-
-  /// Runs what was put off, and lets primitives run at once until the end of the scope.
-  class Pause {
-   public:
-    explicit Pause(bool applies);
-    Pause(const Pause&) = delete;
-    Pause& operator=(const Pause&) = delete;
-    ~Pause();
-
-   private:
-    Queue* queue_;
-  };
+  void finish() {
+    if (queue_) end(true);
+  }
 
  private:
   void begin(const Value& like);
-  void end();
+  void end(bool runs);
 
-  Queue* queue_ = nullptr;
+  FusionQueue* queue_ = nullptr;
+};
+
+/// Gives `body()`, fused if a fusion can start for `like`.
+template <class Body>
+decltype(auto) fused(const Value& like, const Body& body) {
+  FusionScope scope(like);
+  if constexpr (std::is_void_v<decltype(body())>) {
+    body();
+    scope.finish();
+  } else {
+    decltype(auto) result = body();
+    scope.finish();
+    return result;
+  }
+}
+
+/// Runs what has been deferred, and lets primitives run at once until the end of the scope.
+class FusionPause {
+ public:
+  explicit FusionPause(bool applies = true);
+  FusionPause(const FusionPause&) = delete;
+  FusionPause& operator=(const FusionPause&) = delete;
+  ~FusionPause();
+
+ private:
+  FusionQueue* queue_;
 };
 
 }  // namespace taper::detail

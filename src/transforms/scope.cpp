@@ -42,7 +42,7 @@ const Value& TransformScope::leaving(const Value& value) const {
 void check_not_captured(const Interpreter& interpreter, const Value& output,
                         const Primitive& primitive, const Attrs& attrs) {
   if (output.level() < interpreter.level()) return;
-  fail(attrs.payload ? attrs.payload->describe() : primitive.name(),
+  fail(&primitive == dispatch_primitives.call ? attrs.describe() : primitive.name(),
        "its result depends on a transformed tensor that is not among its arguments. Pass that "
        "tensor as an argument");
 }

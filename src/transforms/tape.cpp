@@ -94,7 +94,7 @@ void Tape::record(const Primitive& primitive, Inputs inputs, Inputs inner, Value
 
   auto node = make_ref<Node>(Ref<Interpreter>::share(this));
   node->primitive = &primitive;
-  if (&attrs != &kNoAttrs) node->attrs = attrs;
+  node->attrs = attrs;
   node->origin = thread_state().operator_name;
   Mask needs;
   for (const Value& input : inputs) needs.push_back(owns(input));

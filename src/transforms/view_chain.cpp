@@ -15,7 +15,7 @@ namespace taper::detail {
 namespace {
 
 struct Selected final : Payload {
-  std::string describe() const override { return ""; }
+  Ints axes;
   Values indices;
 };
 
@@ -23,14 +23,11 @@ constexpr int kSelectFlags = prim::kWrapNegative | prim::kUniqueIndices;
 
 // The history that a detached tensor has gained by being written to. Its base does not share it.
 struct OwnHistory final : Payload {
-  std::string describe() const override { return ""; }
   mutable Value value;
 };
 
 // Marks a bitcast to bool that compares the bytes with zero.
-struct Truths final : Payload {
-  std::string describe() const override { return ""; }
-};
+struct Truths final : Payload {};
 
 struct FunctionView final : Payload {
   explicit FunctionView(std::string function) : function(std::move(function)) {}
@@ -63,54 +60,34 @@ Value after_write_to_base(const FunctionView& view, const Value& whole) {
 // The step as a window onto a value of this shape, if it is one.
 std::optional<prim::Window> as_window(const Primitive& primitive, const Attrs& attrs,
                                       const Shape& shape) {
-  if (&primitive == &prim::kSlice) return prim::Window::from_attrs(attrs);
+  if (&primitive == &prim::kSlice) return attrs.as<prim::Window>();
   prim::Window window{Shape(shape.size(), 0), {}, {}};
   if (&primitive == &prim::kPermute) {
-    for (const int64_t axis : attrs.ints) window.add_axis(shape[axis], axis);
+    for (const int64_t axis : attrs.as<prim::AxesAttrs>().axes) window.add_axis(shape[axis], axis);
     return window;
   }
-  window.shape = attrs.sizes;
+  if (!primitive.only_rearranges()) return std::nullopt;
+  window.shape = attrs.as<prim::ShapeAttrs>().shape;
   if (&primitive == &prim::kBroadcast) {
-    const int64_t lead = attrs.sizes.ssize() - shape.ssize();
+    const int64_t lead = window.shape.ssize() - shape.ssize();
     for (int64_t axis = 0; axis < shape.ssize(); ++axis) {
       if (shape[axis].is(1)) continue;
-      if (!known_equal(shape[axis], attrs.sizes[lead + axis])) return std::nullopt;
+      if (!known_equal(shape[axis], window.shape[lead + axis])) return std::nullopt;
       window.terms.push_back({lead + axis, axis, 1});
     }
     return window;
   }
-  if (&primitive != &prim::kReshape) return std::nullopt;
   // Only a reshape that adds or removes axes of size 1.
-  int64_t whole = 0;
-  for (int64_t part = 0; part < attrs.sizes.ssize(); ++part) {
-    if (attrs.sizes[part].is(1)) continue;
-    while (whole < shape.ssize() && shape[whole].is(1)) ++whole;
-    if (whole == shape.ssize() || !known_equal(shape[whole], attrs.sizes[part]))
+  int64_t base_axis = 0;
+  for (int64_t view_axis = 0; view_axis < window.shape.ssize(); ++view_axis) {
+    if (window.shape[view_axis].is(1)) continue;
+    while (base_axis < shape.ssize() && shape[base_axis].is(1)) ++base_axis;
+    if (base_axis == shape.ssize() || !known_equal(shape[base_axis], window.shape[view_axis]))
       return std::nullopt;
-    window.terms.push_back({part, whole++, 1});
+    window.terms.push_back({view_axis, base_axis++, 1});
   }
-  while (whole < shape.ssize() && shape[whole].is(1)) ++whole;
-  return whole == shape.ssize() ? std::optional(window) : std::nullopt;
-}
-
-// The window `inner` onto the window `outer`.
-prim::Window composed(const prim::Window& outer, const prim::Window& inner) {
-  prim::Window window{outer.start, inner.shape, {}};
-  for (const AffineTerm& first : outer.terms) {
-    window.start[first.whole] += inner.start[first.part] * first.step;
-    for (const AffineTerm& second : inner.terms) {
-      if (second.whole != first.part) continue;
-      const auto same = std::find_if(window.terms.begin(), window.terms.end(), [&](const auto& at) {
-        return at.part == second.part && at.whole == first.whole;
-      });
-      if (same == window.terms.end()) {
-        window.terms.push_back({second.part, first.whole, first.step * second.step});
-      } else {
-        same->step += first.step * second.step;
-      }
-    }
-  }
-  return window;
+  while (base_axis < shape.ssize() && shape[base_axis].is(1)) ++base_axis;
+  return base_axis == shape.ssize() ? std::optional(window) : std::nullopt;
 }
 
 // How many of the first steps make one `slice` of a value of this shape. If no two do, it is 1.
@@ -122,23 +99,23 @@ std::size_t as_one_slice(std::span<const ViewStep* const> steps, const Shape& sh
     const auto next =
         as_window(steps[i]->primitive, steps[i]->attrs, window ? window->shape : shape);
     if (!next || numel(next->shape).is(0)) break;
-    window = window ? composed(*window, *next) : *next;
-    if (i == 0 || &steps[i]->primitive != &prim::kSlice || window->may_repeat()) continue;
+    window = window ? window->then(*next) : *next;
+    if (i == 0 || &steps[i]->primitive != &prim::kSlice || prim::may_repeat(*window)) continue;
     count = i + 1;
-    slice = window->to_attrs();
+    slice = *window;
   }
   return count;
 }
 
 Values aligned_indices(const Attrs& attrs, int64_t rank) {
-  Values indices = attrs.payload_as<Selected>().indices;
+  Values indices = attrs.as<Selected>().indices;
   for (Value& index : indices) index = prim::reshape(index, Shape(rank, 1));
   return indices;
 }
 
 Value apply_step(const ViewStep& step, const Value& whole) {
-  if (&step.primitive == &prim::kStopGradient && step.attrs.payload) {
-    const Value& history = step.attrs.payload_as<OwnHistory>().value;
+  if (step.attrs.is<OwnHistory>()) {
+    const Value& history = step.attrs.as<OwnHistory>().value;
     return history ? detached_write(history, prim::stop_gradient(whole))
                    : prim::stop_gradient(whole);
   }
@@ -154,28 +131,29 @@ Value with_derivative_of(const Value& history, const Value& elements) {
 Value undo_step(const ViewStep& step, const Value& whole, const Value& part) {
   const Primitive* primitive = &step.primitive;
   if (primitive == &prim::kSlice) {
-    return prim::update_slice(whole, prim::Window::from_attrs(step.attrs), part);
+    return prim::update_slice(whole, step.attrs.as<prim::Window>(), part);
   }
   if (primitive == &prim::kGather) {
+    const Ints& axes = step.attrs.as<Selected>().axes;
     Shape shape = whole.shape();
-    for (const int64_t axis : step.attrs.ints) shape[axis] = 1;
+    for (const int64_t axis : axes) shape[axis] = 1;
     return prim::scatter(whole, prim::reshape(part, std::move(shape)),
-                         aligned_indices(step.attrs, whole.rank()), step.attrs.ints,
-                         Combine::kAssign, kSelectFlags);
+                         aligned_indices(step.attrs, whole.rank()), axes, Combine::kAssign,
+                         kSelectFlags);
   }
   if (primitive == &prim::kPermute)
-    return prim::permute(part, inverse_permutation(step.attrs.ints));
+    return prim::permute(part, inverse_permutation(step.attrs.as<prim::AxesAttrs>().axes));
   if (primitive == &prim::kBitcast) return prim::bitcast(part, whole.dtype());
   if (primitive == &kCall) {
-    const auto& view = step.attrs.payload_as<FunctionView>();
+    const auto& view = step.attrs.as<FunctionView>();
     view.is_in_base |= thread_state().recording_floor != kNoLevel;
     return view.undo ? view.undo(whole, part) : part;
   }
   if (primitive == &prim::kStopGradient) {
     // Under no_grad a write changes the elements and leaves the history.
     const bool is_silent = thread_state().recording_floor == kNoLevel && !carries_derivative(part);
-    if (step.attrs.payload && !is_silent)
-      step.attrs.payload_as<OwnHistory>().value = carries_derivative(part) ? part : Value();
+    if (step.attrs && !is_silent)
+      step.attrs.as<OwnHistory>().value = carries_derivative(part) ? part : Value();
     return with_derivative_of(whole, part);
   }
   if (primitive == &prim::kBroadcast && whole.numel() != part.numel()) {
@@ -215,11 +193,9 @@ ViewStep::ViewStep(Ref<const ViewStep> earlier, const Primitive& primitive, Attr
     : parent(std::move(earlier)),
       primitive(primitive),
       attrs(std::move(attrs)),
-      is_gathered(&primitive == &prim::kGather || &primitive == &kCall ||
-                  (&primitive == &prim::kBitcast && this->attrs.payload) ||
+      is_gathered(&primitive == &prim::kGather || &primitive == &kCall || is_truths(this->attrs) ||
                   (parent && parent->is_gathered)),
-      is_layout_only(!is_gathered && &primitive != &prim::kBitcast &&
-                     &primitive != &prim::kStopGradient && (!parent || parent->is_layout_only)) {}
+      is_layout_only(primitive.only_rearranges() && (!parent || parent->is_layout_only)) {}
 
 SmallVector<const ViewStep*, 4> steps_from_base(const ViewStep* last) {
   SmallVector<const ViewStep*, 4> steps;
@@ -231,16 +207,18 @@ SmallVector<const ViewStep*, 4> steps_from_base(const ViewStep* last) {
 Attrs select_attrs(Ints axes, Inputs indices) {
   auto selected = make_ref<Selected>();
   for (const Value& index : indices) selected->indices.push_back(prim::copy(index));
-  return {.ints = std::move(axes), .payload = std::move(selected)};
+  selected->axes = std::move(axes);
+  return selected;
 }
 
 Value gather_selected(const Value& whole, const Attrs& attrs) {
+  const Ints& axes = attrs.as<Selected>().axes;
   Shape shape;
   for (int64_t axis = 0; axis < whole.rank(); ++axis) {
-    if (!attrs.ints.contains(axis)) shape.push_back(whole.size(axis));
+    if (!axes.contains(axis)) shape.push_back(whole.size(axis));
   }
   const Values indices = aligned_indices(attrs, whole.rank());
-  return prim::reshape(prim::gather(whole, indices, attrs.ints, kSelectFlags), std::move(shape));
+  return prim::reshape(prim::gather(whole, indices, axes, kSelectFlags), std::move(shape));
 }
 
 Value detached_write(const Value& history, const Value& elements) {
@@ -256,13 +234,11 @@ Value detached_write(const Value& history, const Value& elements) {
 }
 
 Ref<const ViewStep> detaching_step(Ref<const ViewStep> parent) {
-  return make_ref<ViewStep>(std::move(parent), prim::kStopGradient,
-                            Attrs{.payload = make_ref<OwnHistory>()});
+  return make_ref<ViewStep>(std::move(parent), prim::kStopGradient, make_ref<OwnHistory>());
 }
 
 Ref<const ViewStep> function_step(Ref<const ViewStep> parent, std::string function) {
-  return make_ref<ViewStep>(std::move(parent), kCall,
-                            Attrs{.payload = make_ref<FunctionView>(std::move(function))});
+  return make_ref<ViewStep>(std::move(parent), kCall, make_ref<FunctionView>(std::move(function)));
 }
 
 Ref<const ViewStep> rewrapping_step(
@@ -272,36 +248,37 @@ Ref<const ViewStep> rewrapping_step(
   view->is_in_base = true;
   view->apply = std::move(apply);
   view->undo = std::move(undo);
-  return make_ref<ViewStep>(std::move(parent), kCall, Attrs{.payload = std::move(view)});
+  return make_ref<ViewStep>(std::move(parent), kCall, std::move(view));
 }
 
 const std::string* function_at(const ViewStep& step) {
   if (&step.primitive != &kCall) return nullptr;
-  const auto& view = step.attrs.payload_as<FunctionView>();
+  const auto& view = step.attrs.as<FunctionView>();
   return view.is_in_base ? nullptr : &view.function;
 }
 
 Ref<const ViewStep> followed_by(Ref<const ViewStep> last, const Primitive& primitive, Attrs attrs) {
   // Most chains are short, and are not worth the work.
   if (last && last->parent && &last->primitive == &prim::kSlice) {
-    const prim::Window window = prim::Window::from_attrs(last->attrs);
+    const auto& window = last->attrs.as<prim::Window>();
     const auto next = as_window(primitive, attrs, window.shape);
     if (next && !numel(next->shape).is(0)) {
-      const prim::Window both = composed(window, *next);
-      if (!both.may_repeat())
-        return make_ref<ViewStep>(last->parent, prim::kSlice, both.to_attrs());
+      const prim::Window both = window.then(*next);
+      if (!prim::may_repeat(both)) return make_ref<ViewStep>(last->parent, prim::kSlice, both);
     }
   }
   return make_ref<ViewStep>(std::move(last), primitive, std::move(attrs));
 }
 
-Attrs truths_attrs() { return {.dtype = bool_, .payload = make_ref<Truths>()}; }
+Attrs truths_attrs() { return make_ref<Truths>(); }
+bool is_truths(const Attrs& attrs) { return attrs.is<Truths>(); }
 
 Value apply_view(const Primitive& primitive, const Attrs& attrs, const Value& whole) {
   if (&primitive == &prim::kBitcast)
-    return attrs.payload ? prim::convert(whole, bool_) : prim::bitcast(whole, attrs.dtype);
+    return is_truths(attrs) ? prim::convert(whole, bool_)
+                            : prim::bitcast(whole, attrs.as<prim::DTypeAttrs>().dtype);
   if (&primitive == &prim::kGather) return gather_selected(whole, attrs);
-  if (&primitive == &kCall) return after_write_to_base(attrs.payload_as<FunctionView>(), whole);
+  if (&primitive == &kCall) return after_write_to_base(attrs.as<FunctionView>(), whole);
   return std::move(bind(primitive, {&whole, 1}, attrs)[0]);
 }
 

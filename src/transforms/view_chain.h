@@ -32,6 +32,7 @@ Value gather_selected(const Value& whole, const Attrs& attrs);
 
 /// For a bitcast step from bytes to bools that copies them, so that a graph sees only 0 and 1.
 Attrs truths_attrs();
+bool is_truths(const Attrs& attrs);
 
 /// A copy of `elements` that has the derivative of `history`.
 Value detached_write(const Value& history, const Value& elements);

@@ -1,6 +1,8 @@
 // A test draws the same numbers on every run, whichever tests came before it.
 #include <gtest/gtest.h>
 
+#include <cstdlib>
+
 #include "taper/core/generator.h"
 
 namespace {
@@ -12,6 +14,7 @@ class Seeder final : public testing::EmptyTestEventListener {
 }  // namespace
 
 int main(int count, char** arguments) {
+  setenv("TAPER_IR", "verify", 0);
   testing::InitGoogleTest(&count, arguments);
   testing::UnitTest::GetInstance()->listeners().Append(new Seeder);
   return RUN_ALL_TESTS();

@@ -1,6 +1,10 @@
+import os
+
 import pytest
 
 import taper
+
+os.environ.setdefault("TAPER_IR", "verify")
 
 
 @pytest.fixture(autouse=True)

@@ -127,7 +127,7 @@ const Extension extension([](nb::module_& module) {
       .def("context",
            [](const GradFn& self) {
              const auto* host =
-                 dynamic_cast<const Held*>(function_of(self._node().attrs.payload.get()).host);
+                 dynamic_cast<const Held*>(function_of(self._node().attrs.payload()).host);
              return host ? nb::borrow(host->get()) : nb::none();
            })
       .def("next", [](const GradFn& self) {

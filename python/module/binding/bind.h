@@ -105,7 +105,5 @@ bool overrides_functions(PyObject* argument);
 /// Hands a call to `__torch_function__`.
 PyObject* call_override(PyObject* function, PyObject* const* arguments, std::size_t count,
                         PyObject* keywords);
-/// Set while Tensor.__torch_function__ runs the function itself.
-extern thread_local bool overrides_disabled;
 
 }  // namespace taper::python

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "binding/bind.h"
-#include "binding/default_device.h"
 #include "core/thread_state.h"
 
 namespace taper::python {
@@ -11,7 +10,6 @@ namespace taper::python {
 using detail::fail;
 
 SymIntHooks sym_int;
-thread_local std::optional<Device> default_device;
 
 namespace {
 
@@ -108,7 +106,8 @@ int64_t integer_attribute(PyObject* object, const char* name) {
 
 const Bindings bindings([] {
   def("internal._swap_default_device", "device?", [](std::optional<Device> device) {
-    const std::optional<Device> previous = std::exchange(default_device, device);
+    const std::optional<Device> previous =
+        std::exchange(detail::thread_state().default_device, device);
     return Owned(previous ? to_python(*previous) : Py_NewRef(Py_None));
   });
 });
@@ -117,8 +116,10 @@ const Bindings bindings([] {
 std::optional<Device> device_or_default(PyObject* const* slot) {
   if (*slot != Py_None) return Argument<Device>::get(slot);
   const char* op = detail::thread_state().operator_name;
-  const std::string_view name = default_device && op ? op : "";
-  return name.starts_with("new_") || name.ends_with("_like") ? std::nullopt : default_device;
+  const std::string_view name = detail::thread_state().default_device && op ? op : "";
+  return name.starts_with("new_") || name.ends_with("_like")
+             ? std::nullopt
+             : detail::thread_state().default_device;
 }
 
 }  // namespace

@@ -14,8 +14,6 @@ namespace taper::python {
 using detail::fail;
 using detail::text;
 
-thread_local bool overrides_disabled = false;
-
 namespace {
 
 struct Form {
@@ -137,8 +135,8 @@ Owned stored_in(PyObject* out, const Owned& result, const char* op) {
 
 template <class Invoke>
 Owned invoke_into(PyObject* out, const Invoke& invoke, const char* op) {
-  const detail::Fusion fusion(is_tensor(out) ? detail::value_of(tensor_of(out)) : detail::Value());
-  return stored_in(out, invoke(), op);
+  return detail::fused(is_tensor(out) ? detail::value_of(tensor_of(out)) : detail::Value(),
+                       [&] { return stored_in(out, invoke(), op); });
 }
 
 Owned named(Form& form, const Definition& definition, const Owned& result) {
@@ -182,8 +180,9 @@ PyObject* run(Form& form, const Definition& definition, const Call& call, const 
     if (may_outgrow(written, call))
       detail::check_result_fits(
           written, [&] { return tensor_of(invoke().get()); }, op);
-    const detail::Fusion fusion(detail::value_of(written));
-    detail::in_place(written, op, [&](const Tensor&) { return tensor_of(invoke().get()); });
+    detail::fused(detail::value_of(written), [&] {
+      detail::in_place(written, op, [&](const Tensor&) { return tensor_of(invoke().get()); });
+    });
     return Py_NewRef(slots.items[0]);
   }
   Owned result = slots.out ? invoke_into(slots.out, invoke, op) : invoke();
@@ -375,7 +374,8 @@ bool overrides_functions(PyObject* argument) {
   }
   static PyObject* const name = PyUnicode_InternFromString("__torch_function__");
   PyObject* handler = _PyType_Lookup(type, name);
-  return handler && handler != Py_None && !(overrides_disabled && is_tensor(argument));
+  return handler && handler != Py_None &&
+         !(detail::thread_state().overrides_disabled && is_tensor(argument));
 }
 
 PyObject* call_override(PyObject* function, PyObject* const* arguments, std::size_t count,

@@ -1,9 +1,9 @@
 #include "compile/caller.h"
 
 #include "binding/bind.h"
-#include "binding/default_device.h"
 #include "binding/nanobind.h"
 #include "compile/steps.h"
+#include "core/thread_state.h"
 
 namespace taper::python {
 namespace {
@@ -43,7 +43,7 @@ struct PythonNote final : detail::Caller::Note {
   /// Registers.
   int result;
   std::vector<int> arguments;
-  std::optional<Device> device = default_device;
+  std::optional<Device> device = detail::thread_state().default_device;
 };
 
 // The part of the CallTracer that Python drives. It is valid only during the trace.
@@ -71,7 +71,7 @@ class PythonCaller final : public detail::Caller {
 
   const CallTensors* arguments_for(const Note& erased, std::string* why) override {
     const auto& note = static_cast<const PythonNote&>(erased);
-    if (note.device != default_device) {
+    if (note.device != detail::thread_state().default_device) {
       if (why) *why = "the default device changed";
       return nullptr;
     }
@@ -89,9 +89,10 @@ class PythonCaller final : public detail::Caller {
   detail::Ref<Note> trace(CallTracer& tracer, bool may_generalize,
                           detail::CallResults& results) override {
     static PyObject* const trace_type = package_attribute("taper._compile._trace", "Trace");
-    const std::optional<Device> device = default_device;
-    const detail::ScopedValue same_device(default_device, device);
-    const detail::ScopedValue same_overrides(overrides_disabled, overrides_disabled);
+    const std::optional<Device> device = detail::thread_state().default_device;
+    const detail::ScopedValue same_device(detail::thread_state().default_device, device);
+    const detail::ScopedValue same_overrides(detail::thread_state().overrides_disabled,
+                                             detail::thread_state().overrides_disabled);
     const nb::object handle = nb::cast(TracerHandle{&tracer});
     nb::object trace;
     try {
@@ -107,7 +108,8 @@ class PythonCaller final : public detail::Caller {
     nb::cast<TracerHandle&>(handle).tracer = nullptr;
     has_proxies_ = nb::cast<bool>(trace.attr("has_proxies"));
     locate_ = trace.attr("locator")();
-    if (default_device != device) tracer.fall_back("it leaves the default device changed");
+    if (detail::thread_state().default_device != device)
+      tracer.fall_back("it leaves the default device changed");
     if (tracer.fallback()) return nullptr;
     if (nb::cast<bool>(trace.attr("has_raised"))) detail::fail("compile", "the body raised");
     for (const nb::handle tensor : nb::object(trace.attr("tensors")))
@@ -151,7 +153,7 @@ const Extension extension([](nb::module_& module) {
            [](Self self, const nb::float_& number) {
              Tensor tensor;
              {
-               const detail::ScopedValue outside(detail::tensor_observer, nullptr);
+               const detail::ScopedValue outside(detail::thread_state().tensor_observer, nullptr);
                const detail::ScopedValue plain(detail::thread_state().transform, nullptr);
                const detail::ScopedValue normal(detail::thread_state().inference,
                                                 self.get().settings().inference);

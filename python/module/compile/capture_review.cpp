@@ -56,7 +56,7 @@ Values CaptureReview::process(const Primitive& primitive, Inputs inputs, const A
     has_effects |= is_outside(inputs[0]);
     writes_wrapped_array_ |= is_wrapped_inside(inputs[0]);
   } else if (&primitive == &prim::kNextKeys) {
-    has_effects |= attrs.payload.get() != default_generator()._state().get();
+    has_effects |= attrs.as<prim::KeyAttrs>().generator.get() != default_generator()._state().get();
   }
   Values outputs = bind(primitive, inputs, attrs);
   for (const Value& input : inputs) {

@@ -11,6 +11,10 @@
 #include "compile/frame.h"
 #include "core/thread_state.h"
 
+namespace taper::detail {
+class HostWatch {};
+}  // namespace taper::detail
+
 namespace taper::python {
 namespace {
 
@@ -38,7 +42,7 @@ struct Handler {
   int count = 0, per_argument = 0;
 };
 
-class Watch {
+class Watch : public detail::HostWatch {
  public:
   /// `describe(code)` gives a Watching, its bytecode, and the stack's depths or None. `null` is the
   /// operand for a slot without an object.
@@ -85,7 +89,7 @@ class Watch {
   nb::object error_ = nb::none();
 };
 
-thread_local Watch* current_watch = nullptr;
+Watch* current_watch() { return static_cast<Watch*>(detail::thread_state().host_watch); }
 
 nb::object code_object_of(PyFrameObject* frame) {
   return nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
@@ -173,10 +177,10 @@ void Watch::run_handlers(PyFrameObject* frame, const Instruction& instruction, i
 int on_event(PyObject*, PyFrameObject* frame, int what, PyObject*) {
   return guarded(-1, [&] {
     if (what == PyTrace_CALL)
-      trace_instructions(frame, current_watch->code_of(frame).watching == Watching::kWatched);
+      trace_instructions(frame, current_watch()->code_of(frame).watching == Watching::kWatched);
     if (what != PyTrace_OPCODE) return 0;
     const int offset = nb::cast<int>(nb::getattr(reinterpret_cast<PyObject*>(frame), "f_lasti"));
-    current_watch->before_instruction(frame, offset / 2);
+    current_watch()->before_instruction(frame, offset / 2);
     return 0;
   });
 }
@@ -193,10 +197,10 @@ class Subscription {
 };
 #else
 PyObject* on_event(PyObject*, PyObject* const* arguments, Py_ssize_t) {
-  if (!current_watch) Py_RETURN_NONE;
+  if (!current_watch()) Py_RETURN_NONE;
   return guarded<PyObject*>(nullptr, [&] {
-    current_watch->before_instruction(PyEval_GetFrame(),
-                                      nb::cast<int>(nb::handle(arguments[1])) / 2);
+    current_watch()->before_instruction(PyEval_GetFrame(),
+                                        nb::cast<int>(nb::handle(arguments[1])) / 2);
     Py_RETURN_NONE;
   });
 }
@@ -249,7 +253,7 @@ nb::object Watch::call(nb::handle function, const nb::args& arguments) {
     }
     Watch& watch;
   } const forget{*this};
-  const detail::ScopedValue watching(current_watch, this);
+  const detail::ScopedValue watching(detail::thread_state().host_watch, this);
   const Subscription subscription;
   return nb::steal(Owned(PyObject_Call(function.ptr(), arguments.ptr(), nullptr)).release());
 }

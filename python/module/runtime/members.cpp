@@ -3,6 +3,7 @@
 // Python reaches `__getattr__` only by making and discarding an AttributeError, which costs more
 // than a small operator does. This slot gives the same answers without that.
 #include "binding/bind.h"
+#include "core/thread_state.h"
 #include "tensor/impl.h"
 
 namespace taper::python {
@@ -40,8 +41,9 @@ PyObject* get_attribute(PyObject* self, PyObject* name) {
   return guarded<PyObject*>(nullptr, [&] {
     const Owned attributes(PyObject_GenericGetDict(self, nullptr));
     // A trace watches Python's code for what it reads.
-    PyObject* found = detail::tensor_observer ? PyDict_GetItem(attributes.get(), name)
-                                              : find_member(attributes.get(), name);
+    PyObject* found = detail::thread_state().tensor_observer
+                          ? PyDict_GetItem(attributes.get(), name)
+                          : find_member(attributes.get(), name);
     return found ? Py_NewRef(found) : PyObject_CallMethod(self, "__getattr__", "O", name);
   });
 }

@@ -9,6 +9,20 @@
 #include "taper/graph/dispatch_modes.h"
 #include "tensor/collector.h"
 
+namespace taper::detail {
+
+class HostScope {
+ public:
+  HostScope() = default;
+  HostScope(const HostScope&) = delete;
+  HostScope& operator=(const HostScope&) = delete;
+  virtual ~HostScope() = default;
+
+  HostScope* earlier = thread_state().host_scope;
+};
+
+}  // namespace taper::detail
+
 namespace taper::python {
 namespace {
 
@@ -19,13 +33,17 @@ class OpenScopes {
  public:
   template <class Argument>
   static void open(nb::handle owner, Argument&& argument) {
-    latest_ = new Entry{Kept(owner), Scope(std::forward<Argument>(argument)), latest_};
+    detail::thread_state().host_scope = new Entry(owner, std::forward<Argument>(argument));
   }
 
   static void close(nb::handle owner) {
-    Entry** link = &latest_;
-    while (*link && !(*link)->owner.get().is(owner)) link = &(*link)->earlier;
-    if (!*link || !(*link)->scope._is_innermost()) {
+    detail::HostScope** link = &detail::thread_state().host_scope;
+    const auto owned = [&]() -> const Entry* {
+      const auto* entry = dynamic_cast<const Entry*>(*link);
+      return entry && entry->owner.get().is(owner) ? entry : nullptr;
+    };
+    while (*link && !owned()) link = &(*link)->earlier;
+    if (!*link || !owned()->scope._is_innermost()) {
       detail::fail(Py_TYPE(owner.ptr())->tp_name, "must be left where it was entered: on the same ",
                    "thread, and after everything that was entered inside it");
     }
@@ -33,12 +51,14 @@ class OpenScopes {
   }
 
  private:
-  struct Entry {
+  struct Entry final : detail::HostScope {
+    template <class Argument>
+    Entry(nb::handle owner, Argument&& argument)
+        : owner(owner), scope(std::forward<Argument>(argument)) {}
+
     Kept owner;
     Scope scope;
-    Entry* earlier;
   };
-  static inline thread_local Entry* latest_ = nullptr;
 };
 
 class PythonMode final : public DispatchMode {

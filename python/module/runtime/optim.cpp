@@ -13,7 +13,7 @@ namespace {
 bool truth(nb::handle object) { return static_cast<bool>(nb::bool_(object)); }
 double as_double(nb::handle number) { return static_cast<double>(nb::float_(number)); }
 
-class GroupReader final : public detail::FieldVisitor {
+class GroupReader final : public detail::OptionVisitor {
  public:
   GroupReader(nb::handle group, const char* op) : group_(group), op_(op) {}
 

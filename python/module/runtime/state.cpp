@@ -43,8 +43,9 @@ const Bindings bindings([] {
       [](bool enabled) { return std::exchange(thread_state().inference, enabled); });
   def("internal._swap_anomaly", "enabled",
       [](bool enabled) { return std::exchange(thread_state().detect_anomaly, enabled); });
-  def("internal._swap_overrides_disabled", "disabled",
-      [](bool disabled) { return std::exchange(overrides_disabled, disabled); });
+  def("internal._swap_overrides_disabled", "disabled", [](bool disabled) {
+    return std::exchange(detail::thread_state().overrides_disabled, disabled);
+  });
   def("internal._overrides_functions", "argument", overrides_functions);
 });
 

@@ -178,7 +178,7 @@ class Walk {
         std::for_each(node.outputs.begin(), node.outputs.end(), follow);
         for (const Node::Listener& entry : node.listeners)
           reach(entry.listener.get(), kListener, v);
-        if (node.primitive == &kCall) reach(node.attrs.payload.get(), kCallable, v);
+        if (node.primitive == &kCall) reach(node.attrs.payload(), kCallable, v);
         break;
       }
       case kPacked: {

@@ -4,6 +4,7 @@
 #include "binding/bind.h"
 #include "binding/nanobind.h"
 #include "core/symbolic.h"
+#include "core/thread_state.h"
 #include "tensor/impl.h"
 
 namespace taper::python {
@@ -23,7 +24,7 @@ PyObject* wrap_size(const Size& size) {
 
 // In a captured function it stands for an int, and `isinstance` must take eager's branch.
 PyObject* apparent_class(PyObject* self, void*) {
-  const bool is_int = detail::tensor_observer && nb::inst_ready(self) &&
+  const bool is_int = detail::thread_state().tensor_observer && nb::inst_ready(self) &&
                       !nb::inst_ptr<SymInt>(self)->size.is_data_dependent();
   return Py_NewRef(is_int ? &PyLong_Type : sym_int.type);
 }

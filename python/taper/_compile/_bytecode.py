@@ -454,7 +454,9 @@ def _table() -> dict[int, tuple[Any, int, int]]:
     for i, name in enumerate(_OLD_OPERATORS):
         rows[f"BINARY_{name}"] = (("_old_binary", i), 2)
         rows[f"INPLACE_{name}"] = (("_old_binary", i + len(_OPERATORS)), 2)
-    handled = {name: (*row, 0)[:3] for names, row in rows.items() for name in names.split()}
+    handled: dict[str, Any] = {
+        name: (*row, 0)[:3] for names, row in rows.items() for name in names.split()
+    }
     return {
         opcode: handled.get(name, (("_unknown", name), 0, 0))
         for name, opcode in dis.opmap.items()

@@ -13,7 +13,7 @@ class CheckpointError(RuntimeError):
     """A tensor that a checkpointed function read was written to before backward."""
 
 
-def _recompute(context: Any, work: Callable[[], None]) -> None:
+def _rematerialise(context: Any, work: Callable[[], None]) -> None:
     with context:
         try:
             work()
@@ -41,7 +41,7 @@ def checkpoint(
     """
     first, again = context_fn() if context_fn else (nullcontext(), nullcontext())
     with first:
-        return _C._checkpoint(lambda: function(*args, **kwargs), _recompute, again)
+        return _C._checkpoint(lambda: function(*args, **kwargs), _rematerialise, again)
 
 
 def checkpoint_sequential(

@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "compiler/deferred/deferring_mode.h"
+#include "core/thread_state.h"
 #include "dispatch/deferral.h"
 
 namespace taper::detail {
@@ -95,7 +96,7 @@ void DeferredCalls::run(const std::function<void()>& body) {
     return body();
   }
   // A mode must see the body's own primitives, and an outer deferred call fuses them itself.
-  if (thread_state().mode || deferring_mode) return body();
+  if (thread_state().mode || thread_state().deferring_mode) return body();
   state_->run_and_judge(body);
 }
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "compiler/deferred/pending_graph.h"
+#include "core/thread_state.h"
 #include "dispatch/deferral.h"
 #include "primitives/contract.h"
 #include "primitives/create.h"
@@ -29,10 +30,9 @@ constexpr int64_t kCostOfGraph = 512 << 10;
 
 int64_t bytes_of(const Type& type) { return numel(type.shape).concrete() * itemsize(type.dtype); }
 
+// A bitcast may have to look at bytes.
 bool is_view(const Primitive* primitive) {
-  return primitive == &prim::kReshape || primitive == &prim::kPermute ||
-         primitive == &prim::kBroadcast || primitive == &prim::kSlice ||
-         primitive == &prim::kStopGradient;
+  return primitive->may_be_view() && primitive != &prim::kBitcast;
 }
 
 // Whether the compiler can make its result a tile at a time.
@@ -43,21 +43,19 @@ bool is_map(const Primitive* primitive) {
 
 // Any other primitive is a kernel of its own in a program too, and gains nothing by waiting.
 bool can_fuse(const Primitive* primitive) {
-  return is_map(primitive) || is_view(primitive) || primitive == &prim::kSum ||
-         primitive == &prim::kMax || primitive == &prim::kMin || primitive == &prim::kContract ||
-         primitive == &prim::kWrite;
+  return is_map(primitive) || is_view(primitive) || primitive->reduction() ||
+         primitive == &prim::kContract || primitive->writes_first_input();
 }
 
 bool can_wait(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
-  const std::optional<Op> op = prim::op_of(primitive);
-  if ((op == Op::kDiv || op == Op::kFmod) && !is_inexact(inputs[0].dtype())) return false;
+  if (!inputs.empty() && primitive.can_fail(inputs[0].dtype())) return false;
   const auto is_plain = [](const Size& size) { return !size.is_symbolic() && !size.is(0); };
   const auto is_private = [&](const Value& input) {
     return input.device().is_cpu() && !input.storage()->exported &&
            std::all_of(input.shape().begin(), input.shape().end(), is_plain);
   };
-  return attrs.device.is_cpu() && std::all_of(inputs.begin(), inputs.end(), is_private) &&
-         std::none_of(attrs.sizes.begin(), attrs.sizes.end(), std::mem_fn(&Size::is_symbolic));
+  return attrs.device().is_cpu() && std::all_of(inputs.begin(), inputs.end(), is_private) &&
+         !attrs.is_symbolic();
 }
 
 // A quick bound from above, which spares small work the shape rule.
@@ -254,12 +252,12 @@ class DeferringMode final : public Mode {
   DeferringMode(StructureCache& programs, DeferredWork& work)
       : graph_(make_ref<DeferredGraph>(programs)), work_(work) {
     ++deferral_hooks.running;
-    thread_state().mode = deferring_mode = this;
+    thread_state().mode = thread_state().deferring_mode = this;
   }
   ~DeferringMode() override {
     // A public mode that the body entered has taken its place, and may outlast the call.
     if (thread_state().mode == this) thread_state().mode = nullptr;
-    deferring_mode = nullptr;
+    thread_state().deferring_mode = nullptr;
     work_ = graph_->close();
     work_.eager_primitives = eager_primitives_;
     work_.bytes_wasted += bytes_wasted_;
@@ -306,7 +304,7 @@ class DeferringMode final : public Mode {
   deferral_hooks.materialize = materialize;
   deferral_hooks.materialize_operands = materialize_operands;
   deferral_hooks.materialize_all = [] {
-    static_cast<DeferringMode*>(deferring_mode)->materialize();
+    static_cast<DeferringMode*>(thread_state().deferring_mode)->materialize();
   };
   return true;
 }();

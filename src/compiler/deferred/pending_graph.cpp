@@ -76,7 +76,7 @@ Values PendingGraph::add(const Primitive& primitive, Inputs inputs, const Attrs&
   Values outputs;
   if (&primitive == &prim::kWrite) {
     add_write(operands[0], operands[1]);
-  } else if (&primitive == &prim::kFull && attrs.scalar.to_bool()) {
+  } else if (&primitive == &prim::kFull && attrs.as<prim::FullAttrs>().value.to_bool()) {
     outputs.push_back(add_full(attrs));
   } else {
     outputs = process(primitive, operands, attrs);
@@ -96,11 +96,13 @@ void PendingGraph::add_write(const Value& target, const Value& source) {
 }
 
 Value PendingGraph::add_full(const Attrs& attrs) {
-  check_shape(attrs.sizes, "full");
-  const Value number = literal(attrs.scalar, attrs.dtype);
-  const Value input(contiguous_layout({{}, attrs.dtype, attrs.device}), number.storage());
-  const Values repeated = process(prim::kBroadcast, {&input, 1}, {.sizes = attrs.sizes});
-  return process(prim::kCopy, repeated, {.ints = range(0, attrs.sizes.ssize())})[0];
+  const auto& full = attrs.as<prim::FullAttrs>();
+  const auto& [shape, dtype, device] = full.type;
+  check_shape(shape, "full");
+  const Value number = literal(full.value, dtype);
+  const Value input(contiguous_layout({{}, dtype, device}), number.storage());
+  const Values repeated = process(prim::kBroadcast, {&input, 1}, prim::ShapeAttrs{shape});
+  return process(prim::kCopy, repeated, prim::AxesAttrs{range(0, shape.ssize())})[0];
 }
 
 void PendingGraph::note_results(Inputs inputs, Inputs outputs) {
@@ -162,14 +164,14 @@ void PendingGraph::flush() {
 
 Values PendingGraph::run_graph(const Graph& graph, Inputs inputs, SizeBindings& sizes) {
   const Structure structure(graph);
-  const StructureCache::Entry entry = programs_.find_or_build(structure, graph);
+  const Ref<const StructureCache::Entry> entry = programs_.find_or_build(structure, graph);
   SizeBindings own;
-  for (std::size_t i = 0; i < entry.symbols.size(); ++i) {
-    if (const auto value = present_value(structure.symbols[i])) own.bind(entry.symbols[i], *value);
+  for (std::size_t i = 0; i < entry->symbols.size(); ++i) {
+    if (const auto value = present_value(structure.symbols[i])) own.bind(entry->symbols[i], *value);
   }
-  Values outputs = entry.program->run(inputs, own);
-  for (std::size_t i = 0; i < entry.symbols.size(); ++i)
-    sizes.bind(structure.symbols[i], own.substitute(entry.symbols[i]));
+  Values outputs = entry->program->run(inputs, own);
+  for (std::size_t i = 0; i < entry->symbols.size(); ++i)
+    sizes.bind(structure.symbols[i], own.substitute(entry->symbols[i]));
   return outputs;
 }
 

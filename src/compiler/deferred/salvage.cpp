@@ -73,7 +73,7 @@ class Salvager {
   // The ids of the symbols in its attributes and in the shapes of its values, in order.
   Ints symbols_in(const GraphNode& node) const {
     std::vector<Size> symbols;
-    for (const Size& size : node.attrs.sizes) collect_symbols(size, symbols);
+    collect_symbols(node.attrs, symbols);
     for (const ValueIds* ids : {&node.inputs, &node.outputs}) {
       for (const int id : *ids) {
         for (const Size& size : graph_.values[id].shape) collect_symbols(size, symbols);

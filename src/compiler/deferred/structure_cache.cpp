@@ -1,14 +1,12 @@
 #include "compiler/deferred/structure_cache.h"
 
-#include <algorithm>
 #include <cstring>
-
-#include "primitives/check.h"
 
 namespace taper::detail {
 namespace {
 
-constexpr std::size_t kMaxPrograms = 256;
+// An allowance for the plans that a program makes later, with their working memory.
+constexpr int64_t kBytesOfPlans = 256 << 10;
 
 class Encoder {
  public:
@@ -34,7 +32,7 @@ class Encoder {
   template <class List>
   void add_list(const List& list) {
     code_.push_back(std::ssize(list));
-    code_.insert(code_.end(), list.begin(), list.end());
+    code_.append(list);
   }
   void add_bytes(const void* bytes, std::size_t count) {
     const std::size_t end = code_.size();
@@ -51,23 +49,13 @@ class Encoder {
     add(layout.strides);
   }
   void add(const GraphNode& node) {
-    const Attrs& attrs = node.attrs;
     code_.push_back(node.primitive->id());
     add_list(node.inputs);
     add_list(node.outputs);
-    add_list(attrs.ints);
-    add(attrs.sizes);
-    const double parts[] = {attrs.scalar.to_double(), attrs.scalar.imag()};
-    add_bytes(parts, sizeof(parts));
-    code_.insert(code_.end(), {attrs.scalar.to_int(), attrs.option, static_cast<int>(attrs.dtype)});
-    if (node.primitive != &prim::kCheck) {
-      return code_.push_back(reinterpret_cast<intptr_t>(attrs.payload.get()));
-    }
-    const std::string message = attrs.payload->describe();
-    add_bytes(message.data(), message.size());
+    node.attrs.encode(symbols_, code_);
   }
 
-  std::vector<int64_t>& code_;
+  CacheKey& code_;
   std::vector<Size>& symbols_;
 };
 
@@ -77,39 +65,28 @@ Structure::Structure(const Graph& graph) { Encoder(*this).add(graph); }
 
 Graph on_host(Graph graph) {
   for (Layout& layout : graph.values) layout.device = Device();
-  for (GraphNode& node : graph.nodes) node.attrs.device = Device();
+  for (GraphNode& node : graph.nodes) node.attrs = node.attrs.on_device(Device());
   return graph;
 }
 
-StructureCache::Entry StructureCache::find_or_build(const Structure& structure,
-                                                    const Graph& graph) {
-  const std::lock_guard lock(mutex_);
-  const auto found = std::find_if(programs_.begin(), programs_.end(), [&](const auto& each) {
-    return each.first.code == structure.code;
-  });
-  if (found == programs_.end()) {
-    if (programs_.size() == kMaxPrograms) programs_.pop_back();
-    programs_.emplace_front(structure, make_ref<GraphProgram>(on_host(graph)));
-    ++build_count_;
-  } else {
-    programs_.splice(programs_.begin(), programs_, found);
-  }
-  return {programs_.front().second, programs_.front().first.symbols};
+Ref<const StructureCache::Entry> StructureCache::find_or_build(const Structure& structure,
+                                                               const Graph& graph) {
+  if (Ref<Entry> found = entries_.find(structure.code)) return found;
+  const auto entry = make_ref<Entry>();
+  entry->program = make_ref<GraphProgram>(on_host(graph));
+  entry->symbols = structure.symbols;
+  entries_.insert(structure.code, entry, entry->program->estimated_bytes() + kBytesOfPlans);
+  ++build_count_;
+  return entry;
 }
 
 Ref<GraphProgram> StructureCache::latest() const {
-  const std::lock_guard lock(mutex_);
-  return programs_.empty() ? nullptr : programs_.front().second;
-}
-
-int64_t StructureCache::build_count() const {
-  const std::lock_guard lock(mutex_);
-  return build_count_;
+  const Ref<Entry> entry = entries_.latest();
+  return entry ? entry->program : nullptr;
 }
 
 void StructureCache::clear() {
-  const std::lock_guard lock(mutex_);
-  programs_.clear();
+  entries_.clear();
   build_count_ = 0;
 }
 

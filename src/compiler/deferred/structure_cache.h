@@ -1,8 +1,7 @@
 // Finds the program for a graph that was recorded anew, by what the graph is made of.
 #pragma once
 
-#include <list>
-#include <mutex>
+#include <atomic>
 
 #include "compiler/runtime/graph_program.h"
 
@@ -12,31 +11,29 @@ namespace taper::detail {
 struct Structure {
   explicit Structure(const Graph& graph);
 
-  std::vector<int64_t> code;
+  CacheKey code;
   std::vector<Size> symbols;
 };
 
-/// Any number of threads may use it. The least recently used programs make room.
+/// Any number of threads may use it.
 class StructureCache {
  public:
-  struct Entry {
+  struct Entry : Object {
     /// It runs on the CPU, whichever device the graph was recorded on.
     Ref<GraphProgram> program;
     /// What stands in the program for each of the structure's symbols.
     std::vector<Size> symbols;
   };
 
-  Entry find_or_build(const Structure& structure, const Graph& graph);
+  Ref<const Entry> find_or_build(const Structure& structure, const Graph& graph);
   /// The program that was last asked for, or null.
   Ref<GraphProgram> latest() const;
-  int64_t build_count() const;
+  int64_t build_count() const { return build_count_; }
   void clear();
 
  private:
-  mutable std::mutex mutex_;
-  /// The most recently used first.
-  std::list<std::pair<Structure, Ref<GraphProgram>>> programs_;
-  int64_t build_count_ = 0;
+  Cache<Entry> entries_;
+  std::atomic<int64_t> build_count_ = 0;
 };
 
 /// The same graph with every value on the CPU.

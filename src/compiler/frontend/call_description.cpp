@@ -3,6 +3,7 @@
 
 #include "compiler/frontend/call_tracer.h"
 #include "core/generator_state.h"
+#include "core/thread_state.h"
 #include "transforms/call.h"
 #include "transforms/engine.h"
 
@@ -19,7 +20,7 @@ const Node* node_of(const Value& value) {
 
 Size first_byte(const Value& value) { return value.layout().offset * itemsize(value.dtype()); }
 
-bool has_kernel(const GraphNode& call) { return call.attrs.payload_as<Callable>().kernel(); }
+bool has_kernel(const GraphNode& call) { return call.attrs.as<Callable>().kernel(); }
 
 }  // namespace
 
@@ -161,7 +162,7 @@ void CallTracer::review_aliases() {
       fall_back("it writes to an expanded tensor from outside", true);
   }
   const CallTensors tensors = lifted_tensors();
-  const ScopedValue outside(tensor_observer, nullptr);
+  const ScopedValue outside(thread_state().tensor_observer, nullptr);
   const ScopedValue unwatched(thread_state().mode, nullptr);
   for (const Guards::Overlap& overlap : guards_.written_overlaps(tensors)) {
     const Proxy& proxy = proxies_[overlap.written];
@@ -173,7 +174,8 @@ void CallTracer::review_aliases() {
 }
 
 void CallTracer::review_histories(const CallResults& results) {
-  if (eager_backward_passes != backward_passes_) guards_.assume(Guards::kSeparateHistories);
+  if (thread_state().eager_backward_passes != backward_passes_)
+    guards_.assume(Guards::kSeparateHistories);
   std::vector<Value> kept;
   for (const Tensor& tensor : results.tensors) kept.push_back(value_of(tensor));
   for (const Proxy& proxy : proxies_) {
@@ -195,7 +197,7 @@ void CallTracer::review(const CallResults& results) {
   const ThreadState& state = thread_state();
   if (CallSettings::current() != guards_.settings() || state.detect_anomaly || state.dual_level)
     fall_back("it leaves grad mode, autocast or another setting changed");
-  if (has_draws_ && generator_uses != generator_uses_)
+  if (has_draws_ && thread_state().generator_uses != generator_uses_)
     fall_back("it both draws random numbers and sets or reads the state of a generator", true);
   review_aliases();
   review_histories(results);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/generator_state.h"
+#include "core/thread_state.h"
 #include "dispatch/deferral.h"
 #include "primitives/check.h"
 #include "primitives/elementwise.h"
@@ -16,8 +17,8 @@ namespace {
 
 // A trace must not run backward through what was there before it, since that cannot be undone.
 void stop_backward(uint32_t serial, const char* reason) {
-  if (!tensor_observer || tensor_observer->serial != serial) return;
-  static_cast<CallTracer*>(tensor_observer)->fall_back(reason, true);
+  if (!thread_state().tensor_observer || thread_state().tensor_observer->serial != serial) return;
+  static_cast<CallTracer*>(thread_state().tensor_observer)->fall_back(reason, true);
   fail("compile", reason);
 }
 
@@ -33,7 +34,7 @@ class Boundary final : public Callable {
   }
 
  private:
-  const uint32_t serial_ = tensor_observer->serial;
+  const uint32_t serial_ = thread_state().tensor_observer->serial;
 };
 
 // Goes before the hooks of a leaf from outside.
@@ -46,14 +47,14 @@ class HookBarrier final : public CotangentListener {
   }
 
  private:
-  const uint32_t serial_ = tensor_observer->serial;
+  const uint32_t serial_ = thread_state().tensor_observer->serial;
 };
 
 Value behind_boundary(const Value& real, const Value& proxy) {
   Tape& tape = tape_inside(nullptr);
   auto node = make_ref<Node>(Ref<Interpreter>::share(&tape));
   node->primitive = &kCall;
-  node->attrs.payload = make_ref<Boundary>();
+  node->attrs = make_ref<Boundary>();
   const Value before = is_transformed(real) ? tape.leaf(proxy) : real;
   node->inputs.push_back({real.type(), find_recorded(before)->edge});
   node->outputs.push_back({proxy.type()});
@@ -82,8 +83,8 @@ class CallTracer::Active {
  public:
   explicit Active(CallTracer& tracer)
       : scope_(tracer),
-        tensors_(tensor_observer, &tracer),
-        grads_(grad_observer, &tracer),
+        tensors_(thread_state().tensor_observer, &tracer),
+        grads_(thread_state().grad_observer, &tracer),
         settings_(tracer.guards_.settings()) {}
   ~Active() { std::copy_n(settings_.autocast, std::size(state_.autocast), state_.autocast); }
 
@@ -112,16 +113,16 @@ class CallTracer::Outside {
   ScopedValue<Interpreter*> transform_;
   ScopedValue<Mode*> mode_{thread_state().mode, nullptr};
   ScopedValue<SavedValueHooks*> hooks_{thread_state().saved_value_hooks, nullptr};
-  ScopedValue<TensorObserver*> tensors_{tensor_observer, nullptr};
-  ScopedValue<GradObserver*> grads_{grad_observer, nullptr};
+  ScopedValue<TensorObserver*> tensors_{thread_state().tensor_observer, nullptr};
+  ScopedValue<GradObserver*> grads_{thread_state().grad_observer, nullptr};
 };
 
 CallTracer::CallTracer(Client client, bool fullgraph, ChooseSymbols choose_symbols)
     : client_(client), fullgraph_(fullgraph), choose_symbols_(std::move(choose_symbols)) {
   if (client == Client::kCpp) handle_watch_.emplace();
   default_generator();
-  generator_uses_ = generator_uses;
-  backward_passes_ = eager_backward_passes;
+  generator_uses_ = thread_state().generator_uses;
+  backward_passes_ = thread_state().eager_backward_passes;
   first_node_ = Node(nullptr).sequence;
   active_ = std::make_unique<Active>(*this);
 }
@@ -289,12 +290,13 @@ Values CallTracer::process(const Primitive& primitive, Inputs inputs, const Attr
   }
   // Keys are drawn before the program runs, which keeps it pure.
   const Value proxy = input(execute_without_data(primitive, inputs, attrs)[0]);
-  Attrs now = attrs;
-  for (Size& size : now.sizes) size = size.is_data_dependent() ? size.concrete() : size.estimate();
+  const Attrs now = attrs.map_symbolic_sizes([](const Size& size) {
+    return size.is_data_dependent() ? size.concrete() : size.estimate();
+  });
   const Outside outside(*this);
   has_draws_ = true;
   draws_.before_draw(attrs);
-  const bool is_late = numel(attrs.sizes).is_data_dependent();
+  const bool is_late = numel(attrs.as<prim::KeyAttrs>().shape).is_data_dependent();
   sources_[roots_[root_of(proxy)].whole.impl()] = {{.draw = is_late ? now : attrs},
                                                    draw_again(now)};
   return {proxy};

@@ -82,9 +82,10 @@ std::vector<CapturedGraph::Node> nodes_of(const Graph& graph, const GraphNames& 
   const std::vector<std::string> names = value_names(graph, given);
   std::vector<CapturedGraph::Node> nodes;
   for (const GraphNode& node : graph.nodes) {
-    nodes.push_back({node.primitive->name(), describe_attrs(node),
-                     variables(graph, names, node.inputs), variables(graph, names, node.outputs),
-                     node.body ? nodes_of(*node.body, {}) : std::vector<CapturedGraph::Node>()});
+    nodes.push_back(
+        {node.primitive->name(), node.attrs.describe(), variables(graph, names, node.inputs),
+         variables(graph, names, node.outputs),
+         node.call_body() ? nodes_of(*node.call_body(), {}) : std::vector<CapturedGraph::Node>()});
   }
   return nodes;
 }
@@ -190,8 +191,7 @@ struct CapturedGraph::State {
     Values values;
     for (const ProgramInput& input : call->inputs()) {
       if (input.draw) {
-        Attrs attrs = *input.draw;
-        attrs.sizes = sizes.substitute(attrs.sizes);
+        const Attrs attrs = sizes.substitute(*input.draw);
         values.push_back(draw_again(attrs));
       } else if (input.lifted < 0) {
         values.push_back(input.memory);

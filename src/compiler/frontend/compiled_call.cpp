@@ -7,25 +7,27 @@
 #include "dispatch/bools.h"
 #include "primitives/create.h"
 #include "primitives/layout.h"
+#include "primitives/random.h"
 
 namespace taper::detail {
 
 void DrawUndo::before_draw(const Attrs& draw) {
-  offsets_.push_back({draw.payload, draw.payload_as<GeneratorState>().advance(0)});
+  const Ref<const GeneratorState>& generator = draw.as<prim::KeyAttrs>().generator;
+  offsets_.push_back({generator, generator->advance(0)});
 }
 
 void DrawUndo::undo() {
   for (; !offsets_.empty(); offsets_.pop_back()) {
     const auto& [state, offset] = offsets_.back();
-    __atomic_store_n(&static_cast<const GeneratorState&>(*state).offset, offset, __ATOMIC_RELAXED);
+    __atomic_store_n(&state->offset, offset, __ATOMIC_RELAXED);
   }
 }
 
 Graph without_branch_checks(Graph graph) {
   std::erase_if(graph.nodes, is_branch_check);
   for (GraphNode& node : graph.nodes) {
-    if (!node.body || !any_node(*node.body, is_branch_check)) continue;
-    node.body = std::make_shared<Graph>(without_branch_checks(*node.body));
+    if (!any_node(node, is_branch_check)) continue;
+    for (auto& body : node.bodies) body = std::make_shared<Graph>(without_branch_checks(*body));
   }
   return graph;
 }
@@ -63,9 +65,7 @@ Values CompiledCall::compute(const GraphProgram& program, const CallTensors& lif
     if (input.lifted >= 0) {
       values.push_back(value_of(lifted[input.lifted]));
     } else if (input.draw) {
-      Attrs attrs = *input.draw;
-      attrs.sizes = sizes.substitute(attrs.sizes);
-      values.push_back(draw_again(attrs));
+      values.push_back(draw_again(sizes.substitute(*input.draw)));
     } else {
       values.push_back(input.memory);
     }

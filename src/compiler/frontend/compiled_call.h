@@ -5,6 +5,7 @@
 #include "compiler/frontend/effects.h"
 #include "compiler/runtime/graph_program.h"
 #include "compiler/runtime/partial_writes.h"
+#include "core/generator_state.h"
 #include "graph/trace/tracer.h"
 
 namespace taper::detail {
@@ -80,7 +81,7 @@ class DrawUndo {
   void keep() { offsets_.clear(); }
 
  private:
-  SmallVector<std::pair<Ref<const Payload>, uint64_t>, 1> offsets_;
+  SmallVector<std::pair<Ref<const GeneratorState>, uint64_t>, 1> offsets_;
 };
 
 /// The graph without the checks that it takes the branches of its trace.

@@ -32,7 +32,7 @@ Value with_spent_history(const Value& output) {
   const Value& plain = output.innermost();
   auto node = make_ref<Node>(Ref<Interpreter>::share(&tape_inside(nullptr)));
   node->primitive = &kCall;
-  node->attrs.payload = make_ref<Spent>();
+  node->attrs = make_ref<Spent>();
   node->inputs.push_back({plain.type(), as_recorded(tape_inside(nullptr).leaf(plain))->edge});
   node->outputs.push_back({plain.type()});
   node->released = true;

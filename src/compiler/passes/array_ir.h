@@ -1,17 +1,5 @@
-// The compiler's form of a program. Read the passes in this order:
-//
-//   lower.cpp      turns a graph into arrays and views, through the builder.
-//   builder.cpp    simplifies, folds constants and shares common subexpressions as arrays are made.
-//   products.cpp   chooses how to do a sum of products.
-//   factoring.cpp  does sums over outer products without forming them.
-//   range_guard.h  finds out whether those sums stayed within the range of their dtype.
-//   checks.cpp     keeps the errors of work whose result is unused.
-//   stacking.cpp   makes one deep product of a sum of shallow ones.
-//   updates.cpp    lets a chain of updates share one buffer.
-//   tidy.cpp       drops dead arrays and chooses layouts.
-//   schedule.cpp   groups arrays into fused regions, and orders everything.
-//   recompute.cpp  repeats cheap work in each region that needs it, instead of storing it.
-//   plan.cpp       gives each array its memory, and has the backend compile each region.
+// The compiler's form of a program: a list of arrays, each made by statements of the loop IR or by
+// a kernel. pipeline.cpp has the passes in order, and each pass opens with its rewrite.
 //
 // Views are never computed: each use of an array is a View, an affine window onto it. An array's
 // strides are chosen late, so the windows are in terms of its axes.
@@ -20,7 +8,7 @@
 #include <list>
 
 #include "graph/graph.h"
-#include "loop_ir/region.h"
+#include "loop_ir/target.h"
 
 namespace taper::detail::passes {
 
@@ -107,6 +95,11 @@ struct ArrayIr {
   std::list<GraphNode> own_nodes;
 };
 
+/// A line for each array that is not dead, followed by its statements.
+std::string to_string(const ArrayIr& ir);
+/// Raises unless each statement is valid, and each array reads only live ones that come before it.
+void verify(const ArrayIr& ir);
+
 /// The array whose memory this one is, through any aliases.
 int owner_of(const ArrayIr& ir, int id);
 /// If the array or kernel copies a view and changes part of the copy, that view. Otherwise null.
@@ -140,7 +133,7 @@ void transpose_reused_operands(ArrayIr& ir);
 /// Moves each array from `first_new` on to just before the first that reads it or waits for it.
 void sort_new_arrays(ArrayIr& ir, int first_new);
 
-/// One step of a run: a kernel, or a region of computed arrays.
+/// What runs as one: a kernel, or the computed arrays of a region with these axes.
 struct FusionGroup {
   std::vector<int> arrays;
   Ints axes;

@@ -1,9 +1,15 @@
+// Buffer assignment. An array that only its own region reads gets no memory. One that passes
+// between regions gets an offset in an arena, which later arrays reuse once its last reader has
+// run:
+//
+//   {b = f(a)}; {c = g(b)}; {d = h(c)}; return k(d)   =>   b and d at offset 0, c after them
 #include "compiler/passes/buffer_assignment.h"
 
 #include <algorithm>
 #include <unordered_map>
 
 #include "core/sanitizer.h"
+#include "loop_ir/builder.h"
 #include "loop_ir/view.h"
 #include "transforms/call.h"
 
@@ -12,38 +18,39 @@ namespace {
 
 using Kind = Array::Kind;
 
-// About what a plan holds for each step, and for each statement of a region.
-constexpr int64_t kKernelBytes = 2 << 10, kStatementBytes = 256;
+// About what a kernel's thunk holds.
+constexpr int64_t kKernelBytes = 2 << 10;
 
 // Positions along one of an array's axes.
 struct Band {
   int64_t first, end;
 };
 
-// The axis of a statement's loop that steps along the array's axis `whole` and no other, or -1.
-int64_t loop_axis(const Statement& statement, int64_t whole) {
+// The axis of a statement's loop that steps along the array's axis `array_axis` and no other, or
+// -1.
+int64_t loop_axis(const Statement& statement, int64_t array_axis) {
   const Box box(statement.out);
   Ints extents = box.high;
-  extents[whole] += 1 - box.low[whole];
-  return axis_along(statement.out, whole, extents);
+  extents[array_axis] += 1 - box.low[array_axis];
+  return axis_along(statement.out, array_axis, extents);
 }
 
 // The positions that all of an array's statements write.
-Band common_band(const Array& array, int64_t whole) {
-  Band band{0, array.shape[whole]};
+Band common_band(const Array& array, int64_t array_axis) {
+  Band band{0, array.shape[array_axis]};
   for (const Statement& statement : array.statements) {
-    const int64_t axis = loop_axis(statement, whole);
+    const int64_t axis = loop_axis(statement, array_axis);
     if (axis < 0) return {0, 0};
-    const int64_t start = statement.out.start[whole];
+    const int64_t start = statement.out.start[array_axis];
     band = {std::max(band.first, start), std::min(band.end, start + statement.out.shape[axis])};
   }
   return band;
 }
 
 // The part of a statement that writes in a band, which becomes the region's one axis.
-Statement clipped(Statement statement, int64_t whole, Band band) {
-  const int64_t axis = loop_axis(statement, whole);
-  const int64_t start = statement.out.start[whole];
+Statement clipped(Statement statement, int64_t array_axis, Band band) {
+  const int64_t axis = loop_axis(statement, array_axis);
+  const int64_t start = statement.out.start[array_axis];
   const int64_t first = std::max(band.first, start);
   Ints shape = statement.out.shape;
   shape[axis] = std::max<int64_t>(std::min(band.end, start + shape[axis]) - first, 0);
@@ -267,24 +274,25 @@ class BufferAssigner {
   }
 
   void add_region(const Ints& axes, std::vector<Statement> statements, Device device) {
-    Region region{axes, {}, std::move(statements)};
-    std::unordered_map<int, int> numbers;
+    RegionBuilder region(axes);
+    std::unordered_map<int, int> buffers;
     const auto renumber = [&](View& view) {
-      const auto [entry, is_new] =
-          numbers.try_emplace(view.buffer, static_cast<int>(numbers.size()));
-      const Array& array = ir_.arrays[view.buffer];
-      const Home& home = home_of(view.buffer);
-      if (is_new)
-        region.buffers.push_back({array.dtype, array.shape, array.strides, home.source, home.offset,
-                                  array.constant, array.device});
+      const auto [entry, is_new] = buffers.try_emplace(view.buffer);
+      if (is_new) {
+        const Array& array = ir_.arrays[view.buffer];
+        const Home& home = home_of(view.buffer);
+        entry->second = region.add_buffer({array.dtype, array.shape, array.strides, home.source,
+                                           home.offset, array.constant, array.device});
+      }
       view.buffer = entry->second;
     };
-    for (Statement& statement : region.statements) {
+    for (Statement& statement : statements) {
       for (View& argument : statement.arguments) renumber(argument);
       renumber(statement.out);
+      region.add(std::move(statement));
     }
-    sequence_.held_bytes += kKernelBytes + kStatementBytes * std::ssize(region.statements);
-    Thunk thunk{.region = region_compiler(device.type).compile(region, device)};
+    sequence_.held_bytes += region.estimated_bytes();
+    Thunk thunk{.region = region.compile(device)};
     thunk.description = thunk.region->describe();
     sequence_.thunks.push_back(std::move(thunk));
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/passes/array_ir.h"
+#include "dispatch/backend.h"
 #include "loop_ir/arena.h"
 
 namespace taper::detail::passes {
@@ -32,6 +33,7 @@ struct Located {
   }
 };
 
+/// One step of a run.
 struct Thunk {
   std::string description;
   Ref<CompiledRegion> region;

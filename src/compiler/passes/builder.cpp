@@ -1,3 +1,6 @@
+// Simplifies as arrays are made: constants fold, identities go, and equal statements are shared.
+//
+//   b = a * 1; c = exp(b); d = exp(a); e = 2 + 3   =>   c = d = exp(a); e = 5
 #include "compiler/passes/builder.h"
 
 #include <algorithm>
@@ -43,14 +46,14 @@ std::string key_of(const Statement& statement, DType dtype, Device device) {
 
 // The window from a buffer's axes to those of a solid box in it. Empty for any other window.
 std::optional<View> inverse_of(const View& box, const Ints& buffer_shape) {
-  View inverse{-1, buffer_shape, Ints(box.shape.size(), 0), {}};
-  Ints parts;
-  Ints wholes;
+  View inverse{{Ints(box.shape.size(), 0), buffer_shape, {}}};
+  Ints view_axes;
+  Ints base_axes;
   for (const AffineTerm& term : box.terms) {
-    if (term.step != 1 || parts.contains(term.view_axis) || wholes.contains(term.base_axis))
+    if (term.step != 1 || view_axes.contains(term.view_axis) || base_axes.contains(term.base_axis))
       return std::nullopt;
-    parts.push_back(term.view_axis);
-    wholes.push_back(term.base_axis);
+    view_axes.push_back(term.view_axis);
+    base_axes.push_back(term.base_axis);
     inverse.start[term.view_axis] = -box.start[term.base_axis];
     inverse.terms.push_back({term.base_axis, term.view_axis, 1});
   }
@@ -103,7 +106,7 @@ View Builder::constant(const Value& value) {
     std::string key{'#', static_cast<char>(value.dtype())};
     append_bytes(key, value.bytes(), itemsize(value.dtype()));
     known = &known_.try_emplace(key, -1).first->second;
-    if (*known >= 0) return {*known, concrete(value.shape()), {}, {}};
+    if (*known >= 0) return {{{}, concrete(value.shape()), {}}, *known};
   }
   const Value kept = known ? prim::reshape(value, {}) : value;
   View view = add_fixed(Kind::kConstant, kept.layout());
@@ -295,8 +298,10 @@ Value Builder::elements_of(const View& view) {
 Value Builder::evaluate(const Statement& statement, DType dtype) {
   Values values;
   for (const View& view : statement.arguments) values.push_back(elements_of(view));
-  if (statement.kind == Statement::Kind::kMap)
-    return bind(prim::primitive_of(statement.op), values, {.dtype = dtype})[0];
+  if (statement.kind == Statement::Kind::kMap) {
+    const Attrs attrs = statement.op == Op::kConvert ? prim::DTypeAttrs{dtype} : kNoAttrs;
+    return bind(prim::primitive_of(statement.op), values, attrs)[0];
+  }
   const Primitive& reduction = statement.combine == Combine::kSum
                                    ? prim::kSum
                                    : (statement.combine == Combine::kMax ? prim::kMax : prim::kMin);

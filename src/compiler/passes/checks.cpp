@@ -2,15 +2,15 @@
 // scatter or integer division shrinks to a check of its indices or divisors. Even that goes if they
 // are known to be valid, or if work that runs anyway checks them, as the scatter in a gather's
 // gradient does.
+//
+//   unused = gather(x[n], i)   =>   check(0 <= i && i <= n - 1)
 #include <algorithm>
 #include <unordered_map>
 
 #include "compiler/passes/builder.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
-#include "primitives/order.h"
 #include "primitives/reduce.h"
-#include "primitives/scan.h"
 
 namespace taper::detail::passes {
 namespace {
@@ -67,15 +67,14 @@ class Checks {
     if (!array.must_run) return {};
     if (array.kind == Kind::kComputed) return {{without_repeats(array.statements[0].arguments[1])}};
     const GraphNode& node = *array.node;
-    const bool scatters =
-        node.primitive == &prim::kScatter || node.primitive == &prim::kScatterReduce;
-    if (!scatters && node.primitive != &prim::kGather) return {};
+    const std::optional<std::size_t> first_index = node.primitive->first_index();
+    if (!first_index) return {};
+    const auto& attrs = node.attrs.as<prim::IndexAttrs>();
     std::vector<Demand> demands;
-    for (std::size_t i = 0; i < node.attrs.ints.size(); ++i) {
-      const int64_t size = array.arguments[0].shape[node.attrs.ints[i]];
-      const int64_t low = (node.attrs.option & prim::kWrapNegative) != 0 ? -size : 0;
-      demands.push_back(
-          {without_repeats(array.arguments[i + (scatters ? 2 : 1)]), Range{low, size - 1}});
+    for (std::size_t i = 0; i < attrs.axes.size(); ++i) {
+      const int64_t size = array.arguments[0].shape[attrs.axes[i]];
+      const int64_t low = (attrs.flags & prim::kWrapNegative) != 0 ? -size : 0;
+      demands.push_back({without_repeats(array.arguments[*first_index + i]), Range{low, size - 1}});
     }
     return demands;
   }
@@ -128,13 +127,10 @@ class Checks {
   }
 
   Range range_of_result(const Array& kernel, int depth) {
-    const Primitive* primitive = kernel.node->primitive;
-    if (primitive == &prim::kGather) return range_of(kernel.arguments[0], depth - 1);
-    if (primitive == &prim::kTruePositions) return {0, kernel.arguments[0].shape[0] - 1};
-    const bool finds_positions = primitive == &prim::kArgMax || primitive == &prim::kArgMin ||
-                                 primitive == &prim::kArgSort || primitive == &prim::kCumArgExtreme;
-    if (!finds_positions) return {};
-    return {0, kernel.arguments[0].shape[kernel.node->attrs.ints[0]] - 1};
+    const GraphNode& node = *kernel.node;
+    if (node.primitive->selects()) return range_of(kernel.arguments[0], depth - 1);
+    const std::optional<int64_t> axis = node.primitive->axis_of_positions(node.attrs);
+    return axis ? Range{0, kernel.arguments[0].shape[*axis] - 1} : Range();
   }
 
   void replace_by_check(int id, const std::vector<Demand>& demands) {
@@ -161,12 +157,11 @@ class Checks {
     note_checked(demands);
     // The message is seen only from a device that reports late. Otherwise the graph runs again.
     const auto message =
-        demands[0].range
-            ? make_ref<prim::CheckMessage>(ErrorKind::kIndex, "index", "an index is out of bounds")
-            : make_ref<prim::CheckMessage>(ErrorKind::kRuntime, "div",
-                                           "ZeroDivisionError: an integer divisor is zero");
+        demands[0].range ? prim::CheckAttrs{ErrorKind::kIndex, "index", "an index is out of bounds"}
+                         : prim::CheckAttrs{ErrorKind::kRuntime, "div",
+                                            "ZeroDivisionError: an integer divisor is zero"};
     if (ir_.arrays[id].kind == Kind::kKernel) ir_.arrays[id + 1] = Array();
-    ir_.own_nodes.push_back({&prim::kCheck, {.payload = message}});
+    ir_.own_nodes.push_back({&prim::kCheck, message});
     ir_.arrays[id] = {.kind = Kind::kKernel,
                       .node = &ir_.own_nodes.back(),
                       .arguments = {holds},

@@ -1,4 +1,6 @@
 // Sums of products: when to multiply and add elementwise, and when to contract.
+//
+//   sum_k a[i, k] b[k, j], for k < 2   =>   a[i, 0] b[0, j] + a[i, 1] b[1, j]
 #include "compiler/passes/builder.h"
 #include "compiler/passes/factoring.h"
 

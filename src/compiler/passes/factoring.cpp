@@ -1,3 +1,7 @@
+// A sum over outer products is done from their factors:
+//
+//   sum_ij (a[n, i] b[n, j])^2   =>   (sum_i a[n, i]^2) (sum_j b[n, j]^2)
+//
 // The operands are taken apart into factors, which are then multiplied and summed in the cheapest
 // order. Programs often flatten and concatenate such operands first, so those steps are undone too.
 #include "compiler/passes/factoring.h"
@@ -120,17 +124,18 @@ std::optional<View> window_before_reshape(const View& view, const Ints& reshaped
   const Ints flat_strides = concrete(contiguous_strides(to_shape(reshaped_shape)));
   const Ints strides = concrete(contiguous_strides(to_shape(shape)));
   const Ints steps = view.strides(flat_strides);
-  View window{-1, view.shape, {}, {}};
+  View window{{{}, view.shape, {}}};
   for (int64_t axis = 0; axis < shape.ssize(); ++axis) {
     window.start.push_back(view.offset(flat_strides) / strides[axis] % shape[axis]);
   }
-  for (int32_t part = 0; part < steps.ssize(); ++part) {
-    if (steps[part] == 0) continue;
-    int32_t whole = 0;
-    while (whole < shape.ssize() && (shape[whole] == 1 || steps[part] % strides[whole] != 0))
-      ++whole;
-    if (whole == shape.ssize()) return std::nullopt;
-    window.terms.push_back({part, whole, steps[part] / strides[whole]});
+  for (int32_t view_axis = 0; view_axis < steps.ssize(); ++view_axis) {
+    if (steps[view_axis] == 0) continue;
+    int32_t base_axis = 0;
+    while (base_axis < shape.ssize() &&
+           (shape[base_axis] == 1 || steps[view_axis] % strides[base_axis] != 0))
+      ++base_axis;
+    if (base_axis == shape.ssize()) return std::nullopt;
+    window.terms.push_back({view_axis, base_axis, steps[view_axis] / strides[base_axis]});
   }
   return Box(whole_view(-1, shape)).holds(Box(window)) ? std::optional(window) : std::nullopt;
 }

@@ -1,3 +1,7 @@
+// Layout assignment: the order of each computed array's axes in memory. An array follows its
+// largest argument, unless that leaves a short inner axis:
+//
+//   b[n, 3] = sin(a[n, 0:3])   =>   b has the strides [1, n], and loops run along n
 #include <algorithm>
 #include <map>
 
@@ -9,10 +13,8 @@ namespace {
 
 using Kind = Array::Kind;
 
-// A loop over fewer elements than this spends more on starting than on working.
-constexpr int64_t kShortRow = 32;
-// An operand gets a transposed copy if a loop this large reads each of its elements this often.
-constexpr int64_t kLargeLoop = 4096, kMinReuse = 4;
+// An operand gets a transposed copy if a tiled loop reads each of its elements this often.
+constexpr int64_t kMinReuse = 4;
 
 // The strides along the array's axes of the largest thing that it is computed from.
 Ints guide_strides(const ArrayIr& ir, int id) {
@@ -75,15 +77,16 @@ void choose_layouts(ArrayIr& ir) {
     int64_t inner = order.back();
     if (array.statements[0].kind == Statement::Kind::kContract && guide.contains(1))
       inner = guide.index_of(1);
+    const int64_t min_run = target_of(array.device).min_run;
     const View* base = updated_view(ir, id);
     const bool overwrites = base && ir.arrays[owner_of(ir, base->buffer)].is_overwritten;
-    if (array.shape[inner] < kShortRow && !overwrites) {
+    if (array.shape[inner] < min_run && !overwrites) {
       int64_t longest = inner;
       for (const int64_t axis : order)
         longest = array.shape[axis] >= array.shape[longest] ? axis : longest;
       // A large argument is cheapest to transpose along the long axis that is nearest in it.
       for (const int64_t axis : guide.contains(0) ? Ints() : order)
-        longest = array.shape[axis] >= 2 * kShortRow ? axis : longest;
+        longest = array.shape[axis] >= 2 * min_run ? axis : longest;
       const bool flat = is_flat(ir, array, concrete(dense_strides(shape, order)));
       inner = !flat && array.shape[longest] >= 2 * array.shape[inner] ? longest : order.back();
     }
@@ -100,7 +103,9 @@ void transpose_reused_operands(ArrayIr& ir) {
   std::vector<Array> copies;
   std::multimap<int, int> copies_of;
   for (Array& array : arrays) {
-    if (array.statements.size() != 1 || !array.device.is_cpu() || array.count() < kLargeLoop ||
+    const Target& target = target_of(array.device);
+    if (array.statements.size() != 1 || target.is_pointwise() ||
+        array.count() < target.min_tiled_elements ||
         array.statements[0].kind != Statement::Kind::kMap)
       continue;
     const int64_t inner = array.strides.index_of(1);

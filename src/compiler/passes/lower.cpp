@@ -1,4 +1,7 @@
-// From a graph of primitives to arrays and views.
+// From a graph of primitives to arrays and views. A primitive that computes becomes a statement, or
+// else a kernel. One that only rearranges becomes part of the views that read it:
+//
+//   t = permute(x, [1, 0]); y = sin(t)   =>   y[i0, i1] = sin(x[i1, i0])
 #include <algorithm>
 #include <bit>
 
@@ -20,9 +23,9 @@ constexpr int64_t kMaxFoldedIotaLength = 1 << 16;
 
 // A primitive's window as a View, without a buffer.
 View view_of(const prim::Window& window) {
-  View view{-1, concrete(window.shape), concrete(window.start), {}};
+  View view{{concrete(window.start), concrete(window.shape), {}}};
   for (const AffineTerm& term : window.terms)
-    add_term(view, term.view_axis, term.base_axis, term.step);
+    view.add_term(term.view_axis, term.base_axis, term.step);
   return view;
 }
 
@@ -51,19 +54,13 @@ class Lowering {
   bool is_empty(int id) const { return numel(graph_.values[id].shape) == 0; }
 
   bool is_view(const GraphNode& node) const {
-    const Primitive* primitive = node.primitive;
-    if (primitive == &prim::kReshape) {
-      const Layout& whole = graph_.values[node.inputs[0]];
-      return view_strides(whole.shape, whole.strides, node.attrs.sizes).has_value();
-    }
-    return primitive == &prim::kPermute || primitive == &prim::kBroadcast ||
-           primitive == &prim::kSlice || primitive == &prim::kBitcast ||
-           primitive == &prim::kStopGradient;
+    return node.primitive->may_be_view() &&
+           node.primitive->is_view_of(graph_.values[node.inputs[0]], node.attrs);
   }
 
   void lower(const GraphNode& node) {
     if (is_view(node)) roots_[node.outputs[0]] = roots_[node.inputs[0]];
-    if (node.outputs.size() == 1 && !node.body) {
+    if (node.outputs.size() == 1 && node.bodies.empty()) {
       const int id = node.outputs[0];
       const Layout& type = graph_.values[id];
       build_.device = type.device;
@@ -73,7 +70,8 @@ class Lowering {
       if (!view) view = lower_view(node, shape_of(id), type.dtype);
       if (!view) view = lower_elementwise(node, shape_of(id), type.dtype);
       if (!view) view = lower_reduction(node, shape_of(id));
-      if (!view && type.device.is_cpu()) view = lower_on_cpu(node, shape_of(id), type.dtype);
+      if (!view && !target_of(type.device).is_pointwise())
+        view = lower_for_tiles(node, shape_of(id), type.dtype);
       if (view) {
         views_[id] = std::move(*view);
         return;
@@ -81,10 +79,10 @@ class Lowering {
     }
     // An empty operand or result leaves a kernel no element to fail on.
     const auto has_elements = [&](int id) { return !is_empty(id); };
-    const bool may_raise =
-        can_fail(graph_, node) &&
-        std::any_of(node.outputs.begin(), node.outputs.end(), has_elements) &&
-        (node.body || std::all_of(node.inputs.begin() + 1, node.inputs.end(), has_elements));
+    const bool may_raise = can_fail(graph_, node) &&
+                           std::any_of(node.outputs.begin(), node.outputs.end(), has_elements) &&
+                           (!node.bodies.empty() ||
+                            std::all_of(node.inputs.begin() + 1, node.inputs.end(), has_elements));
     Array kernel{.kind = Kind::kKernel, .node = &node, .must_run = may_raise || has_effect(node)};
     for (const int id : node.inputs) kernel.arguments.push_back(views_[id]);
     const int source = build_.add(std::move(kernel));
@@ -97,14 +95,15 @@ class Lowering {
     if (node.inputs.size() != 1) return std::nullopt;
     const View& input = views_[node.inputs[0]];
     if (primitive == &prim::kCopy || primitive == &prim::kStopGradient) return input;
-    if (primitive == &prim::kPermute) return restricted(input, node.attrs.ints);
+    if (primitive == &prim::kPermute)
+      return restricted(input, node.attrs.as<prim::AxesAttrs>().axes);
     if (primitive == &prim::kBroadcast) return broadcast_view(input, shape);
     if (product(shape) == 0 && is_view(node))
       return build_.add_fixed(Kind::kAlias, graph_.values[node.outputs[0]], input.buffer);
     if (primitive == &prim::kReshape) return build_.reshape(input, shape);
     if (primitive == &prim::kBitcast) return build_.bitcast(input, dtype, shape);
     if (primitive != &prim::kSlice) return std::nullopt;
-    return build_.forwarded(compose(input, view_of(prim::Window::from_attrs(node.attrs))));
+    return build_.forwarded(compose(input, view_of(node.attrs.as<prim::Window>())));
   }
 
   std::optional<View> lower_elementwise(const GraphNode& node, const Ints& shape, DType dtype) {
@@ -113,8 +112,7 @@ class Lowering {
       return std::nullopt;
     std::vector<View> arguments;
     for (const int id : node.inputs) arguments.push_back(broadcast_view(views_[id], shape));
-    if (op == Op::kWhere && node.attrs.option == prim::kUsuallyTrue && assume(arguments[0]))
-      return arguments[1];
+    if (node.attrs.is<prim::UsuallyTrue>() && assume(arguments[0])) return arguments[1];
     const View result = build_.map(*op, std::move(arguments), dtype);
     // Simplifying may leave a CPU scalar where a value on the device is needed.
     return build_.array_of(result).device == build_.device ? std::optional(result) : std::nullopt;
@@ -129,35 +127,32 @@ class Lowering {
   }
 
   std::optional<View> lower_reduction(const GraphNode& node, const Ints& shape) {
-    const Primitive* primitive = node.primitive;
-    const bool is_sum = primitive == &prim::kSum;
-    if ((!is_sum && primitive != &prim::kMax && primitive != &prim::kMin) ||
-        is_empty(node.inputs[0]))
-      return std::nullopt;
+    const std::optional<Combine> combine = node.primitive->reduction();
+    if (!combine || is_empty(node.inputs[0])) return std::nullopt;
     const View& input = views_[node.inputs[0]];
-    // Only the CPU's regions take the products that a sum may become.
-    if (is_sum && build_.device.is_cpu())
-      return build_.reshape(build_.sum(input, node.attrs.ints), shape);
-    const Combine extreme = primitive == &prim::kMax ? Combine::kMax : Combine::kMin;
-    return build_.reshape(build_.reduce(is_sum ? Combine::kSum : extreme, input, node.attrs.ints),
-                          shape);
+    const Ints& axes = node.attrs.as<prim::ReduceAttrs>().axes;
+    // A sum may become contractions.
+    const bool may_factor = combine == Combine::kSum && !target_of(build_.device).is_pointwise();
+    return build_.reshape(
+        may_factor ? build_.sum(input, axes) : build_.reduce(*combine, input, axes), shape);
   }
 
-  std::optional<View> lower_on_cpu(const GraphNode& node, const Ints& shape, DType dtype) {
+  std::optional<View> lower_for_tiles(const GraphNode& node, const Ints& shape, DType dtype) {
     const Primitive* primitive = node.primitive;
     const Attrs& attrs = node.attrs;
-    if (primitive == &prim::kFull || primitive == &prim::kEmpty)
-      return build_.number(attrs.scalar, dtype, shape);
+    if (primitive == &prim::kEmpty) return build_.number(0, dtype, shape);
+    if (primitive == &prim::kFull)
+      return build_.number(attrs.as<prim::FullAttrs>().value, dtype, shape);
     if (primitive == &prim::kSizeValue)
-      return build_.number(attrs.sizes[0].concrete(), dtype, shape);
+      return build_.number(attrs.as<prim::SizeAttrs>().size.concrete(), dtype, shape);
     if (primitive == &prim::kIota && shape[0] <= kMaxFoldedIotaLength) return iota(shape[0]);
     if (primitive == &prim::kConcat) return concat(node, shape, dtype);
     if (primitive == &prim::kUpdateSlice) {
-      const prim::Window window = prim::Window::from_attrs(attrs);
-      if (window.may_repeat() || (attrs.option == 1 && is_half(dtype))) return std::nullopt;
+      const auto& [window, adds] = attrs.as<prim::UpdateAttrs>();
+      if (prim::may_repeat(window) || (adds && is_half(dtype))) return std::nullopt;
       return build_.assemble(shape, dtype,
                              {{whole_view(-1, shape), views_[node.inputs[0]]},
-                              {view_of(window), views_[node.inputs[1]], attrs.option == 1}});
+                              {view_of(window), views_[node.inputs[1]], adds}});
     }
     if (primitive != &prim::kContract || is_empty(node.inputs[0]) || is_empty(node.inputs[1]))
       return std::nullopt;
@@ -173,7 +168,7 @@ class Lowering {
   }
 
   View concat(const GraphNode& node, const Ints& shape, DType dtype) {
-    const int64_t axis = node.attrs.ints[0];
+    const int64_t axis = node.attrs.as<prim::AxisAttrs>().axis;
     std::vector<Builder::Piece> pieces;
     int64_t start = 0;
     for (const int id : node.inputs) {
@@ -184,7 +179,7 @@ class Lowering {
   }
 
   View contract(const GraphNode& node) {
-    const auto [left, right, out] = prim::Contraction::from_attrs(node.attrs);
+    const auto& [left, right, out] = node.attrs.as<prim::Contraction>();
     const View& a = views_[node.inputs[0]];
     const View& b = views_[node.inputs[1]];
     Ints labels = out;

@@ -1,6 +1,8 @@
-// A large array that one region writes for another goes through memory twice. If a few cheap
-// operations on small arrays give it, as they give the differences between two sets of points, each
-// region gets a copy of those operations instead.
+// Rematerialisation. A large array that one region writes for another goes through memory twice. If
+// a few cheap operations on small arrays give it, as they give the differences between two sets of
+// points, each region gets a copy of those operations instead:
+//
+//   d = x[i] - y[j]; {f(d)}; {g(d)}   =>   {d1 = x[i] - y[j]; f(d1)}; {d2 = x[i] - y[j]; g(d2)}
 #include <algorithm>
 #include <map>
 
@@ -12,8 +14,6 @@ namespace {
 
 using Kind = Array::Kind;
 
-// A smaller array is still in cache when it is read.
-constexpr int64_t kMinRematerialisedBytes = 256 << 10;
 constexpr int64_t kSmallShare = 8;
 constexpr int kMaxOperations = 3;
 
@@ -60,7 +60,7 @@ class Rematerialiser {
   void find_recipe(int id) {
     const Array& array = ir_.arrays[id];
     if (array.statements.size() != 1 || array.is_returned ||
-        array.bytes() < kMinRematerialisedBytes) {
+        array.bytes() < target_of(array.device).min_rematerialised_bytes) {
       return;
     }
     const Statement& statement = array.statements[0];

@@ -1,4 +1,7 @@
-// Grouping arrays into fused regions.
+// Grouping arrays into fused regions. Arrays that can be made tile by tile along the same axes
+// share one loop over those:
+//
+//   for [n, m]: b = exp(a);  for [n, m]: c = sum(b) along m   =>   for tiles of [n, m]: b, c
 //
 // Arrays are visited from last to first, and each gets a stage, which counts back from the end.
 // Large computed arrays have odd stages, and everything else even ones. An array takes the earliest
@@ -16,14 +19,6 @@ namespace {
 
 using Kind = Array::Kind;
 
-// Smaller loops stay in cache anyway, and are not worth sharing between threads.
-constexpr int64_t kLargeLoop = 4096;
-// What the least tile of one array may take.
-constexpr int64_t kMaxTileBytes = 128 << 10;
-constexpr int64_t kMinRunLength = 32;
-// What a product may read again, or a reduction add to, for every tile.
-constexpr int64_t kMaxSharedOperand = 16 << 10;
-constexpr int64_t kMaxAccumulator = 64 << 10;
 constexpr int64_t kGreatReduction = 16;
 // What a group may keep in memory that eager would have freed: this many of its largest array, or
 // this many bytes if that is more.
@@ -117,21 +112,26 @@ class Scheduler {
     }
   }
 
-  static bool is_elementwise_only(const Array& array) {
-    return region_compiler(array.device.type).elementwise_only;
+  static bool is_pointwise(const Array& array) { return target_of(array.device).is_pointwise(); }
+  static bool is_small(const Array& array) {
+    return working_bytes(array) <
+           target_of(array.device).min_tiled_elements * itemsize(array.dtype);
   }
 
   // Whether tiles may be cut along this axis of a statement's loop.
   static bool can_tile(const Array& array, const Statement& statement, int64_t axis) {
-    if (is_elementwise_only(array)) return true;
+    if (is_pointwise(array)) return true;
     if (statement.kind == Statement::Kind::kContract) {
       if (array.dtype != float32 && array.dtype != float64) return false;
       for (const View* view : {&statement.out, &statement.arguments[0], &statement.arguments[1]}) {
-        if (!view->varies_along(axis) && varying_count(*view) > kMaxSharedOperand) return false;
+        if (!view->varies_along(axis) &&
+            varying_count(*view) > target_of(array.device).max_shared_operand)
+          return false;
       }
     }
     return statement.out.varies_along(axis) ||
-           (array.count() <= kMaxAccumulator && statement.out.shape[axis] >= 16);
+           (array.count() <= target_of(array.device).max_accumulator &&
+            statement.out.shape[axis] >= 16);
   }
 
   static bool can_tile_own_axis(const Array& array, int64_t axis) {
@@ -161,16 +161,16 @@ class Scheduler {
     return array.strides.index_of(1);
   }
 
-  bool is_worth_tiling(const Cluster& group) {
+  bool is_worth_tiling(const Cluster& group, const Target& target) {
     int64_t points = 1;
     int64_t run = 1;
     for (const int64_t axis : group.axes) {
       points *= axis_sizes_[axis];
       const bool is_vector_axis =
           group.vector_axis >= 0 && axes_.find(group.vector_axis) == axes_.find(axis);
-      if (is_vector_axis) run = std::min(axis_sizes_[axis], kMinRunLength);
+      if (is_vector_axis) run = std::min(axis_sizes_[axis], target.min_run);
     }
-    return points >= 4 && group.largest_bytes / points * run <= kMaxTileBytes;
+    return points >= 4 && group.largest_bytes / points * run <= target.max_tile_bytes;
   }
 
   void place(int id) {
@@ -178,9 +178,7 @@ class Scheduler {
     Info& info = info_[id];
     for (const Reader& reader : info.readers)
       info.stage = std::max(info.stage, info_[reader.id].stage);
-    const bool is_large =
-        !array.statements.empty() && !array.stands_alone &&
-        (is_elementwise_only(array) || working_bytes(array) >= kLargeLoop * itemsize(array.dtype));
+    const bool is_large = !array.statements.empty() && !array.stands_alone && !is_small(array);
     if (is_large && info.stage % 2 == 1 && join_readers(id)) return;
     if (is_large && start_group(id)) {
       info.stage += info.stage % 2 + 1;
@@ -223,9 +221,10 @@ class Scheduler {
       first.region_axes[axis] = new_axis(first.out.shape[axis]);
       group.axes.push_back(first.region_axes[axis]);
     }
-    const bool alone_is_better =
-        first.kind == Statement::Kind::kContract ? !is_worth_tiling(group) : group.axes.empty();
-    if (alone_is_better && !is_elementwise_only(array)) return false;
+    const bool alone_is_better = first.kind == Statement::Kind::kContract
+                                     ? !is_worth_tiling(group, target_of(array.device))
+                                     : group.axes.empty();
+    if (alone_is_better && !is_pointwise(array)) return false;
     info_[id].group = group_sets_.add();
     groups_.push_back(std::move(group));
     return true;
@@ -243,8 +242,7 @@ class Scheduler {
 
   bool join_readers(int id) {
     const Array& array = ir_.arrays[id];
-    if (is_elementwise_only(array) && array.statements[0].kind != Statement::Kind::kMap)
-      return false;
+    if (is_pointwise(array) && array.statements[0].kind != Statement::Kind::kMap) return false;
     // For each group that reads it at this stage, that group's axis along each of the array's.
     std::map<int, Ints> found;
     Mask shared;
@@ -271,7 +269,7 @@ class Scheduler {
           if (axes[axis] == axes_.find(groups_[group].vector_axis)) inner = axis;
         }
       }
-      if (is_elementwise_only(array) &&
+      if (is_pointwise(array) &&
           (shared.contains(false) || groups_[group].axes.size() != axes.size()))
         return false;
       first = first < 0 ? group : first;
@@ -279,7 +277,7 @@ class Scheduler {
     }
     // A small result is cheap to store, and on its own a reduction keeps more axes to fuse along.
     if (working_bytes(array) >= kGreatReduction * std::max(largest_reader, array.bytes()) &&
-        array.count() <= kMaxAccumulator)
+        array.count() <= target_of(array.device).max_accumulator)
       return false;
     for (const auto& [group, theirs] : found) {
       merged.last = std::max(merged.last, groups_[group].last);
@@ -293,7 +291,7 @@ class Scheduler {
       if (!shared[axis]) axes[axis] = -1;
     }
     if (inner >= 0) merged.vector_axis = axes[inner];
-    if (!is_elementwise_only(array) && !is_worth_tiling(merged)) return false;
+    if (!is_pointwise(array) && !is_worth_tiling(merged, target_of(array.device))) return false;
     for (const auto& [group, theirs] : found) {
       group_sets_.merge(group, first);
       for (std::size_t axis = 0; axis < axes.size(); ++axis) {
@@ -361,12 +359,11 @@ class Scheduler {
         extends_last = false;
       } else if (array.kind == Kind::kKernel || !array.statements.empty()) {
         // Small work that comes together runs as one region without tiles.
-        const bool is_small = array.kind != Kind::kKernel &&
-                              working_bytes(array) < kLargeLoop * itemsize(array.dtype);
-        if (!(is_small && extends_last)) fusions.emplace_back();
+        const bool joins = array.kind != Kind::kKernel && is_small(array);
+        if (!(joins && extends_last)) fusions.emplace_back();
         fusions.back().arrays.push_back(id);
         assign_axes(id, {});
-        extends_last = is_small;
+        extends_last = joins;
       }
     }
     return fusions;

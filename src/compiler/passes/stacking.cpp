@@ -1,5 +1,7 @@
 // A weight that is used at many steps gets its gradient as a sum of many shallow products, each of
-// which passes over the whole result. Their operands are stacked, and give a few deep products.
+// which passes over the whole result. Their operands are stacked, and give a few deep products:
+//
+//   a1 @ b1 + a2 @ b2 + a3 @ b3   =>   [a1 a2 a3] @ [b1; b2; b3]
 #include <algorithm>
 
 #include "compiler/passes/builder.h"
@@ -42,9 +44,9 @@ class Stacker {
 
  private:
   static bool is_large_addition(const Array& array) {
-    return (array.dtype == float32 || array.dtype == float64) && array.device.is_cpu() &&
-           array.statements.size() == 1 && array.statements[0].op == Op::kAdd &&
-           array.count() >= kMinResult;
+    return (array.dtype == float32 || array.dtype == float64) &&
+           !target_of(array.device).is_pointwise() && array.statements.size() == 1 &&
+           array.statements[0].op == Op::kAdd && array.count() >= kMinResult;
   }
 
   int64_t k_of(int id) const {
@@ -67,7 +69,7 @@ class Stacker {
     for (int64_t axis = array.shape.ssize(); axis < statement.out.shape.ssize(); ++axis) {
       window.shape.push_back(statement.out.shape[axis]);
       window.start.push_back(0);
-      add_term(window, window.shape.ssize() - 1, axis, 1);
+      window.add_term(window.shape.ssize() - 1, axis, 1);
     }
     return Term{compose(statement.arguments[0], window), compose(statement.arguments[1], window)};
   }

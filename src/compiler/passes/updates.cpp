@@ -4,6 +4,8 @@
 // Where nothing else reads a link, the two become one array. Otherwise the update waits for the
 // link's readers, and those that come later get copies of the small parts that they read. The link
 // is then dead at the update, to which buffer assignment gives its memory.
+//
+//   b = copy(a), b[0] = x;  c = copy(b), c[1] = y   =>   c = copy(a), c[0] = x, c[1] = y
 #include <algorithm>
 
 #include "compiler/passes/array_ir.h"

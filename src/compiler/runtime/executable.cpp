@@ -7,7 +7,7 @@
 #include <mutex>
 #include <unordered_set>
 
-#include "compiler/passes/buffer_assignment.h"
+#include "compiler/passes/pipeline.h"
 #include "core/sanitizer.h"
 #include "core/thread_state.h"
 #include "primitives/contract.h"
@@ -27,7 +27,7 @@ constexpr int64_t kMaxKeptArena = 64 << 10;
 bool keeps_kernel(const GraphNode& node) {
   const FusedKernel* fused = callable_of(*node.primitive, node.attrs)->kernel();
   if (!fused || node.captured > 0 || node.leaked > 0) return false;
-  const Graph& body = *node.body;
+  const Graph& body = *node.call_body();
   const Layout& first = body.values[body.inputs[0]];
   for (const int id : body.inputs) {
     if (body.values[id].device != first.device || numel(body.values[id].shape) == 0) return false;
@@ -218,16 +218,7 @@ class RangeChecked final : public Executable {
 
 Ref<Executable> build_fused(Graph graph, Factoring factoring) {
   ArrayIr ir = lower(graph, factoring);
-  reduce_unused_work_to_checks(ir);
-  remove_dead_arrays(ir);
-  stack_summed_products(ir);
-  join_updates(ir);
-  order_updates_after_reads(ir);
-  choose_layouts(ir);
-  transpose_reused_operands(ir);
-  std::vector<FusionGroup> fusions = schedule(ir);
-  if (rematerialise_cheap_arrays(ir, fusions)) fusions = schedule(ir);
-  Ref<Executable> fused = make_ref<Fused>(assign_buffers(ir, fusions));
+  Ref<Executable> fused = make_ref<Fused>(run_passes(ir));
   if (!ir.fallback) return fused;
   return make_ref<RangeChecked>(std::move(fused), std::move(graph), *ir.fallback);
 }
@@ -238,7 +229,7 @@ Ref<Executable> build_executable(const Graph& graph) {
   const ScopedValue no_mode(thread_state().mode, nullptr);
   const bool fuses =
       std::all_of(graph.values.begin(), graph.values.end(),
-                  [](const Layout& layout) { return region_compiler(layout.device.type).compile; });
+                  [](const Layout& layout) { return target_of(layout.device).compile; });
   Graph flat = inline_calls(graph, fuses ? keeps_kernel : nullptr);
   remove_dead_nodes(flat);
   if (!fuses) return make_ref<Unfused>(std::move(flat));

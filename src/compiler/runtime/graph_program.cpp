@@ -12,18 +12,14 @@ namespace {
 
 constexpr int64_t kWorthPlanning = 1 << 16;
 
-// A cache keeps this many objects whatever they take, and more within its budget.
-constexpr std::size_t kMinCached = 32;
-constexpr int64_t kCacheBytes = 128 << 20;
-constexpr int64_t kEntryBytes = 16 << 10;
-// An object is out of use after this many lookups for each object in the cache.
-constexpr int64_t kIdleRounds = 16;
-// What a derived program and its plan take for each node of the original.
-constexpr int64_t kDerivedBytesPerNode = 2 << 10;
+// What a program and its plan take for each node.
+constexpr int64_t kBytesPerNode = 2 << 10;
 
 int64_t node_count(const Graph& graph) {
   int64_t count = std::ssize(graph.nodes);
-  for (const GraphNode& node : graph.nodes) count += node.body ? node_count(*node.body) : 0;
+  for (const GraphNode& node : graph.nodes) {
+    for (const auto& body : node.bodies) count += node_count(*body);
+  }
   return count;
 }
 
@@ -36,63 +32,15 @@ bool has_layout(const Value& value, const Layout& layout) {
 
 void collect_attribute_symbols(const Graph& graph, std::vector<Size>& symbols) {
   for (const GraphNode& node : graph.nodes) {
-    for (const Size& size : node.attrs.sizes) collect_symbols(size, symbols);
-    if (node.body) collect_attribute_symbols(*node.body, symbols);
+    collect_symbols(node.attrs, symbols);
+    for (const auto& body : node.bodies) collect_attribute_symbols(*body, symbols);
   }
 }
 
 }  // namespace
 
 bool is_branch_check(const GraphNode& node) {
-  return node.primitive == &prim::kCheck &&
-         node.attrs.payload_as<prim::CheckMessage>().op == kBranchCheck;
-}
-
-void append_layout(const Layout& layout, CacheKey& key) {
-  key.push_back(layout.shape.ssize() << 24 | static_cast<int>(layout.dtype) << 16 |
-                static_cast<int>(layout.device.type) << 8 | layout.device.index);
-  for (const Size& size : layout.shape) key.push_back(size.concrete());
-  for (const Size& stride : layout.strides) key.push_back(stride.concrete());
-}
-
-std::size_t ObjectCache::Hash::operator()(const CacheKey& key) const {
-  return std::hash<std::string_view>()(
-      {reinterpret_cast<const char*>(key.data()), key.size() * sizeof(int64_t)});
-}
-
-Ref<Object> ObjectCache::find(const CacheKey& key) {
-  const std::lock_guard lock(mutex_);
-  ++lookups_;
-  if (entries_.empty() || entries_.front().key != key) {
-    const auto place = places_.find(key);
-    if (place == places_.end()) return nullptr;
-    entries_.splice(entries_.begin(), entries_, place->second);
-  }
-  entries_.front().last_use = lookups_;
-  return entries_.front().object;
-}
-
-bool ObjectCache::is_full() const { return entries_.size() >= kMinCached && bytes_ >= kCacheBytes; }
-
-bool ObjectCache::has_room() {
-  const std::lock_guard lock(mutex_);
-  return !is_full() || lookups_ - entries_.back().last_use > kIdleRounds * std::ssize(entries_);
-}
-
-void ObjectCache::insert(const CacheKey& key, Ref<Object> object, std::optional<int64_t> bytes) {
-  std::list<Entry> dropped;  // A destructor may call into Python, and so must not hold the lock.
-  const std::lock_guard lock(mutex_);
-  const auto drop = [&](std::list<Entry>::iterator entry) {
-    bytes_ -= entry->bytes;
-    places_.erase(entry->key);
-    dropped.splice(dropped.end(), entries_, entry);
-  };
-  if (const auto old = places_.find(key); old != places_.end()) drop(old->second);
-  while (is_full()) drop(std::prev(entries_.end()));
-  const int64_t overhead = kEntryBytes + 2 * key.ssize() * static_cast<int64_t>(sizeof(int64_t));
-  entries_.push_front({key, std::move(object), bytes.value_or(usual_bytes_) + overhead, lookups_});
-  places_.emplace(key, entries_.begin());
-  bytes_ += entries_.front().bytes;
+  return node.primitive == &prim::kCheck && node.attrs.as<prim::CheckAttrs>().op == kBranchCheck;
 }
 
 struct GraphProgram::Stage {
@@ -148,7 +96,7 @@ struct GraphProgram::Stage {
     if (!found && !plans.has_room()) return nullptr;
     const auto is_large = [](const Value& operand) { return operand.numel() >= kWorthPlanning; };
     if (depends_on_data && !found && std::none_of(operands.begin(), operands.end(), is_large)) {
-      plans.insert(key, make_ref<Object>());
+      plans.insert(key, make_ref<Object>(), 0);
       return nullptr;
     }
     std::vector<Layout> layouts;
@@ -192,10 +140,7 @@ struct GraphProgram::Stage {
 };
 
 GraphProgram::GraphProgram(Graph graph, Ref<Object> mark, Values bound)
-    : graph_(std::move(graph)),
-      mark_(std::move(mark)),
-      bound_(std::move(bound)),
-      derived_(node_count(graph_) * kDerivedBytesPerNode) {
+    : graph_(std::move(graph)), mark_(std::move(mark)), bound_(std::move(bound)) {
   remove_dead_nodes(graph_);
   for (const Layout& layout : graph_.values) {
     const DeviceType device = layout.device.type;
@@ -205,13 +150,15 @@ GraphProgram::GraphProgram(Graph graph, Ref<Object> mark, Values bound)
 
 GraphProgram::~GraphProgram() = default;
 
+int64_t GraphProgram::estimated_bytes() const { return node_count(graph_) * kBytesPerNode; }
+
 void GraphProgram::cut_into_stages() const {
   if (!any_node(graph_, ends_a_stage)) {
     stages_.push_back(std::make_unique<Stage>(graph_, graph_.inputs, graph_.outputs));
     return;
   }
-  whole_ = inline_calls(graph_,
-                        [](const GraphNode& call) { return !any_node(*call.body, ends_a_stage); });
+  whole_ = inline_calls(
+      graph_, [](const GraphNode& call) { return !any_node(*call.call_body(), ends_a_stage); });
   const std::span<const GraphNode> nodes = whole_.nodes;
   const std::vector<Value> constants = constants_by_id(whole_);
   const std::vector<std::size_t> last = last_uses(whole_);

@@ -5,54 +5,16 @@
 // replayed once inside a tracer, and the graph that this gives is a GraphProgram of its own.
 #pragma once
 
-#include <list>
 #include <mutex>
-#include <unordered_map>
 
 #include "compiler/runtime/executable.h"
+#include "core/cache.h"
 
 namespace taper::detail {
 
 /// A `check` in this operator's name fails when a run takes another branch than the trace took.
 inline constexpr char kBranchCheck[] = "compile: branch";
 bool is_branch_check(const GraphNode& node);
-
-/// Numbers that tell one use of a program from another.
-using CacheKey = SmallVector<int64_t, 48>;
-void append_layout(const Layout& layout, CacheKey& key);
-
-/// Objects by key, within a budget of bytes. The least recently used make room.
-class ObjectCache {
- public:
-  /// `usual_bytes` is what an object takes if `insert` is not told.
-  explicit ObjectCache(int64_t usual_bytes = 0) : usual_bytes_(usual_bytes) {}
-
-  /// Null if there is none.
-  Ref<Object> find(const CacheKey& key);
-  /// False if a new object would push out one that is still in use. Keys that come in turns would
-  /// then always miss, so it is cheaper to do without the new one.
-  bool has_room();
-  void insert(const CacheKey& key, Ref<Object> object, std::optional<int64_t> bytes = {});
-
- private:
-  struct Entry {
-    CacheKey key;
-    Ref<Object> object;
-    int64_t bytes, last_use;
-  };
-  struct Hash {
-    std::size_t operator()(const CacheKey& key) const;
-  };
-
-  bool is_full() const;
-
-  const int64_t usual_bytes_;
-  std::mutex mutex_;
-  /// The most recently used first.
-  std::list<Entry> entries_;
-  std::unordered_map<CacheKey, std::list<Entry>::iterator, Hash> places_;
-  int64_t bytes_ = 0, lookups_ = 0;
-};
 
 class GraphProgram final : public Object {
  public:
@@ -73,6 +35,8 @@ class GraphProgram final : public Object {
 
   const Graph& graph() const { return graph_; }
   const Ref<Object>& mark() const { return mark_; }
+  /// About what it holds once it has been planned, or what a transform of it does.
+  int64_t estimated_bytes() const;
   /// The programs that transforms have made of this one.
   ObjectCache& derived() const { return derived_; }
 

@@ -45,11 +45,11 @@ bool is_candidate(const Graph& graph, const PartialWrites::Write& write, const G
       !is_dense(layout.shape, layout.strides)) {
     return false;
   }
-  return maker && !maker->body && !prim::op_of(*maker->primitive);
+  return maker && maker->bodies.empty() && !prim::op_of(*maker->primitive);
 }
 
 bool is_assignment_to_window(const GraphNode& node) {
-  return node.primitive == &prim::kUpdateSlice && node.attrs.option == 0;
+  return node.primitive == &prim::kUpdateSlice && !node.attrs.as<prim::UpdateAttrs>().adds;
 }
 
 }  // namespace
@@ -134,13 +134,15 @@ class PartialWrites::Finder {
     if (is_assignment_to_window(node)) {
       // A write through a view ends by putting the updated view back where it already is.
       const Alias* part = find(node.inputs[1]);
-      const Value place(prim::Window::from_attrs(node.attrs).apply(first.value.layout()),
-                        first.value.storage());
+      const Value place(
+          prim::layout_through(node.attrs.as<prim::UpdateAttrs>().window, first.value.layout()),
+          first.value.storage());
       const bool is_there = part && part->version == first.version + 1 && part->has_change &&
                             part->value.is_same_view(place);
       return is_there ? std::optional(Alias{first.value, part->version, true}) : std::nullopt;
     }
-    if (node.body || node.inputs.size() != 1 || node.outputs.size() != 1) return std::nullopt;
+    if (!node.bodies.empty() || node.inputs.size() != 1 || node.outputs.size() != 1)
+      return std::nullopt;
     const Value output = execute_without_data(*node.primitive, {&first.value, 1}, node.attrs)[0];
     if (output.storage() != first.value.storage()) return std::nullopt;
     return Alias{output, first.version, first.has_change && node.primitive != &prim::kSlice};
@@ -214,16 +216,16 @@ class PartialWrites::Run {
   void update(const GraphNode& node) {
     const ScopedValue naming(thread_state().operator_name, node.origin);
     const Values operands = values_of(node.inputs);
-    Attrs attrs = node.attrs;
-    attrs.sizes = sizes_.substitute(attrs.sizes);
+    const Attrs attrs = sizes_.substitute(node.attrs);
     Undoing undoing{node.primitive, operands, attrs, operands[0].storage()->version};
     if (node.primitive == &prim::kScatter) {
-      const int flags = attrs.option & prim::kWrapNegative;
-      undoing.operands[1] =
-          prim::gather(operands[0], Inputs(operands).subspan(2), attrs.ints, flags);
-      undoing.attrs.option = static_cast<int>(Combine::kAssign) | flags;
+      const Ints& axes = attrs.as<prim::IndexAttrs>().axes;
+      const int flags = attrs.as<prim::IndexAttrs>().flags & prim::kWrapNegative;
+      undoing.operands[1] = prim::gather(operands[0], Inputs(operands).subspan(2), axes, flags);
+      undoing.attrs = prim::IndexAttrs{axes, flags};
     } else {
-      undoing.operands[1] = prim::copy(prim::slice(operands[0], prim::Window::from_attrs(attrs)));
+      undoing.operands[1] =
+          prim::copy(prim::slice(operands[0], attrs.as<prim::UpdateAttrs>().window));
     }
     undoings_.push_back(std::move(undoing));
     apply_in_place(*node.primitive, operands, attrs);

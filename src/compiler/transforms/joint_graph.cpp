@@ -14,15 +14,10 @@ namespace taper::detail::rules {
 namespace {
 
 bool is_view(const Graph& graph, const GraphNode& node) {
-  const Primitive* primitive = node.primitive;
-  if (primitive == &prim::kReshape) {
-    const Layout& whole = graph.values[node.inputs[0]];
-    return is_symbolic(whole) || is_symbolic(graph.values[node.outputs[0]]) ||
-           view_strides(whole.shape, whole.strides, node.attrs.sizes).has_value();
-  }
-  return primitive == &prim::kPermute || primitive == &prim::kBroadcast ||
-         primitive == &prim::kSlice || primitive == &prim::kBitcast ||
-         primitive == &prim::kStopGradient;
+  if (!node.primitive->may_be_view()) return false;
+  const Layout& input = graph.values[node.inputs[0]];
+  return is_symbolic(input) || node.attrs.is_symbolic() ||
+         node.primitive->is_view_of(input, node.attrs);
 }
 
 // For each value, the one whose memory it is a view of, or itself.
@@ -31,8 +26,8 @@ std::vector<int> bases_of(const Graph& graph) {
   std::iota(bases.begin(), bases.end(), 0);
   for (const GraphNode& node : graph.nodes) {
     if (is_view(graph, node)) bases[node.outputs[0]] = bases[node.inputs[0]];
-    if (!node.body) continue;
-    const Graph& body = *node.body;
+    if (!node.call_body()) continue;
+    const Graph& body = *node.call_body();
     const std::vector<int> inner = bases_of(body);
     std::unordered_map<int, int> outer;
     for (std::size_t i = 0; i < node.inputs.size(); ++i)
@@ -48,14 +43,12 @@ std::vector<int> bases_of(const Graph& graph) {
 // Cheaper to work out again inside backward's fused loops than to store and load.
 bool is_cheap(const GraphNode& node) {
   const Primitive* primitive = node.primitive;
-  return !node.body && (node.inputs.empty() || prim::op_of(*primitive) ||
-                        primitive == &prim::kCopy || primitive == &prim::kReshape);
+  return node.bodies.empty() && (node.inputs.empty() || prim::op_of(*primitive) ||
+                                 primitive == &prim::kCopy || primitive == &prim::kReshape);
 }
 
 bool reads_from_memory(const GraphNode& node) {
-  const Primitive* primitive = node.primitive;
-  return primitive != &prim::kSum && primitive != &prim::kMax && primitive != &prim::kMin &&
-         primitive != &prim::kCheck;
+  return !node.primitive->reduction() && node.primitive != &prim::kCheck;
 }
 
 int64_t bytes_of(const Layout& layout) {
@@ -130,7 +123,7 @@ std::vector<bool> JointGraph::read_by_backward() const {
   }
   // The shape [n, 0] that bind_size gives is where backward finds a size that depends on data.
   for (const GraphNode& node : forward()) {
-    if (!is_bind_size(node) && !(node.body && any_node(*node.body, is_bind_size))) continue;
+    if (!any_node(node, is_bind_size)) continue;
     for (const int id : node.outputs) {
       const Shape& shape = graph_.values[id].shape;
       read[id] = read[id] || (shape.size() == 2 && shape[0].is_symbolic() && shape[1].is(0));

@@ -3,14 +3,11 @@
 // The residuals are differentiable outputs of the program's node on the tape. So a recorded
 // backward runs from them too, and a second pass sends their cotangents back through that node.
 #include "compiler/transforms/joint_graph.h"
+#include "core/thread_state.h"
 #include "transforms/call.h"
 
 namespace taper::detail::rules {
 namespace {
-
-// Set while a program runs that must stay one node on the tapes beneath: a segment, or a forward
-// program, whose residuals are no results.
-constinit thread_local bool is_indivisible = false;
 
 class ProgramPullback final : public Callable {
  public:
@@ -66,7 +63,7 @@ class ProgramPullback final : public Callable {
     Values inputs;
     for (std::size_t i = 0; i < site.input_count(); ++i) inputs.push_back(site.input(i));
     SizeBindings sizes;
-    const ScopedValue ambient(ambient_sizes, &sizes);
+    const ScopedValue ambient(thread_state().ambient_sizes, &sizes);
     return TapedRun(*forward_->program, inputs, needs_, sizes).pull(cotangents);
   }
 
@@ -94,7 +91,7 @@ Values apply_reverse(Tape& tape, const GraphProgram& program, Inputs inputs, Siz
   Values inner;
   const Mask needs = unwrap(tape, inputs, inner);
   if (!tape.is_recording()) return program.apply(inner, sizes);
-  const bool may_divide = !is_indivisible && program.graph().outputs.size() > 1;
+  const bool may_divide = !thread_state().is_indivisible && program.graph().outputs.size() > 1;
   Mask key = needs;
   for (std::size_t i = 0; may_divide && i < inputs.size(); ++i)
     key.push_back(is_on_a_tape(inputs[i]));
@@ -108,7 +105,7 @@ Values apply_reverse(Tape& tape, const GraphProgram& program, Inputs inputs, Siz
     joint.make_forward(joint.choose_residuals(), result);
   });
   if (!derived->program && !derived->segments) return unfused(program, inputs, sizes);
-  const ScopedValue whole(is_indivisible, true);
+  const ScopedValue whole(thread_state().is_indivisible, true);
   if (derived->segments) {
     SizeBindings found;
     Values outputs = derived->segments->apply(inputs, found);
@@ -116,7 +113,7 @@ Values apply_reverse(Tape& tape, const GraphProgram& program, Inputs inputs, Siz
     return outputs;
   }
   Values outputs = run_derived(*derived, inner, sizes);
-  const Attrs attrs{.payload = make_ref<ProgramPullback>(derived, needs, tape)};
+  const Attrs attrs = make_ref<ProgramPullback>(derived, needs, tape);
   tape.record(kCall, inputs, inner, outputs, attrs);
   return outputs.sub(0, derived->result_count);
 }

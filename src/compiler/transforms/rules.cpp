@@ -1,5 +1,6 @@
 #include "compiler/transforms/rules.h"
 
+#include "core/thread_state.h"
 #include "graph/modes/checkpoint.h"
 #include "primitives/random.h"
 
@@ -83,7 +84,7 @@ Ref<const Derived> derive(const GraphProgram& program, Rule rule, const Mask& ma
   // Without a program the caller replays, which a pullback is too late to do.
   if (rule != kPullbackRule && !program.derived().has_room()) return derived;
   try {
-    const ScopedValue ambient(ambient_sizes, &derived->sizes);
+    const ScopedValue ambient(thread_state().ambient_sizes, &derived->sizes);
     trace_rule(*derived);
   } catch (const StaleCapture&) {
     throw;
@@ -91,7 +92,7 @@ Ref<const Derived> derive(const GraphProgram& program, Rule rule, const Mask& ma
     // If the error is the user's, running the rule for real raises it again.
     derived->program = nullptr;
   }
-  program.derived().insert(key, derived);
+  program.derived().insert(key, derived, program.estimated_bytes());
   return derived;
 }
 

@@ -7,6 +7,7 @@
 
 #include "compiler/runtime/graph_program.h"
 #include "compiler/transforms/segments.h"
+#include "core/thread_state.h"
 #include "graph/trace/tracer.h"
 #include "tensor/impl.h"
 
@@ -54,8 +55,8 @@ class RuleTracer final : public Tracer {
   ScopedValue<Interpreter*> dual_level_{state_.dual_level, nullptr};
   ScopedValue<SavedValueHooks*> hooks_{state_.saved_value_hooks, nullptr};
   ScopedValue<int64_t> floor_{state_.recording_floor, 0};
-  ScopedValue<TensorObserver*> tensors_{tensor_observer, nullptr};
-  ScopedValue<GradObserver*> grads_{grad_observer, nullptr};
+  ScopedValue<TensorObserver*> tensors_{thread_state().tensor_observer, nullptr};
+  ScopedValue<GradObserver*> grads_{thread_state().grad_observer, nullptr};
   ScopedValue<Mode*> mode_{state_.mode, nullptr};
   TraceScope scope_{*this};
 };

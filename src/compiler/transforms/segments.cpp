@@ -50,7 +50,7 @@ class OwnerSets {
 };
 
 bool has_own_derivative(const GraphNode& node) {
-  return !node.body || node.attrs.payload_as<Callable>().has_derivative();
+  return !node.call_body() || node.attrs.as<Callable>().has_derivative();
 }
 
 // A round and a rank. Segments run in the order of their turns, and in each round every set of
@@ -80,8 +80,7 @@ class Cutter {
       if (ranks_[i] != kAnyRank) turn = {turn.first + (turn.second > ranks_[i] ? 1 : 0), ranks_[i]};
       for (const int id : node.outputs) made[id] = turn;
       if (has_effect(node)) last_effect = turn;
-      if (is_branch_check(node) || (node.body && any_node(*node.body, is_branch_check)))
-        last_branch = turn;
+      if (any_node(node, is_branch_check)) last_branch = turn;
       turns.push_back(turn);
     }
     return turns;
@@ -134,15 +133,15 @@ class Cutter {
 
 bool is_tracers_copy(const Graph& graph, const GraphNode& node) {
   return node.primitive == &prim::kCopy && !node.origin && !node.no_grad &&
-         node.attrs.ints.size() == graph.values[node.outputs[0]].shape.size();
+         (node.attrs || graph.values[node.outputs[0]].shape.empty());
 }
 
 // Whether a call without rules, such as a checkpoint, computes something from one of its outputs.
 bool reads_own_output(const GraphNode& call, int id) {
   const int64_t position = call.outputs.index_of(id);
   if (position < 0 || has_own_derivative(call)) return false;
-  const int inner = call.body->outputs[position];
-  return std::ranges::any_of(call.body->nodes, [&](const GraphNode& node) {
+  const int inner = call.call_body()->outputs[position];
+  return std::ranges::any_of(call.call_body()->nodes, [&](const GraphNode& node) {
     return (node.primitive != &prim::kStopGradient && node.inputs.contains(inner)) ||
            reads_own_output(node, inner);
   });
@@ -162,14 +161,9 @@ bool hides_a_reader_of_a_copied_result(const Graph& graph) {
 // A program and a node of its own cost more than so little work does in eager.
 bool is_tiny(const Graph& graph) {
   const auto is_small = [](const Layout& layout) { return numel(layout.shape) < 4096; };
-  const auto is_call = [](const GraphNode& node) { return node.body != nullptr; };
+  const auto is_call = [](const GraphNode& node) { return !node.bodies.empty(); };
   return graph.nodes.size() <= 2 && !any_node(graph, is_call) &&
          std::ranges::all_of(graph.values, is_small);
-}
-
-bool is_plain_view(const GraphNode& node) {
-  return node.primitive == &prim::kReshape || node.primitive == &prim::kPermute ||
-         node.primitive == &prim::kSlice || node.primitive == &prim::kBroadcast;
 }
 
 }  // namespace
@@ -182,9 +176,9 @@ std::vector<bool> differentiable_values(const Graph& graph, const Mask& inputs) 
     for (const int id : node.inputs) operands.push_back(marked[id]);
     if (node.no_grad || !node.primitive->is_differentiable() || !operands.contains(true)) continue;
     if (!has_own_derivative(node)) {
-      const std::vector<bool> inner = differentiable_values(*node.body, operands);
+      const std::vector<bool> inner = differentiable_values(*node.call_body(), operands);
       for (std::size_t i = 0; i < node.outputs.size(); ++i)
-        marked[node.outputs[i]] = inner[node.body->outputs[i]];
+        marked[node.outputs[i]] = inner[node.call_body()->outputs[i]];
       continue;
     }
     const Callable* callable = callable_of(*node.primitive, node.attrs);
@@ -215,7 +209,7 @@ void read_results_from_their_copies(Graph& graph) {
     for (const int id : node.outputs) is_made[id] = true;
     const bool is_last = node.outputs.size() == 1 && !is_read[node.outputs[0]];
     if (is_last && is_tracers_copy(graph, node)) copy_node[node.inputs[0]] = static_cast<int>(i);
-    if (is_last && (is_plain_view(node) || is_tracers_copy(graph, node))) continue;
+    if (is_last && (node.primitive->only_rearranges() || is_tracers_copy(graph, node))) continue;
     for (const int id : node.inputs) is_read[id] = true;
   }
   std::vector<int> replaced(graph.values.size());
@@ -231,7 +225,7 @@ void read_results_from_their_copies(Graph& graph) {
       continue;
     }
     for (int& id : node.inputs) id = replaced[id];
-    if (is_plain_view(node) && is_retaken[first]) {
+    if (node.primitive->only_rearranges() && is_retaken[first]) {
       is_retaken[node.outputs[0]] = true;
       const auto [begin, end] = views.equal_range(node.inputs[0]);
       const auto same = std::find_if(begin, end, [&](const auto& entry) {
@@ -243,7 +237,7 @@ void read_results_from_their_copies(Graph& graph) {
         replaced[node.outputs[0]] = nodes[same->second].outputs[0];
         continue;
       }
-    } else if (is_plain_view(node)) {
+    } else if (node.primitive->only_rearranges()) {
       views.emplace(node.inputs[0], nodes.size());
     }
     nodes.push_back(node);

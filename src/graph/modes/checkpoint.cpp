@@ -214,7 +214,7 @@ struct RegionCall final : Callable {
 };
 
 bool is_checkpoint(const GraphNode& node) {
-  return node.body && dynamic_cast<const RegionCall*>(node.attrs.payload.get());
+  return node.call_body() && dynamic_cast<const RegionCall*>(node.attrs.payload());
 }
 
 }  // namespace
@@ -273,7 +273,8 @@ Values replay_with_checkpoints(const Graph& graph, Inputs inputs, SizeBindings& 
     }
     Values results;
     if (is_checkpoint(first)) {
-      checkpoint([&] { results = replay_with_checkpoints(*first.body, operands, sizes); }, nullptr);
+      checkpoint([&] { results = replay_with_checkpoints(*first.call_body(), operands, sizes); },
+                 nullptr);
     } else {
       results = replay(part, operands, sizes);
     }

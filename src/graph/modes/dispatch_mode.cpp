@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/thread_state.h"
 #include "dispatch/deferral.h"
 #include "graph/modes/mode_frame.h"
 #include "graph/trace/tracer.h"
@@ -12,9 +13,6 @@
 namespace taper {
 namespace detail {
 namespace {
-
-// How many users' handlers are running. Each holds pointers into the chain of modes.
-thread_local int handler_depth = 0;
 
 // A literal must not become a tensor, and the modes outside must not see it being copied.
 Tensor shown(const Value& value) {
@@ -45,7 +43,7 @@ Value conform(Value output, const Value& expected, Inputs inputs) {
 }
 
 Values body_under(Mode& mode, const Callable& callable, Inputs inputs) {
-  const ScopedValue depth(handler_depth, handler_depth + 1);
+  const ScopedValue depth(thread_state().handler_depth, thread_state().handler_depth + 1);
   const ScopedValue here(thread_state().mode, &mode);
   return callable.body(inputs);
 }
@@ -145,10 +143,10 @@ class DispatchFrame final : public ModeFrame {
  private:
   Tensors ask(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
     ThreadState& state = thread_state();
-    const ScopedValue depth(detail::handler_depth, detail::handler_depth + 1);
+    const ScopedValue depth(state.handler_depth, state.handler_depth + 1);
     const ScopedValue transform(state.transform, nullptr);
     const ScopedValue hooks(state.saved_value_hooks, nullptr);
-    const Autocast off(inputs.empty() ? attrs.device : inputs[0].device(), bfloat16, false);
+    const Autocast off(inputs.empty() ? attrs.device() : inputs[0].device(), bfloat16, false);
     Tensors tensors;
     for (const Value& input : inputs) tensors.push_back(shown(input));
     return mode_.dispatch(PrimitiveCall(primitive, attrs, tensors), tensors);
@@ -160,7 +158,7 @@ class DispatchFrame final : public ModeFrame {
 }  // namespace
 
 Values run_body_under(Mode& mode, Inputs inputs, const Attrs& attrs) {
-  const auto& callable = attrs.payload_as<Callable>();
+  const auto& callable = attrs.as<Callable>();
   // A graph may be differentiated later, and must then have the call's own rule.
   if (callable.has_derivative() && passes_primitives_to_a_tracer(mode))
     return WatchedCall::trace(mode, callable, inputs);
@@ -179,7 +177,7 @@ using namespace detail;
 WithMode::WithMode(AnyMode& mode) : frame_(mode._make_frame()) {
   Mode** link = &thread_state().mode;
   // The mode may outlast a deferred call, the rest of which therefore runs in eager.
-  if (*link == deferring_mode) *link = nullptr;
+  if (*link == thread_state().deferring_mode) *link = nullptr;
   while (frame_->is_last()) {
     auto* passing = dynamic_cast<ModeFrame*>(*link);
     if (!passing || passing->is_last()) break;
@@ -188,14 +186,15 @@ WithMode::WithMode(AnyMode& mode) : frame_(mode._make_frame()) {
   frame_->link = link;
   frame_->parent = frame_->first_parent = std::exchange(*link, frame_.get());
   frame_->innermost = thread_state().mode;
-  frame_->handler_depth = handler_depth;
+  frame_->handler_depth = thread_state().handler_depth;
 }
 
 WithMode::~WithMode() { *frame_->link = frame_->parent; }
 
 bool WithMode::_is_innermost() const {
-  return thread_state().mode == frame_->innermost && handler_depth == frame_->handler_depth &&
-         *frame_->link == frame_.get() && frame_->parent == frame_->first_parent;
+  return thread_state().mode == frame_->innermost &&
+         thread_state().handler_depth == frame_->handler_depth && *frame_->link == frame_.get() &&
+         frame_->parent == frame_->first_parent;
 }
 
 struct PrimitiveCall::State {
@@ -212,7 +211,7 @@ PrimitiveCall::PrimitiveCall(const Primitive& primitive, const Attrs& attrs,
 }
 
 std::string PrimitiveCall::name() const { return state_->primitive.name(); }
-std::string PrimitiveCall::attributes() const { return state_->primitive.describe(state_->attrs); }
+std::string PrimitiveCall::attributes() const { return state_->attrs.describe(); }
 
 Tensors PrimitiveCall::operator()(const Tensors& inputs) const {
   const auto& [primitive, attrs, types] = *state_;

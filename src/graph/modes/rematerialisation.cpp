@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/thread_state.h"
 #include "dispatch/deferral.h"
 #include "graph/trace/tracer.h"
 #include "primitives/elementwise.h"
@@ -18,7 +19,7 @@ namespace {
 Value optimization_barrier(const Value& value) {
   const auto body = [](Inputs inputs) {
     const Value& x = inputs[0];
-    if (!is_complex(x.dtype())) return bind(prim::kBitcast, inputs, {.dtype = x.dtype()});
+    if (!is_complex(x.dtype())) return bind(prim::kBitcast, inputs, prim::DTypeAttrs{x.dtype()});
     return Values{prim::bitcast(prim::bitcast(x, to_real(x.dtype())), x.dtype())};
   };
   const auto pass_on = [](const Site&, Inputs derivatives) { return Values{derivatives[0]}; };
@@ -35,7 +36,8 @@ Value optimization_barrier(const Value& value) {
 }  // namespace
 
 Tracer* running_tracer() {
-  for (Mode* mode = thread_state().mode; mode && mode != deferring_mode; mode = mode->parent) {
+  for (Mode* mode = thread_state().mode; mode && mode != thread_state().deferring_mode;
+       mode = mode->parent) {
     if (auto* tracer = dynamic_cast<Tracer*>(mode)) return tracer;
   }
   return nullptr;
@@ -92,12 +94,13 @@ class Rematerialisation::Run {
         run_next();
         continue;
       }
-      const Fusion fusion(operand_with_most_elements(*task.step));
-      for (int count = 0; count < kMaxFused && next_ < tasks_.size(); ++count) {
-        if (tasks_[next_].step && !is_elementwise(tasks_[next_])) break;
-        if (!tasks_[next_].step && is_overwritten(tasks_[next_].saved->operand)) break;
-        run_next();
-      }
+      fused(operand_with_most_elements(*task.step), [&] {
+        for (int count = 0; count < kMaxFused && next_ < tasks_.size(); ++count) {
+          if (tasks_[next_].step && !is_elementwise(tasks_[next_])) break;
+          if (!tasks_[next_].step && is_overwritten(tasks_[next_].saved->operand)) break;
+          run_next();
+        }
+      });
     }
   }
 
@@ -234,7 +237,7 @@ class Rematerialisation::Run {
   }
 
   const Rematerialisation& region_;
-  const bool is_compiled_ = running_tracer() || deferring_mode;
+  const bool is_compiled_ = running_tracer() || thread_state().deferring_mode;
   std::vector<Value> slots_;
   std::vector<int64_t> last_uses_, last_writes_;
   std::vector<bool> is_behind_barrier_;

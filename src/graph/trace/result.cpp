@@ -59,8 +59,8 @@ void Tracer::nest_calls() {
         node.outputs.push_back(id);
         ++node.leaked;
       }
-      node.body =
-          std::make_shared<Graph>(subgraph(graph_.values, constants, body, inputs, outputs));
+      node.bodies = {
+          std::make_shared<Graph>(subgraph(graph_.values, constants, body, inputs, outputs))};
       node.captured = static_cast<int>(inputs.size() - operands);
       node.inputs = {inputs.begin(), inputs.end()};
       graph_.nodes.resize(start);

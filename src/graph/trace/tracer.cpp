@@ -43,21 +43,21 @@ Ref<const ViewStep> steps_between(const Layout& whole, const Layout& view) {
   const auto add = [&](const Primitive& primitive, Attrs attrs) {
     last = make_ref<ViewStep>(last, primitive, std::move(attrs));
   };
-  add(prim::kPermute, {.ints = stride_order(whole.shape, whole.strides)});
-  add(prim::kReshape, {.sizes = {numel(whole.shape)}});
+  add(prim::kPermute, prim::AxesAttrs{stride_order(whole.shape, whole.strides)});
+  add(prim::kReshape, prim::ShapeAttrs{{numel(whole.shape)}});
   if (view.dtype != whole.dtype) {
     if (itemsize(view.dtype) != itemsize(whole.dtype) || is_complex(view.dtype) ||
         is_complex(whole.dtype)) {
       fail<NotImplementedError>("capture", "cannot follow a view of ", whole.dtype, " memory as ",
                                 view.dtype);
     }
-    add(prim::kBitcast, {.dtype = view.dtype});
+    add(prim::kBitcast, prim::DTypeAttrs{view.dtype});
   }
   prim::Window window{{view.offset - whole.offset}, {}, {}};
   for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
     window.add_axis(view.shape[axis], 0, view.strides[axis].concrete());
   }
-  add(prim::kSlice, window.to_attrs());
+  add(prim::kSlice, window);
   return last;
 }
 
@@ -190,13 +190,8 @@ Values Tracer::process(const Primitive& primitive, Inputs inputs, const Attrs& a
     if (is_device_) assume_nothing_about(outputs[0].size(0));
     return outputs;
   }
-  const auto is_expression = [](const Size& size) { return size.is_symbolic(); };
-  if (std::none_of(attrs.sizes.begin(), attrs.sizes.end(), is_expression)) {
-    return record(primitive, inputs, attrs);
-  }
-  Attrs simple = attrs;
-  for (Size& size : simple.sizes) size = simplified(size);
-  return record(primitive, inputs, simple);
+  if (!attrs.is_symbolic()) return record(primitive, inputs, attrs);
+  return record(primitive, inputs, attrs.map_symbolic_sizes(simplified));
 }
 
 Values Tracer::record(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
@@ -272,7 +267,7 @@ Values Tracer::record_call(Inputs inputs, const Attrs& attrs) {
   Values outputs;
   {
     const ScopedValue here(thread_state().mode, this);
-    outputs = attrs.payload_as<Callable>().body(inputs);
+    outputs = attrs.as<Callable>().body(inputs);
   }
   for (const Value& output : outputs) {
     // The caller will report a transformed value that the body captured.
@@ -327,10 +322,10 @@ void Tracer::defer(const SizeCondition& condition, const std::string& op) {
 
 void Tracer::add_size_check(const SizeCondition& condition, const std::string& op,
                             const std::string& reason) {
-  const Attrs attrs{.sizes = {simplified(condition.left), simplified(condition.right)},
-                    .option = condition.kind,
-                    .payload = make_ref<prim::CheckMessage>(ErrorKind::kRuntime, op, reason)};
-  graph_.nodes.push_back({&prim::kCheck, attrs});
+  const SizeCondition simple{condition.kind, simplified(condition.left),
+                             simplified(condition.right)};
+  graph_.nodes.push_back(
+      {&prim::kCheck, prim::CheckAttrs{ErrorKind::kRuntime, op, reason, simple}});
 }
 
 }  // namespace taper::detail

@@ -74,7 +74,7 @@ bool overlaps_itself(const Layout& layout) {
 bool passes_through_repeats(const ViewStep* step) {
   for (; step; step = step->parent.get()) {
     if (&step->primitive == &prim::kBroadcast ||
-        (&step->primitive == &prim::kSlice && prim::Window::from_attrs(step->attrs).may_repeat()))
+        (&step->primitive == &prim::kSlice && prim::may_repeat(step->attrs.as<prim::Window>())))
       return true;
   }
   return false;
@@ -82,7 +82,7 @@ bool passes_through_repeats(const ViewStep* step) {
 
 // Where the window repeats an element, the last assignment to it stands.
 Value assigned(const Value& flat, const prim::Window& window, const Value& part) {
-  if (!window.may_repeat()) return prim::update_slice(flat, window, part);
+  if (!prim::may_repeat(window)) return prim::update_slice(flat, window, part);
   const Shape count{numel(window.shape)};
   const Value places =
       prim::reshape(prim::slice(prim::iota(flat.size(0), flat.device()), window), count);

@@ -1,6 +1,7 @@
 #include "taper/ops/index/gathering.h"
 
 #include "core/operator_name.h"
+#include "ops/entry.h"
 #include "ops/index/indices.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
@@ -9,7 +10,6 @@
 #include "primitives/scan.h"
 #include "primitives/window.h"
 #include "taper/tensor/index.h"
-#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -18,14 +18,15 @@ using namespace detail;
 namespace {
 
 Values coordinates(Value position, const Shape& shape) {
-  const Fusion fusion(position);
-  Values result(shape.size(), position);
-  for (int64_t axis = shape.ssize() - 1; axis > 0; --axis) {
-    const Value size = prim::size_value(Size::max(shape[axis], 1), int64, position.device());
-    result[axis - 1] = result[axis] / size;
-    result[axis] = result[axis] - result[axis - 1] * size;
-  }
-  return result;
+  return fused(position, [&] {
+    Values result(shape.size(), position);
+    for (int64_t axis = shape.ssize() - 1; axis > 0; --axis) {
+      const Value size = prim::size_value(Size::max(shape[axis], 1), int64, position.device());
+      result[axis - 1] = result[axis] / size;
+      result[axis] = result[axis] - result[axis - 1] * size;
+    }
+    return result;
+  });
 }
 
 Value coordinate_rows(const Value& positions, const Shape& shape) {
@@ -38,7 +39,7 @@ Value is_nonzero(const Tensor& x) { return prim::convert(value_of(x), bool_); }
 }  // namespace
 
 Value detail::fitted_to_index(const Value& x, const Value& index, int64_t free_axis, Piece op) {
-  prim::Window window = prim::Window::all_of(x.shape());
+  prim::Window window = prim::Window::identity(x.shape());
   bool fits = x.rank() == index.rank();
   for (int64_t axis = 0; fits && axis < x.rank(); ++axis) {
     if (axis == free_axis) continue;
@@ -103,18 +104,19 @@ Tensor take(const Tensor& x, const Tensor& index) {
 }
 
 Tensor masked_select(const Tensor& x, const Tensor& mask) {
-  const OperatorName naming("masked_select");
-  const Fusion fusion(value_of(mask));
-  if (mask.dtype() != bool_) fail("masked_select", "needs a mask of bools, got ", mask.dtype());
-  const Shape shape = broadcast_shapes(x.shape(), mask.shape(), "masked_select");
-  const Value places = prim::true_positions(prim::broadcast(value_of(mask), shape));
-  return wrap(prim::take_along(flattened(prim::broadcast(value_of(x), shape)), places, 0,
-                               prim::kUniqueIndices));
+  return run_operator("masked_select", mask, [&] {
+    if (mask.dtype() != bool_) fail("masked_select", "needs a mask of bools, got ", mask.dtype());
+    const Shape shape = broadcast_shapes(x.shape(), mask.shape(), "masked_select");
+    const Value places = prim::true_positions(prim::broadcast(value_of(mask), shape));
+    return wrap(prim::take_along(flattened(prim::broadcast(value_of(x), shape)), places, 0,
+                                 prim::kUniqueIndices));
+  });
 }
 
 Tensor nonzero(const Tensor& x) {
-  const Fusion fusion(value_of(x));
-  return wrap(coordinate_rows(prim::true_positions(is_nonzero(x)), x.shape()));
+  return run_operator("nonzero", x, [&] {
+    return wrap(coordinate_rows(prim::true_positions(is_nonzero(x)), x.shape()));
+  });
 }
 
 Tensor nonzero_static(const Tensor& x, const Size& size, int64_t fill_value) {
@@ -126,9 +128,10 @@ Tensor nonzero_static(const Tensor& x, const Size& size, int64_t fill_value) {
 }
 
 Tensors where(const Tensor& condition) {
-  const Fusion fusion(value_of(condition));
-  const Value mask = at_least_1d(is_nonzero(condition));
-  return wrap_all(coordinates(prim::true_positions(mask), mask.shape()));
+  return run_operator("where", condition, [&] {
+    const Value mask = at_least_1d(is_nonzero(condition));
+    return wrap_all(coordinates(prim::true_positions(mask), mask.shape()));
+  });
 }
 
 Tensors unravel_index(const Tensor& positions, const Shape& shape) {

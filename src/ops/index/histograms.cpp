@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/entry.h"
 #include "ops/index/indices.h"
 #include "ops/math/precision.h"
 #include "primitives/check.h"
@@ -10,7 +11,6 @@
 #include "taper/ops/index/ordering.h"
 #include "taper/ops/index/scattering.h"
 #include "taper/ops/math/calculus.h"
-#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -54,17 +54,18 @@ Tensor totals_of(const Tensor& bin, const Tensor& inside, const Size& bins, cons
 }  // namespace
 
 Tensor histc(const Tensor& x, const Size& bins, double min, double max) {
-  const Fusion fusion(value_of(x));
-  check_bins(bins, "histc");
-  const double given[] = {min, max};
-  const Extremes bounds = bounds_of(x, min == max ? nullptr : given, 1, "histc");
-  const Tensor points = x.detach().to(is_floating_point(x.dtype()) ? compute_dtype(x.dtype())
-                                                                   : widest_float(x.device()));
-  const Tensor low = bounds.min.to(points.dtype());
-  const Tensor high = bounds.max.to(points.dtype());
-  const Tensor bin =
-      maximum(minimum(((points - low) * bins / (high - low)).to(int64), bins - 1), 0);
-  return totals_of(bin, (points >= low) & (points <= high), bins, {}).to(x.dtype());
+  return run_operator("histc", x, [&] {
+    check_bins(bins, "histc");
+    const double given[] = {min, max};
+    const Extremes bounds = bounds_of(x, min == max ? nullptr : given, 1, "histc");
+    const Tensor points = x.detach().to(is_floating_point(x.dtype()) ? compute_dtype(x.dtype())
+                                                                     : widest_float(x.device()));
+    const Tensor low = bounds.min.to(points.dtype());
+    const Tensor high = bounds.max.to(points.dtype());
+    const Tensor bin =
+        maximum(minimum(((points - low) * bins / (high - low)).to(int64), bins - 1), 0);
+    return totals_of(bin, (points >= low) & (points <= high), bins, {}).to(x.dtype());
+  });
 }
 
 Histogram histogram(const Tensor& x, const Tensor& edges, const Tensor& weight, bool density) {
@@ -124,26 +125,27 @@ Histogram histogramdd(const Tensor& points, const Shape& bins, const std::vector
 }
 
 Tensor bincount(const Tensor& x, const Tensor& weights, const Size& min_length) {
-  const Fusion fusion(value_of(x));
-  const char* const op = "bincount";
-  if (x.dim() != 1 || min_length < 0)
-    fail(op, "needs a vector and a minlength of at least 0, got the shape ", x.shape(), " and ",
-         min_length);
-  if (weights.defined() && !require_equal(weights.shape(), x.shape(), op))
-    fail(op, "needs weights of shape ", x.shape(), ", got ", weights.shape());
-  const Tensor bin = wrap(index_value(x, op));
-  prim::check(value_of(bin >= 0), ErrorKind::kRuntime, op, "needs integers of at least 0, got {}",
-              value_of(bin));
-  const Size bins =
-      prim::bind_size(value_of(bin.numel().lower() > 0
-                                   ? maximum(amax(bin) + 1, min_length)
-                                   : amax(cat({bin + 1, full({1}, min_length, bin.options())}))),
-                      kUnboundedSize);
-  if (!weights.defined()) return scatter_add(zeros({bins}, bin.options()), 0, bin, 1);
-  const DType dtype =
-      weights.dtype() == float32 ? float32 : promote_types(weights.dtype(), float64);
-  const Tensor each = weights.to(promote_types(dtype, widest_float(x.device())));
-  return scatter_add(zeros({bins}, each.options()), 0, bin, each).to(dtype);
+  return run_operator("bincount", x, [&] {
+    const char* const op = "bincount";
+    if (x.dim() != 1 || min_length < 0)
+      fail(op, "needs a vector and a minlength of at least 0, got the shape ", x.shape(), " and ",
+           min_length);
+    if (weights.defined() && !require_equal(weights.shape(), x.shape(), op))
+      fail(op, "needs weights of shape ", x.shape(), ", got ", weights.shape());
+    const Tensor bin = wrap(index_value(x, op));
+    prim::check(value_of(bin >= 0), ErrorKind::kRuntime, op, "needs integers of at least 0, got {}",
+                value_of(bin));
+    const Size bins =
+        prim::bind_size(value_of(bin.numel().lower() > 0
+                                     ? maximum(amax(bin) + 1, min_length)
+                                     : amax(cat({bin + 1, full({1}, min_length, bin.options())}))),
+                        kUnboundedSize);
+    if (!weights.defined()) return scatter_add(zeros({bins}, bin.options()), 0, bin, 1);
+    const DType dtype =
+        weights.dtype() == float32 ? float32 : promote_types(weights.dtype(), float64);
+    const Tensor each = weights.to(promote_types(dtype, widest_float(x.device())));
+    return scatter_add(zeros({bins}, each.options()), 0, bin, each).to(dtype);
+  });
 }
 
 }  // namespace taper

@@ -77,9 +77,10 @@ Tensor middle_of_all(const Tensor& x, bool skips_nan, const char* op) {
   const Tensor value = lines.reduced(elements_at(lines, middle_place(lines, skips_nan)), false);
   if (!is_floating_point(x.dtype())) return value;
   // The extreme of the ties is the same number, and shares its derivative among them.
-  const Fusion fusion(value_of(x));
-  const Tensor spoils = skips_nan ? (x != x) & (value != value) : x != x;
-  return amax(where((x == value) | spoils, x, -INFINITY));
+  return fused(value_of(x), [&] {
+    const Tensor spoils = skips_nan ? (x != x) & (value != value) : x != x;
+    return amax(where((x == value) | spoils, x, -INFINITY));
+  });
 }
 
 Tensor quantiles(const Tensor& x, const Operand& q, std::optional<int64_t> dim, bool keepdim,

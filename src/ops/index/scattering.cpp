@@ -67,10 +67,11 @@ struct Placement {
       const DType wide = compute_dtype(x.dtype());
       const Tensor total =
           wrap(into(prim::convert(base, wide), prim::convert(source, wide), Combine::kSum));
-      const Fusion fusion(count);
-      const Tensor divisor = maximum(wrap(count), 1);
-      return value_of(
-          (is_inexact(wide) ? total / divisor : floor_divide(total, divisor)).to(x.dtype()));
+      return fused(count, [&] {
+        const Tensor divisor = maximum(wrap(count), 1);
+        return value_of(
+            (is_inexact(wide) ? total / divisor : floor_divide(total, divisor)).to(x.dtype()));
+      });
     });
   }
 
@@ -94,7 +95,7 @@ struct Placement {
   Tensor changed(const Tensor& x, const std::function<Value(Value)>& change) const {
     const Value whole = at_least_1d(value_of(x));
     if (covers(whole.shape())) return wrap(prim::reshape(change(whole), x.shape()));
-    prim::Window corner = prim::Window::all_of(source.shape());
+    prim::Window corner = prim::Window::identity(source.shape());
     corner.shape[axis] = whole.size(axis);
     return wrap(prim::update_slice(whole, corner, change(prim::slice(whole, corner))));
   }

@@ -49,10 +49,7 @@ class Rows {
     const Value repeats =
         rows.size(1).is(1) ? prim::squeeze(same, 1) : prim::reduce(prim::kMin, same, {1});
     const Value is_start = ~prim::pad(repeats, 0, Size::min(count, 1), 0);
-    const Value starts = [&] {
-      const Fusion fusion(is_start);
-      return prim::true_positions(is_start);
-    }();
+    const Value starts = fused(is_start, [&] { return prim::true_positions(is_start); });
     const Value firsts = order ? prim::take_along(order, starts, 0) : starts;
     const Value values =
         prim::take_along(slices_, lying_along(firsts, 0, slices_.rank()), 0, prim::kUniqueIndices);

@@ -4,6 +4,7 @@
 #include "ops/linalg/common.h"
 #include "ops/math/precision.h"
 #include "primitives/index.h"
+#include "primitives/kernel_attrs.h"
 #include "transforms/call.h"
 
 namespace taper {
@@ -46,7 +47,7 @@ Value pull_to_rows(const Value& a, const Value& b, const Value& distances, const
   return call_one({.name = "cdist_backward",
                    .body = body,
                    .accepts_leading_axes = true,
-                   .kernel = {"distances_backward", {.scalar = p}}},
+                   .kernel = {"distances_backward", prim::DistanceAttrs{p}}},
                   {a, b, distances, cotangent});
 }
 
@@ -80,16 +81,12 @@ Tensor distances_directly(const Tensor& a, const Tensor& b, double p) {
                                          matrix_transpose(site.output()), matrix_transpose(g[0]), p)
                           : Value()};
   };
-  const auto infer = [](Inputs in, const Attrs&, OutputSpecs& outputs) {
-    outputs.add(prim::batch_shape(in[0], {in[0].size(-2), in[1].size(-2)}), in[0].dtype(),
-                in[0].device());
-  };
   return wrap(call_one({.name = "cdist",
                         .body = body,
                         .jvp = jvp,
                         .vjp = vjp,
                         .accepts_leading_axes = true,
-                        .kernel = {"distances", {.scalar = p}, infer}},
+                        .kernel = {"distances", prim::DistanceAttrs{p}}},
                        {over_batch(a, a, b), over_batch(b, a, b)}));
 }
 
@@ -170,8 +167,8 @@ Tensor pdist(const Tensor& x, double p) {
   if (x.dim() != 2) fail("pdist", "needs a matrix, got the shape ", x.shape());
   const Size n = x.size(0);
   const Value above = prim::lt(prim::iota_along(n, 0, 2, x.device()), prim::iota(n, x.device()));
-  const Value pairs =
-      bind_one(prim::kTruePositions, {prim::reshape(above, {n * n})}, {.sizes = {n * (n - 1) / 2}});
+  const Value pairs = bind_one(prim::kTruePositions, {prim::reshape(above, {n * n})},
+                               prim::ShapeAttrs{{n * (n - 1) / 2}});
   const Value all = value_of(cdist(x, x, p, "donot_use_mm_for_euclid_dist"));
   return wrap(prim::take_along(prim::reshape(all, {n * n}), pairs, 0, prim::kUniqueIndices));
 }

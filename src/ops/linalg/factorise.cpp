@@ -59,7 +59,8 @@ class Reflections {
 
 linalg::WithInfo linalg::cholesky_ex(const Tensor& a, bool upper, bool check_errors) {
   const Value given = square_matrices(a, "cholesky");
-  const Values outputs = bind(prim::kCholesky, {&given, 1}, {.option = upper ? prim::kUpper : 0});
+  const Values outputs =
+      bind(prim::kCholesky, {&given, 1}, prim::MatrixAttrs{upper ? prim::kUpper : 0});
   if (check_errors) {
     prim::check_status(outputs[1], "cholesky",
                        "the input is not positive-definite: its leading minor of order {} is not");
@@ -101,7 +102,7 @@ linalg::Lu linalg::lu(const Tensor& a, bool pivot) {
 
 linalg::PivotedWithInfo linalg::ldl_factor_ex(const Tensor& a, bool hermitian, bool check_errors) {
   const Value value = square_matrices(a, "ldl_factor");
-  return pivoted(bind(prim::kLdl, {&value, 1}, {.option = hermitian ? prim::kHermitian : 0}),
+  return pivoted(bind(prim::kLdl, {&value, 1}, prim::MatrixAttrs{hermitian ? prim::kHermitian : 0}),
                  check_errors, "ldl_factor");
 }
 

@@ -2,12 +2,12 @@
 
 #include <cmath>
 
+#include "ops/entry.h"
 #include "ops/linalg/common.h"
 #include "ops/reduce/rescaling.h"
 #include "primitives/reduce.h"
 #include "primitives/window.h"
 #include "transforms/call.h"
-#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -43,9 +43,10 @@ Value euclidean_length(const Value& x, const Ints& axes) {
     return {prim::masked(prim::ne(site.output(), 0), dot_along(direction(site), t[0], axes))};
   };
   const auto vjp = [=](const Site& site, Inputs g) -> Values {
-    const Fusion fusion(site.input(0));
-    const Value weight = prim::masked(prim::ne(site.output(), 0), g[0]);
-    return {direction(site) * weight};
+    return fused(site.input(0), [&]() -> Values {
+      const Value weight = prim::masked(prim::ne(site.output(), 0), g[0]);
+      return {direction(site) * weight};
+    });
   };
   return call_one({.name = "vector_norm", .body = body, .jvp = jvp, .vjp = vjp}, {x});
 }
@@ -113,15 +114,16 @@ Tensor extreme(const Tensor& x, int64_t dim, bool largest) {
 
 Tensor linalg::vector_norm(const Tensor& x, double ord, const Dims& dims, bool keepdim,
                            std::optional<DType> dtype) {
-  const Fusion fusion(value_of(x));
-  const DType wide = norm_dtype(x, dtype, "vector_norm");
-  const Ints axes = reduced_axes(x, dims, "vector_norm");
-  if ((ord < 0 || std::isinf(ord)) && reduced_count(x, axes).is(0)) {
-    fail("vector_norm", "the norm of order ", ord, " needs at least one element, got the shape ",
-         x.shape());
-  }
-  return without_axes(p_norm(x.to(compute_dtype(wide)), ord, axes), axes, keepdim)
-      .to(to_real(wide));
+  return run_operator("vector_norm", x, [&] {
+    const DType wide = norm_dtype(x, dtype, "vector_norm");
+    const Ints axes = reduced_axes(x, dims, "vector_norm");
+    if ((ord < 0 || std::isinf(ord)) && reduced_count(x, axes).is(0)) {
+      fail("vector_norm", "the norm of order ", ord, " needs at least one element, got the shape ",
+           x.shape());
+    }
+    return without_axes(p_norm(x.to(compute_dtype(wide)), ord, axes), axes, keepdim)
+        .to(to_real(wide));
+  });
 }
 
 Tensor linalg::matrix_norm(const Tensor& a, const NormOrder& ord, const Dims& dims, bool keepdim,

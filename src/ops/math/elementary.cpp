@@ -16,11 +16,12 @@ Tensor elementary(Op op, const Tensor& x) { return wrap(prim::apply(op, inexact_
 
 // Below float64, the vector logarithm in float64 is quicker and rounds to the same number.
 Tensor log_to_base(prim::Special function, double factor, const Tensor& x) {
-  const Fusion fusion(value_of(x));
-  if (is_complex(x.dtype())) return log(x) * factor;
-  if (x.dtype() == float64 || widest_float(x.device()) == float32)
-    return rounded_like(wrap(prim::special(function, 0, value_of(widened(x)))), x);
-  return rounded_like(log(x.to(float64)) * factor, x);
+  return fused(value_of(x), [&] {
+    if (is_complex(x.dtype())) return log(x) * factor;
+    if (x.dtype() == float64 || widest_float(x.device()) == float32)
+      return rounded_like(wrap(prim::special(function, 0, value_of(widened(x)))), x);
+    return rounded_like(log(x.to(float64)) * factor, x);
+  });
 }
 
 }  // namespace

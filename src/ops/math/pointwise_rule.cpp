@@ -53,33 +53,36 @@ Tensor apply_pointwise(PointwiseRule rule, Values inputs) {
     for (const Value& input : inputs) shape = broadcast_shapes(shape, input.shape(), rule.name);
     for (Value& input : inputs) input = prim::broadcast(prim::transfer(input, device), shape);
   }
-  const Fusion fusion(rule.kernel.tag ? Value() : inputs[0]);
-  const auto jvp = [partial = rule.partial](const Site& site, Inputs tangents) {
-    const Fusion fusion(tangents[0]);
-    Value total;
-    for (std::size_t i = 0; i < tangents.size(); ++i) {
-      if (tangents[i]) total = prim::add_defined(total, partial(i, site, tangents[i]));
-    }
-    return Values{total};
-  };
-  const auto vjp = [partial = std::move(rule.partial)](const Site& site, Inputs cotangents) {
-    const Fusion fusion(cotangents[0]);
-    Values pulled;
-    for (std::size_t i = 0; i < site.input_count(); ++i) {
-      pulled.push_back(site.needs(i) ? prim::conj(partial(i, site, prim::conj(cotangents[0])))
-                                     : Value());
-    }
-    return pulled;
-  };
-  return wrap(call({.name = rule.name,
-                    .body = [body = std::move(rule.body)](Inputs in) { return Values{body(in)}; },
-                    .jvp = jvp,
-                    .vjp = vjp,
-                    .reads_inputs = rule.reads_inputs ? ~0U : 0,
-                    .reads_outputs = rule.reads_output,
-                    .accepts_leading_axes = true,
-                    .kernel = std::move(rule.kernel)},
-                   inputs)[0]);
+  return fused(rule.kernel.tag ? Value() : inputs[0], [&] {
+    const auto jvp = [partial = rule.partial](const Site& site, Inputs tangents) {
+      return fused(tangents[0], [&] {
+        Value total;
+        for (std::size_t i = 0; i < tangents.size(); ++i) {
+          if (tangents[i]) total = prim::add_defined(total, partial(i, site, tangents[i]));
+        }
+        return Values{total};
+      });
+    };
+    const auto vjp = [partial = std::move(rule.partial)](const Site& site, Inputs cotangents) {
+      return fused(cotangents[0], [&] {
+        Values pulled;
+        for (std::size_t i = 0; i < site.input_count(); ++i) {
+          pulled.push_back(site.needs(i) ? prim::conj(partial(i, site, prim::conj(cotangents[0])))
+                                         : Value());
+        }
+        return pulled;
+      });
+    };
+    return wrap(call({.name = rule.name,
+                      .body = [body = std::move(rule.body)](Inputs in) { return Values{body(in)}; },
+                      .jvp = jvp,
+                      .vjp = vjp,
+                      .reads_inputs = rule.reads_inputs ? ~0U : 0,
+                      .reads_outputs = rule.reads_output,
+                      .accepts_leading_axes = true,
+                      .kernel = std::move(rule.kernel)},
+                     inputs)[0]);
+  });
 }
 
 Tensor clamp_to_numbers(const Tensor& x, std::optional<Scalar> min, std::optional<Scalar> max,

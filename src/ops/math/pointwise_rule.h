@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ops/common.h"
+#include "ops/entry.h"
 #include "taper/ops/math/pointwise.h"
 #include "taper/ops/math/predicates.h"
 #include "transforms/call.h"
@@ -25,7 +26,7 @@ inline Tensor rounded_like(const Tensor& result, const Tensor& input) {
   return result.to(inexact(input.dtype()));
 }
 
-/// What a Fusion should judge by: the value of the larger tensor, if there is one.
+/// What a fusion should judge by: the value of the larger tensor, if there is one.
 Value larger_value(const Operand& a, const Operand& b);
 
 /// Operands promoted together to a floating-point or complex dtype, and widened.

@@ -93,18 +93,19 @@ Tensor entr(const Tensor& x) {
 
 Tensor erfcx(const Tensor& x) { return of_one(kErfcx, x); }
 Tensor ndtr(const Tensor& x) {
-  const Fusion fusion(value_of(x));
-  return rounded_like(erfc(widened(x) * -kHalfRoot2) * 0.5, x);
+  return run_operator("ndtr", x,
+                      [&] { return rounded_like(erfc(widened(x) * -kHalfRoot2) * 0.5, x); });
 }
 
 Tensor log_ndtr(const Tensor& x) {
-  const Fusion fusion(value_of(x));
-  const Tensor z = widened(x) * kHalfRoot2;
-  const Tensor in_tail = lt(z, -0.5);
-  const Tensor tail = where(in_tail, -z, 0);
-  return rounded_like(where(in_tail, log(erfcx(tail) * 0.5) - square(tail),
-                            log1p(erfc(where(in_tail, 0, z)) * -0.5)),
-                      x);
+  return run_operator("log_ndtr", x, [&] {
+    const Tensor z = widened(x) * kHalfRoot2;
+    const Tensor in_tail = lt(z, -0.5);
+    const Tensor tail = where(in_tail, -z, 0);
+    return rounded_like(where(in_tail, log(erfcx(tail) * 0.5) - square(tail),
+                              log1p(erfc(where(in_tail, 0, z)) * -0.5)),
+                        x);
+  });
 }
 
 Tensor ndtri(const Tensor& x) { return of_one(kNdtri, x); }
@@ -127,10 +128,11 @@ Tensor spherical_bessel_j0(const Tensor& x) {
 }
 
 Tensor xlog1py(const Operand& x, const Operand& y) {
-  const Fusion fusion(larger_value(x, y));
-  const WidenedPair wide(x, y);
-  const Tensor singular = eq(wide.a, 0) & (le(wide.b, -1) | isposinf(wide.b));
-  return (wide.a * log1p(where(singular, 0, wide.b))).to(wide.dtype);
+  return run_operator("xlog1py", larger_value(x, y), [&] {
+    const WidenedPair wide(x, y);
+    const Tensor singular = eq(wide.a, 0) & (le(wide.b, -1) | isposinf(wide.b));
+    return (wide.a * log1p(where(singular, 0, wide.b))).to(wide.dtype);
+  });
 }
 
 Tensor zeta(const Operand& s, const Operand& q) { return of_two(kZeta, s, q); }

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "ops/math/pointwise_rule.h"
+#include "primitives/kernel_attrs.h"
 
 namespace taper {
 
@@ -52,51 +53,55 @@ Tensor relu(const Tensor& x) {
 Tensor relu6(const Tensor& x) { return hardtanh(x, 0, 6); }
 
 Tensor leaky_relu(const Tensor& x, double negative_slope) {
-  const Fusion fusion(value_of(x));
-  if (!is_floating_point(x.dtype()))
-    fail("leaky_relu", "needs a floating-point tensor, got ", x.dtype());
-  if (!(negative_slope > 1e-30 && negative_slope <= 1))
-    return where(gt(x, 0), x, x * negative_slope);
-  const auto body = [=](Inputs in) {
-    return prim::apply(Op::kMaximum, in[0], in[0] * negative_slope);
-  };
-  const auto partial = [=](std::size_t, const Site& site, const Value& t) {
-    return prim::where(prim::lt(prim::constant(0, t), site.output()), t, t * negative_slope);
-  };
-  return apply_pointwise({"leaky_relu", body, partial, false, true}, {value_of(x)});
+  return run_operator("leaky_relu", x, [&] {
+    if (!is_floating_point(x.dtype()))
+      fail("leaky_relu", "needs a floating-point tensor, got ", x.dtype());
+    if (!(negative_slope > 1e-30 && negative_slope <= 1))
+      return where(gt(x, 0), x, x * negative_slope);
+    const auto body = [=](Inputs in) {
+      return prim::apply(Op::kMaximum, in[0], in[0] * negative_slope);
+    };
+    const auto partial = [=](std::size_t, const Site& site, const Value& t) {
+      return prim::where(prim::lt(prim::constant(0, t), site.output()), t, t * negative_slope);
+    };
+    return apply_pointwise({"leaky_relu", body, partial, false, true}, {value_of(x)});
+  });
 }
 
 Tensor prelu(const Tensor& input, const Tensor& slopes) {
-  const Fusion fusion(value_of(input));
-  const Tensor x = autocast_lower(input), weight = autocast_lower(slopes);
-  if (x.dtype() != weight.dtype())
-    fail("prelu", "needs an input and a weight of one dtype, got ", x.dtype(), " and ",
-         weight.dtype());
-  const Size channels = x.dim() > 1 ? x.size(1) : 1;
-  if (weight.dim() > 1 ||
-      !(weight.numel().is(1) || require_equal(weight.numel(), channels, "prelu"))) {
-    fail("prelu", "needs one weight, or one for each of the ", channels, " channels, got shape ",
-         weight.shape());
-  }
-  Shape shape(x.dim(), 1);
-  if (x.dim() > 1) shape[1] = weight.numel();
-  return where(gt(x, 0), x, x * reshape(weight, shape));
+  return run_operator("prelu", input, [&] {
+    const Tensor x = autocast_lower(input), weight = autocast_lower(slopes);
+    if (x.dtype() != weight.dtype())
+      fail("prelu", "needs an input and a weight of one dtype, got ", x.dtype(), " and ",
+           weight.dtype());
+    const Size channels = x.dim() > 1 ? x.size(1) : 1;
+    if (weight.dim() > 1 ||
+        !(weight.numel().is(1) || require_equal(weight.numel(), channels, "prelu"))) {
+      fail("prelu", "needs one weight, or one for each of the ", channels, " channels, got shape ",
+           weight.shape());
+    }
+    Shape shape(x.dim(), 1);
+    if (x.dim() > 1) shape[1] = weight.numel();
+    return where(gt(x, 0), x, x * reshape(weight, shape));
+  });
 }
 
 Tensor elu(const Tensor& x, double alpha) {
-  const Fusion fusion(value_of(x));
-  return rounded_like(exponential_unit(x, alpha, 1, "elu"), x);
+  return run_operator("elu", x,
+                      [&] { return rounded_like(exponential_unit(x, alpha, 1, "elu"), x); });
 }
 
 Tensor celu(const Tensor& x, double alpha) {
-  const Fusion fusion(value_of(x));
-  if (alpha == 0) fail("celu", "needs a nonzero alpha, got 0");
-  return rounded_like(exponential_unit(x, alpha, 1 / alpha, "celu"), x);
+  return run_operator("celu", x, [&] {
+    if (alpha == 0) fail("celu", "needs a nonzero alpha, got 0");
+    return rounded_like(exponential_unit(x, alpha, 1 / alpha, "celu"), x);
+  });
 }
 
 Tensor selu(const Tensor& x) {
-  const Fusion fusion(value_of(x));
-  return rounded_like(exponential_unit(x, kSeluAlpha, 1, "selu") * kSeluScale, x);
+  return run_operator("selu", x, [&] {
+    return rounded_like(exponential_unit(x, kSeluAlpha, 1, "selu") * kSeluScale, x);
+  });
 }
 
 Tensor gelu(const Tensor& x, const std::string& approximate) {
@@ -110,95 +115,103 @@ Tensor gelu(const Tensor& x, const std::string& approximate) {
         {.name = "gelu_backward",
          .body = [by_tanh](Inputs in) { return Values{in[1] * gelu_slope(in[0], by_tanh)}; },
          .accepts_leading_axes = true,
-         .kernel = {"gelu_backward", {.option = by_tanh}}},
+         .kernel = {"gelu_backward", prim::GeluAttrs{by_tanh}}},
         {at, prim::broadcast(t, at.shape())});
   };
-  const FusedKernel kernel{"gelu", {.option = by_tanh}};
+  const FusedKernel kernel{"gelu", prim::GeluAttrs{by_tanh}};
   return rounded_like(apply_pointwise({"gelu", body, partial, true, false, kernel},
                                       {value_of(widened_float(x, "gelu"))}),
                       x);
 }
 
 Tensor silu(const Tensor& x) {
-  const Fusion fusion(value_of(x));
-  const Tensor wide = is_complex(x.dtype()) ? x : widened_float(x, "silu");
-  return rounded_like(wide * sigmoid(wide), x);
+  return run_operator("silu", x, [&] {
+    const Tensor wide = is_complex(x.dtype()) ? x : widened_float(x, "silu");
+    return rounded_like(wide * sigmoid(wide), x);
+  });
 }
 
 Tensor mish(const Tensor& x) {
-  const Fusion fusion(value_of(x));
-  const Tensor wide = widened_float(x, "mish");
-  return rounded_like(wide * tanh(-logsigmoid(-wide)), x);
+  return run_operator("mish", x, [&] {
+    const Tensor wide = widened_float(x, "mish");
+    return rounded_like(wide * tanh(-logsigmoid(-wide)), x);
+  });
 }
 
 Tensor glu(const Tensor& x, int64_t dim) {
-  const Fusion fusion(value_of(x));
-  if (x.dim() == 0) fail("glu", "needs a dimension to halve, got a 0-d tensor");
-  const Size half = x.size(dim) / 2;
-  if (!require_equal(half * 2, x.size(dim), "glu"))
-    fail("glu", "needs an even size along dimension ", dim, ", got shape ", x.shape());
-  const Tensor wide = widened_float(x, "glu");
-  return rounded_like(narrow(wide, dim, 0, half) * sigmoid(narrow(wide, dim, half, half)), x);
+  return run_operator("glu", x, [&] {
+    if (x.dim() == 0) fail("glu", "needs a dimension to halve, got a 0-d tensor");
+    const Size half = x.size(dim) / 2;
+    if (!require_equal(half * 2, x.size(dim), "glu"))
+      fail("glu", "needs an even size along dimension ", dim, ", got shape ", x.shape());
+    const Tensor wide = widened_float(x, "glu");
+    return rounded_like(narrow(wide, dim, 0, half) * sigmoid(narrow(wide, dim, half, half)), x);
+  });
 }
 
 Tensor logsigmoid(const Tensor& x) { return wrap(prim::apply(Op::kLogSigmoid, value_of(x))); }
 
 Tensor softplus(const Tensor& x, double beta, double threshold) {
-  const Fusion fusion(value_of(x));
-  const Tensor wide = widened_float(x, "softplus");
-  const Tensor opposite = wide * -beta;
-  return rounded_like(where(lt(opposite, -threshold), wide, logsigmoid(opposite) * (-1 / beta)), x);
+  return run_operator("softplus", x, [&] {
+    const Tensor wide = widened_float(x, "softplus");
+    const Tensor opposite = wide * -beta;
+    return rounded_like(where(lt(opposite, -threshold), wide, logsigmoid(opposite) * (-1 / beta)),
+                        x);
+  });
 }
 
 Tensor softsign(const Tensor& x) {
-  const Fusion fusion(value_of(x));
-  const Tensor wide = widened(x);
-  if (is_complex(x.dtype())) return wide / (abs(wide) + 1);
-  const auto body = [](Inputs in) { return in[0] / (prim::apply(Op::kAbs, in[0]) + 1); };
-  // The quotient rule would cancel.
-  const auto partial = [](std::size_t, const Site& site, const Value& t) {
-    const Value divisor = prim::apply(Op::kAbs, site.input(0)) + 1;
-    return t / divisor / divisor;
-  };
-  return rounded_like(apply_pointwise({"softsign", body, partial}, {value_of(wide)}), x);
+  return run_operator("softsign", x, [&] {
+    const Tensor wide = widened(x);
+    if (is_complex(x.dtype())) return wide / (abs(wide) + 1);
+    const auto body = [](Inputs in) { return in[0] / (prim::apply(Op::kAbs, in[0]) + 1); };
+    // The quotient rule would cancel.
+    const auto partial = [](std::size_t, const Site& site, const Value& t) {
+      const Value divisor = prim::apply(Op::kAbs, site.input(0)) + 1;
+      return t / divisor / divisor;
+    };
+    return rounded_like(apply_pointwise({"softsign", body, partial}, {value_of(wide)}), x);
+  });
 }
 
 Tensor tanhshrink(const Tensor& x) {
-  const Fusion fusion(value_of(x));
-  // The difference cancels near zero. There tanh(x) = x / (1 + r), for Lambert's continued fraction
-  // r = x^2 / (3 + x^2 / (5 + ...)), so it is x r / (1 + r).
-  const auto body = [](Inputs in) {
-    const Tensor at = wrap(in[0]), squared = square(at);
-    const int last = to_real(at.dtype()) == float64 ? 15 : 9;
-    Tensor rest = squared / last;
-    for (int odd = last - 2; odd > 1; odd -= 2) rest = squared / (rest + odd);
-    return value_of(where(lt(abs(at), 0.35), at * rest / (rest + 1), at - tanh(at)));
-  };
-  const auto partial = [](std::size_t, const Site& site, const Value& t) {
-    const Value slope = prim::apply(Op::kTanh, site.input(0));
-    return t * (slope * slope);
-  };
-  return rounded_like(apply_pointwise({"tanhshrink", body, partial}, {value_of(widened(x))}), x);
+  return run_operator("tanhshrink", x, [&] {
+    // The difference cancels near zero. There tanh(x) = x / (1 + r), for Lambert's continued
+    // fraction r = x^2 / (3 + x^2 / (5 + ...)), so it is x r / (1 + r).
+    const auto body = [](Inputs in) {
+      const Tensor at = wrap(in[0]), squared = square(at);
+      const int last = to_real(at.dtype()) == float64 ? 15 : 9;
+      Tensor rest = squared / last;
+      for (int odd = last - 2; odd > 1; odd -= 2) rest = squared / (rest + odd);
+      return value_of(where(lt(abs(at), 0.35), at * rest / (rest + 1), at - tanh(at)));
+    };
+    const auto partial = [](std::size_t, const Site& site, const Value& t) {
+      const Value slope = prim::apply(Op::kTanh, site.input(0));
+      return t * (slope * slope);
+    };
+    return rounded_like(apply_pointwise({"tanhshrink", body, partial}, {value_of(widened(x))}), x);
+  });
 }
 
 Tensor softshrink(const Tensor& x, double lambda) {
-  const Fusion fusion(value_of(x));
-  if (!(lambda >= 0)) fail("softshrink", "needs lambd to be at least 0, got ", lambda);
-  const Tensor wide = widened_float(x, "softshrink");
-  const auto body = [lambda](Inputs in) {
-    if (std::isinf(lambda)) return value_of(hardshrink(wrap(in[0]), lambda));
-    return in[0] - value_of(clamp_to_numbers(wrap(in[0]), -lambda, lambda, true));
-  };
-  const auto partial = [lambda](std::size_t, const Site& site, const Value& t) {
-    const Value size = prim::apply(Op::kAbs, site.input(0));
-    return prim::where(prim::le(size, prim::constant(lambda, size)), prim::constant(0, t), t);
-  };
-  return rounded_like(apply_pointwise({"softshrink", body, partial}, {value_of(wide)}), x);
+  return run_operator("softshrink", x, [&] {
+    if (!(lambda >= 0)) fail("softshrink", "needs lambd to be at least 0, got ", lambda);
+    const Tensor wide = widened_float(x, "softshrink");
+    const auto body = [lambda](Inputs in) {
+      if (std::isinf(lambda)) return value_of(hardshrink(wrap(in[0]), lambda));
+      return in[0] - value_of(clamp_to_numbers(wrap(in[0]), -lambda, lambda, true));
+    };
+    const auto partial = [lambda](std::size_t, const Site& site, const Value& t) {
+      const Value size = prim::apply(Op::kAbs, site.input(0));
+      return prim::where(prim::le(size, prim::constant(lambda, size)), prim::constant(0, t), t);
+    };
+    return rounded_like(apply_pointwise({"softshrink", body, partial}, {value_of(wide)}), x);
+  });
 }
 
 Tensor hardshrink(const Tensor& x, double lambda) {
-  const Fusion fusion(value_of(x));
-  return where(le(abs(widened_float(x, "hardshrink")), lambda), 0, x);
+  return run_operator("hardshrink", x,
+                      [&] { return where(le(abs(widened_float(x, "hardshrink")), lambda), 0, x); });
 }
 
 Tensor hardtanh(const Tensor& x, const Scalar& min, const Scalar& max) {
@@ -209,26 +222,27 @@ Tensor hardtanh(const Tensor& x, const Scalar& min, const Scalar& max) {
 }
 
 Tensor hardsigmoid(const Tensor& x) {
-  const Fusion fusion(value_of(x));
-  return rounded_like(relu6(widened_float(x, "hardsigmoid") + 3) / 6, x);
+  return run_operator("hardsigmoid", x, [&] {
+    return rounded_like(relu6(widened_float(x, "hardsigmoid") + 3) / 6, x);
+  });
 }
 
 Tensor hardswish(const Tensor& x) {
-  const Fusion fusion(value_of(x));
-  const Tensor wide = widened_float(x, "hardswish");
-  const auto body = [](Inputs in) { return in[0] * value_of(hardsigmoid(wrap(in[0]))); };
-  const auto partial = [](std::size_t, const Site& site, const Value& t) {
-    const Value at = site.input(0);
-    const Value sloped = prim::where(prim::le(at, prim::constant(-3, at)), prim::constant(0, t),
-                                     t * (at * (1.0 / 3) + 0.5));
-    return prim::where(prim::le(prim::constant(3, at), at), t, sloped);
-  };
-  return rounded_like(apply_pointwise({"hardswish", body, partial}, {value_of(wide)}), x);
+  return run_operator("hardswish", x, [&] {
+    const Tensor wide = widened_float(x, "hardswish");
+    const auto body = [](Inputs in) { return in[0] * value_of(hardsigmoid(wrap(in[0]))); };
+    const auto partial = [](std::size_t, const Site& site, const Value& t) {
+      const Value at = site.input(0);
+      const Value sloped = prim::where(prim::le(at, prim::constant(-3, at)), prim::constant(0, t),
+                                       t * (at * (1.0 / 3) + 0.5));
+      return prim::where(prim::le(prim::constant(3, at), at), t, sloped);
+    };
+    return rounded_like(apply_pointwise({"hardswish", body, partial}, {value_of(wide)}), x);
+  });
 }
 
 Tensor threshold(const Tensor& x, const Scalar& threshold, const Scalar& value) {
-  const Fusion fusion(value_of(x));
-  return masked_fill(x, le(x, threshold), value);
+  return run_operator("threshold", x, [&] { return masked_fill(x, le(x, threshold), value); });
 }
 
 }  // namespace taper

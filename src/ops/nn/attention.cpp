@@ -9,6 +9,7 @@
 #include "primitives/contract.h"
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
+#include "primitives/kernel_attrs.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
 #include "tensor/access.h"
@@ -99,13 +100,10 @@ struct Attention {
     const auto body = [*this](Inputs given) {
       return gradients(given, given.size() > 6 ? given[6] : Value(), given[3]).sub(0, 3);
     };
-    const auto infer = [](Inputs given, const Attrs&, OutputSpecs& outputs) {
-      for (const Value& x : given.first(3)) outputs.add(x.shape(), x.dtype(), x.device());
-    };
     Values pulled = call({.name = "attention_backward",
                           .body = body,
                           .accepts_leading_axes = true,
-                          .kernel = {"attention_backward", attrs(), infer}},
+                          .kernel = {"attention_backward", attrs()}},
                          inputs);
     pulled.resize(site.input_count());
     return pulled;
@@ -118,12 +116,6 @@ struct Attention {
       return {matmul(all.normalised, given[2]),
               prim::concat({{all.shift, all.factor}}, all.shift.rank() - 1)};
     };
-    const auto infer = [](Inputs given, const Attrs&, OutputSpecs& outputs) {
-      for (const Size& size : {given[2].size(-1), Size(2)}) {
-        outputs.add(with_trailing(given[0].shape(), 1, {size}), given[0].dtype(),
-                    given[0].device());
-      }
-    };
     return call(
         {.name = "attention",
          .body = body,
@@ -131,11 +123,11 @@ struct Attention {
          .vjp = [*this](const Site& site, Inputs cotangents) { return vjp(site, cotangents[0]); },
          .constant_outputs = 0b10,
          .accepts_leading_axes = true,
-         .kernel = {"attention", attrs(), infer}},
+         .kernel = {"attention", attrs()}},
         inputs)[0];
   }
 
-  Attrs attrs() const { return {.scalar = scale, .option = is_causal}; }
+  Attrs attrs() const { return prim::AttentionAttrs{scale, is_causal}; }
 
   double scale;
   bool is_causal;

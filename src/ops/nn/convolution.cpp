@@ -146,8 +146,8 @@ struct Patches {
     const Shape counts = sliding.window_counts(images, op);
     const int64_t first = images.ssize() - 2;
     padded = images;
-    interior = prim::Window::all_of(images);
-    windows = prim::Window::all_of(images.sub(0, first));
+    interior = prim::Window::identity(images);
+    windows = prim::Window::identity(images.sub(0, first));
     windows.start.resize(images.size(), 0);
     for (int i = 0; i < 2; ++i) {
       is_padded = is_padded || sliding.padding[i] > 0;

@@ -57,50 +57,53 @@ Tensor padded_labels(const Tensor& targets, const Tensor& lengths, int64_t blank
 Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
                 const Tensor& target_lengths, int64_t blank, const std::string& reduction,
                 bool zero_infinity) {
-  const Loss loss(kOp, reduction, {log_probs});
-  if (log_probs.dim() != 2 && log_probs.dim() != 3)
-    fail(kOp, "needs log_probs of shape [T, N, C] or [T, C], got ", log_probs.shape());
-  const bool batched = log_probs.dim() == 3;
-  const Tensor scores = widened_float(batched ? log_probs : unsqueeze(log_probs, 1), kOp);
-  const Size batch = scores.size(1);
-  if (blank < 0 || blank >= scores.size(2))
-    fail(kOp, "needs blank to be one of the ", scores.size(2), " classes, got ", blank);
-  const Tensor given = (batched || targets.dim() != 1 ? targets : unsqueeze(targets, 0))
-                           .to(int64)
-                           .to(scores.device());
-  if (given.dim() != 1 && (given.dim() != 2 || !require_equal(given.size(0), batch, kOp))) {
-    fail(kOp, "needs targets with one dimension, or with ", batch, " rows, got shape ",
-         targets.shape());
-  }
-  const Tensor durations = checked_lengths(input_lengths, scores, scores.size(0), "input_lengths");
-  const Tensor lengths = checked_lengths(target_lengths, scores, given.size(-1), "target_lengths");
-  const Tensor labels = padded_labels(given, lengths, blank, given.dim() == 1);
+  return Loss::run(kOp, reduction, {log_probs}, [&](const Loss& loss) {
+    if (log_probs.dim() != 2 && log_probs.dim() != 3)
+      fail(kOp, "needs log_probs of shape [T, N, C] or [T, C], got ", log_probs.shape());
+    const bool batched = log_probs.dim() == 3;
+    const Tensor scores = widened_float(batched ? log_probs : unsqueeze(log_probs, 1), kOp);
+    const Size batch = scores.size(1);
+    if (blank < 0 || blank >= scores.size(2))
+      fail(kOp, "needs blank to be one of the ", scores.size(2), " classes, got ", blank);
+    const Tensor given = (batched || targets.dim() != 1 ? targets : unsqueeze(targets, 0))
+                             .to(int64)
+                             .to(scores.device());
+    if (given.dim() != 1 && (given.dim() != 2 || !require_equal(given.size(0), batch, kOp))) {
+      fail(kOp, "needs targets with one dimension, or with ", batch, " rows, got shape ",
+           targets.shape());
+    }
+    const Tensor durations =
+        checked_lengths(input_lengths, scores, scores.size(0), "input_lengths");
+    const Tensor lengths =
+        checked_lengths(target_lengths, scores, given.size(-1), "target_lengths");
+    const Tensor labels = padded_labels(given, lengths, blank, given.dim() == 1);
 
-  const Size count = labels.size(1) * 2 + 1;
-  const Tensor blanks = full({batch, 1}, blank, labels.options());
-  const Tensor states =
-      cat({blanks, flatten(stack({labels, expand(blanks, labels.shape())}, 2), 1)}, 1);
-  // The blank between two labels may be skipped only if they differ.
-  const Tensor may_skip = ne(states, narrow(cat({blanks, blanks, states}, 1), 1, 0, count));
-  const Tensor places = arange(count, labels.options());
-  const Tensor impossible = full({batch, 2}, -kInfinity, scores.options());
+    const Size count = labels.size(1) * 2 + 1;
+    const Tensor blanks = full({batch, 1}, blank, labels.options());
+    const Tensor states =
+        cat({blanks, flatten(stack({labels, expand(blanks, labels.shape())}, 2), 1)}, 1);
+    // The blank between two labels may be skipped only if they differ.
+    const Tensor may_skip = ne(states, narrow(cat({blanks, blanks, states}, 1), 1, 0, count));
+    const Tensor places = arange(count, labels.options());
+    const Tensor impossible = full({batch, 2}, -kInfinity, scores.options());
 
-  Tensor paths = expand(where(eq(places, 0), 0, narrow(impossible, 1, 0, 1)), {batch, count});
-  int64_t time = 0;
-  const Tensor running =
-      lt(reshape(arange(scores.size(0), labels.options()), {scores.size(0), 1, 1}), durations);
-  // Padding may hold anything, and must not put a NaN in the gradient.
-  for (const Tensor& emitted : unbind(where(running, pick(scores, unsqueeze(states, 0), 2), 0))) {
-    const Tensor padded = cat({impossible, paths}, 1);
-    const Tensor arrivals = stack({paths, narrow(padded, 1, 1, count),
-                                   where(may_skip, narrow(padded, 1, 0, count), -kInfinity)});
-    paths = where(running[time++], logsumexp(arrivals, 0) + emitted, paths);
-  }
-  const Tensor is_final = eq(places, lengths * 2) | eq(places, lengths * 2 - 1);
-  Tensor losses = -logsumexp(where(is_final, paths, -kInfinity), 1);
-  if (zero_infinity) losses = where(isposinf(losses), 0, losses);
-  if (loss.is_mean()) losses = losses / clamp_min(select(lengths, 1, 0), 1);
-  return loss.result(batched ? losses : reshape(losses, {}));
+    Tensor paths = expand(where(eq(places, 0), 0, narrow(impossible, 1, 0, 1)), {batch, count});
+    int64_t time = 0;
+    const Tensor running =
+        lt(reshape(arange(scores.size(0), labels.options()), {scores.size(0), 1, 1}), durations);
+    // Padding may hold anything, and must not put a NaN in the gradient.
+    for (const Tensor& emitted : unbind(where(running, pick(scores, unsqueeze(states, 0), 2), 0))) {
+      const Tensor padded = cat({impossible, paths}, 1);
+      const Tensor arrivals = stack({paths, narrow(padded, 1, 1, count),
+                                     where(may_skip, narrow(padded, 1, 0, count), -kInfinity)});
+      paths = where(running[time++], logsumexp(arrivals, 0) + emitted, paths);
+    }
+    const Tensor is_final = eq(places, lengths * 2) | eq(places, lengths * 2 - 1);
+    Tensor losses = -logsumexp(where(is_final, paths, -kInfinity), 1);
+    if (zero_infinity) losses = where(isposinf(losses), 0, losses);
+    if (loss.is_mean()) losses = losses / clamp_min(select(lengths, 1, 0), 1);
+    return loss.result(batched ? losses : reshape(losses, {}));
+  });
 }
 
 }  // namespace taper

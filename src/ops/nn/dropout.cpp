@@ -19,22 +19,24 @@ enum class Dropped { kToZero, kToSaturation };
 // One draw is made for each position in the first `varying` dimensions.
 Tensor drop(const Tensor& x, double p, bool training, int64_t varying, Dropped dropped,
             const char* op) {
-  const Fusion fusion(value_of(x));
-  if (!(p >= 0 && p <= 1)) fail<ValueError>(op, "needs a probability in [0, 1], got ", p);
-  if (!training || p == 0) return x;
-  if (!is_inexact(x.dtype())) fail(op, "needs a floating-point or complex tensor, got ", x.dtype());
-  if (x.dim() < varying)
-    fail(op, "needs an input with a dimension of channels, got shape ", x.shape());
-  if (p == 1) return fill(x, 0);
-  Shape shape = x.shape();
-  for (int64_t axis = varying; axis < x.dim(); ++axis) shape[axis] = 1;
-  const Tensor kept = ge(wrap(draw(default_generator(), prim::Distribution::kUniform,
-                                   {shape, float32, x.device()}, op)),
-                         p);
-  if (dropped == Dropped::kToZero) return where(kept, x * (1 / (1 - p)), 0);
-  constexpr double kSaturation = -kSeluAlpha * kSeluScale;
-  const double scale = 1 / std::sqrt((1 - p) * (1 + p * kSaturation * kSaturation));
-  return rounded_like((where(kept, widened(x), kSaturation) - p * kSaturation) * scale, x);
+  return fused(value_of(x), [&] {
+    if (!(p >= 0 && p <= 1)) fail<ValueError>(op, "needs a probability in [0, 1], got ", p);
+    if (!training || p == 0) return x;
+    if (!is_inexact(x.dtype()))
+      fail(op, "needs a floating-point or complex tensor, got ", x.dtype());
+    if (x.dim() < varying)
+      fail(op, "needs an input with a dimension of channels, got shape ", x.shape());
+    if (p == 1) return fill(x, 0);
+    Shape shape = x.shape();
+    for (int64_t axis = varying; axis < x.dim(); ++axis) shape[axis] = 1;
+    const Tensor kept = ge(wrap(draw(default_generator(), prim::Distribution::kUniform,
+                                     {shape, float32, x.device()}, op)),
+                           p);
+    if (dropped == Dropped::kToZero) return where(kept, x * (1 / (1 - p)), 0);
+    constexpr double kSaturation = -kSeluAlpha * kSeluScale;
+    const double scale = 1 / std::sqrt((1 - p) * (1 + p * kSaturation * kSaturation));
+    return rounded_like((where(kept, widened(x), kSaturation) - p * kSaturation) * scale, x);
+  });
 }
 
 }  // namespace
@@ -70,12 +72,13 @@ Tensor feature_alpha_dropout(const Tensor& x, double p, bool training) {
 }
 
 Tensor rrelu(const Tensor& x, double lower, double upper, bool training) {
-  const Fusion fusion(value_of(x));
-  if (!(lower <= upper)) fail("rrelu", "needs lower <= upper, got ", lower, " and ", upper);
-  if (!training) return leaky_relu(x, (lower + upper) / 2);
-  const Tensor wide = widened_float(x, "rrelu");
-  return rounded_like(where(gt(wide, 0), wide, wide * (rand_like(wide) * (upper - lower) + lower)),
-                      x);
+  return run_operator("rrelu", x, [&] {
+    if (!(lower <= upper)) fail("rrelu", "needs lower <= upper, got ", lower, " and ", upper);
+    if (!training) return leaky_relu(x, (lower + upper) / 2);
+    const Tensor wide = widened_float(x, "rrelu");
+    return rounded_like(
+        where(gt(wide, 0), wide, wide * (rand_like(wide) * (upper - lower) + lower)), x);
+  });
 }
 
 Tensor gumbel_softmax(const Tensor& logits, const Operand& tau, bool hard, int64_t dim) {

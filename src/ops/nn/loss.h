@@ -5,11 +5,12 @@
 namespace taper::detail {
 
 /// The steps that all losses share: operands are widened, and the result is reduced and rounded.
-/// Whatever is computed while it lives is fused.
 class Loss {
  public:
-  /// The result's dtype is that of the operands together, after autocast.
-  Loss(const char* op, const std::string& reduction, std::initializer_list<Tensor> operands);
+  /// The entry of a loss. The result's dtype is that of the operands together, after autocast.
+  static Tensor run(const char* op, const std::string& reduction,
+                    std::initializer_list<Tensor> operands,
+                    const std::function<Tensor(const Loss&)>& body);
 
   /// An operand in the dtype that the loss is computed in.
   Tensor widen(const Tensor& x) const { return x.to(compute_dtype(dtype_)); }
@@ -23,7 +24,8 @@ class Loss {
   const char* const op;
 
  private:
-  Fusion fusion_;
+  Loss(const char* op, const std::string& reduction, std::initializer_list<Tensor> operands);
+
   std::string reduction_;
   DType dtype_ = bool_;
 };

@@ -5,6 +5,7 @@
 
 #include "core/operator_name.h"
 #include "ops/nn/loss.h"
+#include "ops/reduce/rescaling.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
 #include "primitives/variants.h"
@@ -16,13 +17,25 @@ namespace taper {
 using namespace detail;
 
 Loss::Loss(const char* op, const std::string& reduction, std::initializer_list<Tensor> operands)
-    : op(op), fusion_(value_of(*operands.begin())), reduction_(reduction) {
+    : op(op), reduction_(reduction) {
   if (reduction != "mean" && reduction != "sum" && reduction != "none") {
     fail<ValueError>(op, "needs reduction to be 'mean', 'sum' or 'none', got '", reduction, "'");
   }
   for (const Tensor& operand : operands)
     dtype_ = promote_types(dtype_, autocast_float32(operand).dtype());
   dtype_ = inexact(dtype_);
+}
+
+Tensor Loss::run(const char* op, const std::string& reduction,
+                 std::initializer_list<Tensor> operands,
+                 const std::function<Tensor(const Loss&)>& body) {
+  const Loss loss(op, reduction, operands);
+  const Value& like = value_of(*operands.begin());
+  const bool is_fused_mean = loss.is_mean() && can_start_fusion(like);
+  const Tensor result = run_operator(op, like, [&] { return body(loss); });
+  // A fused mean cannot look whether its sum has overflowed.
+  if (!is_fused_mean || is_known_true(value_of(isfinite(result)))) return result;
+  return body(loss);
 }
 
 Tensor Loss::weighted(const Tensor& losses, const Tensor& weight) const {
@@ -146,18 +159,18 @@ Tensor loss_of_classes(const Loss& loss, const Tensor& log_probs, const Tensor& 
 
 Tensor mse_loss(const Tensor& x, const Tensor& target, const std::string& reduction,
                 const Tensor& weight) {
-  const OperatorName naming("mse_loss");
-  const Loss loss("mse_loss", reduction, {x, target});
-  return loss.result(
-      loss.weighted(square(widened_float(loss.widen(x), loss.op) - loss.widen(target)), weight),
-      weight);
+  return Loss::run("mse_loss", reduction, {x, target}, [&](const Loss& loss) {
+    return loss.result(
+        loss.weighted(square(widened_float(loss.widen(x), loss.op) - loss.widen(target)), weight),
+        weight);
+  });
 }
 
 Tensor l1_loss(const Tensor& x, const Tensor& target, const std::string& reduction,
                const Tensor& weight) {
-  const OperatorName naming("l1_loss");
-  const Loss loss("l1_loss", reduction, {x, target});
-  return loss.result(loss.weighted(abs(loss.widen(x) - loss.widen(target)), weight), weight);
+  return Loss::run("l1_loss", reduction, {x, target}, [&](const Loss& loss) {
+    return loss.result(loss.weighted(abs(loss.widen(x) - loss.widen(target)), weight), weight);
+  });
 }
 
 Tensor smooth_l1_loss(const Tensor& x, const Tensor& target, const std::string& reduction,
@@ -165,147 +178,165 @@ Tensor smooth_l1_loss(const Tensor& x, const Tensor& target, const std::string& 
   const OperatorName naming("smooth_l1_loss");
   if (!(beta >= 0)) fail("smooth_l1_loss", "needs beta to be at least 0, got ", beta);
   if (beta == 0) return l1_loss(x, target, reduction);
-  const Loss loss("smooth_l1_loss", reduction, {x, target});
-  const Tensor losses = huber(loss.widen(x) - loss.widen(target), beta);
-  return loss.result(beta == 1 ? losses : losses / beta);
+  return Loss::run("smooth_l1_loss", reduction, {x, target}, [&](const Loss& loss) {
+    const Tensor losses = huber(loss.widen(x) - loss.widen(target), beta);
+    return loss.result(beta == 1 ? losses : losses / beta);
+  });
 }
 
 Tensor huber_loss(const Tensor& x, const Tensor& target, const std::string& reduction, double delta,
                   const Tensor& weight) {
   const OperatorName naming("huber_loss");
   if (!(delta > 0)) fail("huber_loss", "needs a positive delta, got ", delta);
-  const Loss loss("huber_loss", reduction, {x, target});
-  return loss.result(loss.weighted(huber(loss.widen(x) - loss.widen(target), delta), weight));
+  return Loss::run("huber_loss", reduction, {x, target}, [&](const Loss& loss) {
+    return loss.result(loss.weighted(huber(loss.widen(x) - loss.widen(target), delta), weight));
+  });
 }
 
 Tensor poisson_nll_loss(const Tensor& x, const Tensor& target, bool log_input, bool full,
                         double eps, const std::string& reduction) {
-  const Loss loss("poisson_nll_loss", reduction, {x, target});
-  const Tensor rate = loss.widen(x), count = loss.widen(target);
-  const Tensor losses = log_input ? exp(rate) - count * rate : rate - count * log(rate + eps);
-  if (!full) return loss.result(losses);
-  const Tensor small = le(count, 1);
-  const Tensor n = where(small, 1, count);
-  // With Stirling's term the large parts cancel, which leaves n (r - 1 - log(r)) for r = rate / n.
-  const Tensor log_n = log(n);
-  const Tensor guess = where(small, 1, rate);
-  const Tensor excess = log_input ? expm1(guess - log_n) : (guess - n + eps) / n;
-  const Tensor is_near = ~small & lt(abs(excess), 0.5);
-  const Tensor near = where(is_near, excess, 0);
-  const Tensor deviance = where(is_near, n * (near - log1p(near)) - (log_input ? 0 : eps),
-                                losses + where(small, 0, n * (log_n - 1)));
-  return loss.result(deviance + where(small, 0, (log_n + kLog2Pi) / 2));
+  return Loss::run("poisson_nll_loss", reduction, {x, target}, [&](const Loss& loss) {
+    const Tensor rate = loss.widen(x), count = loss.widen(target);
+    const Tensor losses = log_input ? exp(rate) - count * rate : rate - count * log(rate + eps);
+    if (!full) return loss.result(losses);
+    const Tensor small = le(count, 1);
+    const Tensor n = where(small, 1, count);
+    // With Stirling's term the large parts cancel, which leaves n (r - 1 - log(r)) for r = rate /
+    // n.
+    const Tensor log_n = log(n);
+    const Tensor guess = where(small, 1, rate);
+    const Tensor excess = log_input ? expm1(guess - log_n) : (guess - n + eps) / n;
+    const Tensor is_near = ~small & lt(abs(excess), 0.5);
+    const Tensor near = where(is_near, excess, 0);
+    const Tensor deviance = where(is_near, n * (near - log1p(near)) - (log_input ? 0 : eps),
+                                  losses + where(small, 0, n * (log_n - 1)));
+    return loss.result(deviance + where(small, 0, (log_n + kLog2Pi) / 2));
+  });
 }
 
 Tensor gaussian_nll_loss(const Tensor& x, const Tensor& target, const Operand& variance, bool full,
                          double eps, const std::string& reduction) {
-  const Loss loss("gaussian_nll_loss", reduction,
-                  {x, target, variance.is_tensor() ? variance.tensor() : x});
-  const Tensor error = loss.widen(x) - loss.widen(target);
-  Tensor spread = as_tensor(variance, error.dtype(), x.device());
-  if (variance.is_tensor()) {
-    if (spread.dim() == x.dim() - 1) spread = unsqueeze(spread, -1);
-    if (spread.dim() != x.dim() || !is_expandable_to(spread.shape(), x.shape(), loss.op)) {
-      fail<ValueError>(loss.op, "needs a var of the input's shape ", x.shape(),
-                       ", or one that lacks or broadcasts a dimension, got ",
-                       variance.tensor().shape());
-    }
-  }
-  prim::check(value_of(~lt(spread, 0)), ErrorKind::kValue, loss.op,
-              "needs a var of at least 0, got {}", value_of(spread.detach()));
-  // The floor only steadies the value: a variance below it still gets a gradient.
-  spread = where(lt(spread, eps), spread - spread.detach() + eps, spread);
-  const Tensor doubled = log(spread) + square(error / sqrt(spread));
-  return loss.result((full ? doubled + kLog2Pi : doubled) * 0.5);
+  return Loss::run(
+      "gaussian_nll_loss", reduction, {x, target, variance.is_tensor() ? variance.tensor() : x},
+      [&](const Loss& loss) {
+        const Tensor error = loss.widen(x) - loss.widen(target);
+        Tensor spread = as_tensor(variance, error.dtype(), x.device());
+        if (variance.is_tensor()) {
+          if (spread.dim() == x.dim() - 1) spread = unsqueeze(spread, -1);
+          if (spread.dim() != x.dim() || !is_expandable_to(spread.shape(), x.shape(), loss.op)) {
+            fail<ValueError>(loss.op, "needs a var of the input's shape ", x.shape(),
+                             ", or one that lacks or broadcasts a dimension, got ",
+                             variance.tensor().shape());
+          }
+        }
+        prim::check(value_of(~lt(spread, 0)), ErrorKind::kValue, loss.op,
+                    "needs a var of at least 0, got {}", value_of(spread.detach()));
+        // The floor only steadies the value: a variance below it still gets a gradient.
+        spread = where(lt(spread, eps), spread - spread.detach() + eps, spread);
+        const Tensor doubled = log(spread) + square(error / sqrt(spread));
+        return loss.result((full ? doubled + kLog2Pi : doubled) * 0.5);
+      });
 }
 
 Tensor nll_loss(const Tensor& log_probs, const Tensor& target, const Tensor& weight,
                 int64_t ignore_index, const std::string& reduction) {
-  const OperatorName naming("nll_loss");
-  const Loss loss("nll_loss", reduction, {log_probs});
-  return loss_of_classes(loss, widened_float(log_probs, loss.op), target, weight, ignore_index, 0);
+  return Loss::run("nll_loss", reduction, {log_probs}, [&](const Loss& loss) {
+    return loss_of_classes(loss, widened_float(log_probs, loss.op), target, weight, ignore_index,
+                           0);
+  });
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& target, const Tensor& weight,
                      int64_t ignore_index, const std::string& reduction, double label_smoothing) {
   const OperatorName naming("cross_entropy");
   const bool soft = is_floating_point(target.dtype()) && target.dim() == logits.dim();
-  const Loss loss("cross_entropy", reduction, {logits, soft ? target : logits});
-  if (!(label_smoothing >= 0 && label_smoothing <= 1))
-    fail(loss.op, "needs label_smoothing in [0, 1], got ", label_smoothing);
-  const int64_t dim = class_dim(logits, loss.op);
-  const Tensor log_probs = log_softmax(loss.widen(widened_float(logits, loss.op)), dim);
-  if (!soft) return loss_of_classes(loss, log_probs, target, weight, ignore_index, label_smoothing);
-  loss.check_same_shape(logits, target);
-  if (ignore_index >= 0)
-    fail(loss.op, "cannot ignore the class ", ignore_index, " when the target holds probabilities");
-  Tensor probs = loss.widen(target);
-  if (label_smoothing > 0)
-    probs = probs * (1 - label_smoothing) +
-            as_tensor(label_smoothing, probs.dtype(), probs.device()) / logits.size(dim);
-  if (weight.defined()) probs = probs * class_weights(loss, logits, weight);
-  // A class that is masked out with -inf and has probability 0 adds nothing.
-  return loss.result(-sum(probs * where(eq(probs, 0) & isneginf(log_probs), 0, log_probs), dim));
+  return Loss::run(
+      "cross_entropy", reduction, {logits, soft ? target : logits}, [&](const Loss& loss) {
+        if (!(label_smoothing >= 0 && label_smoothing <= 1))
+          fail(loss.op, "needs label_smoothing in [0, 1], got ", label_smoothing);
+        const int64_t dim = class_dim(logits, loss.op);
+        const Tensor log_probs = log_softmax(loss.widen(widened_float(logits, loss.op)), dim);
+        if (!soft)
+          return loss_of_classes(loss, log_probs, target, weight, ignore_index, label_smoothing);
+        loss.check_same_shape(logits, target);
+        if (ignore_index >= 0)
+          fail(loss.op, "cannot ignore the class ", ignore_index,
+               " when the target holds probabilities");
+        Tensor probs = loss.widen(target);
+        if (label_smoothing > 0)
+          probs = probs * (1 - label_smoothing) +
+                  as_tensor(label_smoothing, probs.dtype(), probs.device()) / logits.size(dim);
+        if (weight.defined()) probs = probs * class_weights(loss, logits, weight);
+        // A class that is masked out with -inf and has probability 0 adds nothing.
+        return loss.result(
+            -sum(probs * where(eq(probs, 0) & isneginf(log_probs), 0, log_probs), dim));
+      });
 }
 
 Tensor binary_cross_entropy(const Tensor& probs, const Tensor& target, const Tensor& weight,
                             const std::string& reduction) {
-  const OperatorName naming("binary_cross_entropy");
-  const Loss loss("binary_cross_entropy", reduction, {probs, target});
-  loss.check_same_shape(probs, target);
-  const Tensor p = loss.widen(probs), y = loss.widen(target);
-  for (const Tensor* operand : {&p, &y}) {
-    prim::check(value_of(ge(*operand, 0) & le(*operand, 1)), ErrorKind::kRuntime, loss.op,
-                text("needs ", operand == &p ? "an input" : "a target", " in [0, 1], got {}"),
-                value_of(operand->detach()));
-  }
-  const auto body = [](Inputs in) {
-    return (in[1] - 1) * log_of_no(in[0]) - in[1] * log_of_yes(in[0]);
-  };
-  const auto partial = [](std::size_t i, const Site& site, const Value& t) {
-    const Value at = site.input(0);
-    if (i == 1) return t * (log_of_no(at) - log_of_yes(at));
-    // Only at the ends is the slope bounded, by PyTorch's bound.
-    const Value spread = at * (1 - at), label = site.input(1);
-    const double smallest = at.dtype() == float64 ? 0x1p-1022 : 0x1p-126;
-    return t * ((at - label) / prim::where(prim::eq(spread, 0), prim::constant(1e-12, at),
-                                           floored(spread, smallest)));
-  };
-  return loss.result(
-      loss.weighted(apply_pointwise({loss.op, body, partial}, {value_of(p), value_of(y)}), weight));
+  return Loss::run("binary_cross_entropy", reduction, {probs, target}, [&](const Loss& loss) {
+    loss.check_same_shape(probs, target);
+    const Tensor p = loss.widen(probs), y = loss.widen(target);
+    for (const Tensor* operand : {&p, &y}) {
+      prim::check(value_of(ge(*operand, 0) & le(*operand, 1)), ErrorKind::kRuntime, loss.op,
+                  text("needs ", operand == &p ? "an input" : "a target", " in [0, 1], got {}"),
+                  value_of(operand->detach()));
+    }
+    const auto body = [](Inputs in) {
+      return (in[1] - 1) * log_of_no(in[0]) - in[1] * log_of_yes(in[0]);
+    };
+    const auto partial = [](std::size_t i, const Site& site, const Value& t) {
+      const Value at = site.input(0);
+      if (i == 1) return t * (log_of_no(at) - log_of_yes(at));
+      // Only at the ends is the slope bounded, by PyTorch's bound.
+      const Value spread = at * (1 - at), label = site.input(1);
+      const double smallest = at.dtype() == float64 ? 0x1p-1022 : 0x1p-126;
+      return t * ((at - label) / prim::where(prim::eq(spread, 0), prim::constant(1e-12, at),
+                                             floored(spread, smallest)));
+    };
+    return loss.result(loss.weighted(
+        apply_pointwise({loss.op, body, partial}, {value_of(p), value_of(y)}), weight));
+  });
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
                                         const Tensor& weight, const std::string& reduction,
                                         const Tensor& pos_weight) {
-  const OperatorName naming("binary_cross_entropy_with_logits");
-  const Loss loss("binary_cross_entropy_with_logits", reduction, {logits, target});
-  loss.check_same_shape(logits, target);
-  const Tensor x = loss.widen(logits), y = loss.widen(target);
-  const Tensor losses =
-      pos_weight.defined() ? (y - 1) * logsigmoid(-x) - loss.weighted(y, pos_weight) * logsigmoid(x)
-                           : logistic_losses(x, y);
-  return loss.result(loss.weighted(losses, weight));
+  return Loss::run(
+      "binary_cross_entropy_with_logits", reduction, {logits, target}, [&](const Loss& loss) {
+        loss.check_same_shape(logits, target);
+        const Tensor x = loss.widen(logits), y = loss.widen(target);
+        const Tensor losses =
+            pos_weight.defined()
+                ? (y - 1) * logsigmoid(-x) - loss.weighted(y, pos_weight) * logsigmoid(x)
+                : logistic_losses(x, y);
+        return loss.result(loss.weighted(losses, weight));
+      });
 }
 
 Tensor multilabel_soft_margin_loss(const Tensor& logits, const Tensor& target, const Tensor& weight,
                                    const std::string& reduction) {
-  const Loss loss("multilabel_soft_margin_loss", reduction, {logits, target});
-  return loss.result(
-      mean(loss.weighted(logistic_losses(loss.widen(logits), loss.widen(target)), weight), -1));
+  return Loss::run(
+      "multilabel_soft_margin_loss", reduction, {logits, target}, [&](const Loss& loss) {
+        return loss.result(mean(
+            loss.weighted(logistic_losses(loss.widen(logits), loss.widen(target)), weight), -1));
+      });
 }
 
 Tensor kl_div(const Tensor& log_probs, const Tensor& target, const std::string& reduction,
               bool log_target) {
   const OperatorName naming("kl_div");
   const bool by_batch = reduction == "batchmean";
-  const Loss loss("kl_div", by_batch ? "sum" : reduction, {log_probs, target});
-  const Tensor x = loss.widen(log_probs), y = loss.widen(target);
-  // Where the target's probability is 0 the term is 0, whatever the input.
-  const Tensor absent = eq(y, log_target ? -kInfinity : 0.0);
-  const Tensor losses = log_target ? exp(y) * where(absent, 0, y - x)
-                                   : xlogy(y, y) - y * where(absent & isinf(x), 0, x);
-  return loss.result(by_batch && x.dim() > 0 ? losses / x.size(0) : losses);
+  return Loss::run(
+      "kl_div", by_batch ? "sum" : reduction, {log_probs, target}, [&](const Loss& loss) {
+        const Tensor x = loss.widen(log_probs), y = loss.widen(target);
+        // Where the target's probability is 0 the term is 0, whatever the input.
+        const Tensor absent = eq(y, log_target ? -kInfinity : 0.0);
+        const Tensor losses = log_target ? exp(y) * where(absent, 0, y - x)
+                                         : xlogy(y, y) - y * where(absent & isinf(x), 0, x);
+        return loss.result(by_batch && x.dim() > 0 ? losses / x.size(0) : losses);
+      });
 }
 
 }  // namespace taper

@@ -7,6 +7,7 @@
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
 #include "primitives/index.h"
+#include "primitives/kernel_attrs.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
 #include "primitives/window.h"
@@ -24,12 +25,6 @@ Value flatten_trailing(const Value& x, int64_t count) {
 
 Value argmax_of_last(const Value& x) {
   return prim::reduce(prim::kArgMax, x, {x.rank() - 1}, true);
-}
-
-Shape pooled_shape(const Value& x, Inputs tables) {
-  Shape counts;
-  for (const Value& table : tables) counts.push_back(table.size(-2));
-  return with_trailing(x.shape(), counts.ssize(), counts);
 }
 
 // (x, a table for each spatial axis) to the position of each window's first greatest element.
@@ -72,13 +67,10 @@ Pooled pool_by_tables(const Value& x, const Values& tables, const char* op) {
     shape.append(table.shape());
     inputs.push_back(prim::reshape(table, shape));
   }
-  const auto infer = [](Inputs operands, const Attrs&, OutputSpecs& outputs) {
-    outputs.add(pooled_shape(operands[0], operands.subspan(1)), int64, operands[0].device());
-  };
   const Values found = call({.name = "window_argmax",
                              .body = search_windows,
                              .accepts_leading_axes = true,
-                             .kernel = {.tag = "window_argmax", .infer = infer}},
+                             .kernel = {"window_argmax"}},
                             inputs);
   return take_maxima(x, found[0], tables.ssize());
 }
@@ -230,21 +222,14 @@ Tensor window_maxima(const char* op, int64_t rank, const Tensor& input, const Di
   const auto body = [=](Inputs in) {
     return Values{value_of(slide(in[0], sliding, ceil_mode, op).values)};
   };
-  Attrs attrs;
-  for (int64_t i = 0; i < rank; ++i) {
-    if (counts[i].is_symbolic()) return wrap(body({&x, 1})[0]);
-    attrs.ints.append(Ints{sliding.kernel[i].concrete(), sliding.stride[i], sliding.padding[i],
-                           sliding.dilation[i]});
-  }
-  attrs.sizes = counts;
-  const auto infer = [](Inputs in, const Attrs& given, OutputSpecs& outputs) {
-    outputs.add(with_trailing(in[0].shape(), given.sizes.ssize(), given.sizes), in[0].dtype(),
-                in[0].device());
-  };
+  if (std::any_of(counts.begin(), counts.end(), std::mem_fn(&Size::is_symbolic)))
+    return wrap(body({&x, 1})[0]);
+  const prim::MaxPoolAttrs attrs{concrete(sliding.kernel), sliding.stride, sliding.padding,
+                                 sliding.dilation, concrete(counts)};
   return wrap(call_one({.name = "window_max",
                         .body = body,
                         .accepts_leading_axes = true,
-                        .kernel = {"window_max", std::move(attrs), infer}},
+                        .kernel = {"window_max", attrs}},
                        {x}));
 }
 

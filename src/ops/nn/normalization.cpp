@@ -4,6 +4,7 @@
 #include "ops/math/pointwise_rule.h"
 #include "ops/math/precision.h"
 #include "ops/reduce/rescaling.h"
+#include "primitives/kernel_attrs.h"
 #include "primitives/reduce.h"
 #include "taper/tensor/modes.h"
 
@@ -15,13 +16,6 @@ namespace {
 
 Value last_size(const Value& x) { return prim::size_value(x.size(-1), x.dtype(), x.device()); }
 Value line_mean(const Value& x) { return prim::sum(x, {x.rank() - 1}, true) / last_size(x); }
-
-void infer_standardized(Inputs inputs, const Attrs&, OutputSpecs& outputs) {
-  Shape shape = inputs[0].shape();
-  outputs.add(shape, inputs[0].dtype(), inputs[0].device());
-  shape.back() = 1;
-  outputs.add(std::move(shape), inputs[0].dtype(), inputs[0].device());
-}
 
 // The Jacobian of the standardised line, which is symmetric, times t.
 Value standardized_slope(const Value& y, const Value& rstd, const Value& t) {
@@ -60,7 +54,7 @@ Tensor standardize_lines(const Tensor& x, double eps) {
                         .vjp = vjp,
                         .reads_inputs = 0,
                         .accepts_leading_axes = true,
-                        .kernel = {"normalize", {.scalar = eps}, infer_standardized}},
+                        .kernel = {"normalize", prim::NormalizeAttrs{eps}}},
                        {value_of(x)}));
 }
 
@@ -72,9 +66,10 @@ void check_parameter(const Tensor& parameter, const Shape& shape, const char* ro
 }
 
 Tensor affine(const Tensor& y, const Tensor& weight, const Tensor& bias) {
-  const Fusion fusion(value_of(y));
-  const Tensor scaled = weight.defined() ? y * weight : y;
-  return bias.defined() ? scaled + bias : scaled;
+  return fused(value_of(y), [&] {
+    const Tensor scaled = weight.defined() ? y * weight : y;
+    return bias.defined() ? scaled + bias : scaled;
+  });
 }
 
 int64_t first_normalized_dim(const Tensor& x, const Shape& shape, const char* op) {
@@ -152,17 +147,18 @@ Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& 
 
 Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
                 std::optional<double> eps) {
-  const Fusion fusion(value_of(x));
-  const int64_t first = first_normalized_dim(x, normalized_shape, "rms_norm");
-  check_parameter(weight, normalized_shape, "a weight", "rms_norm");
-  const Tensor wide = is_complex(x.dtype()) ? x : widened_float(x, "rms_norm");
-  const double precision = to_real(wide.dtype()) == float64 ? 0x1p-52 : 0x1p-23;
-  const Ints axes = range(first, x.dim());
-  const Tensor scale =
-      is_complex(x.dtype())
-          ? rsqrt(mean(square(wide), axes, true) + eps.value_or(precision))
-          : wrap(mean_square(value_of(wide), axes, eps.value_or(precision)).reciprocal_root);
-  return rounded_like(affine(wide * scale, weight, {}), x);
+  return run_operator("rms_norm", x, [&] {
+    const int64_t first = first_normalized_dim(x, normalized_shape, "rms_norm");
+    check_parameter(weight, normalized_shape, "a weight", "rms_norm");
+    const Tensor wide = is_complex(x.dtype()) ? x : widened_float(x, "rms_norm");
+    const double precision = to_real(wide.dtype()) == float64 ? 0x1p-52 : 0x1p-23;
+    const Ints axes = range(first, x.dim());
+    const Tensor scale =
+        is_complex(x.dtype())
+            ? rsqrt(mean(square(wide), axes, true) + eps.value_or(precision))
+            : wrap(mean_square(value_of(wide), axes, eps.value_or(precision)).reciprocal_root);
+    return rounded_like(affine(wide * scale, weight, {}), x);
+  });
 }
 
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const Tensor& bias,
@@ -181,35 +177,36 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& weight, const T
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                   const Tensor& weight, const Tensor& bias, bool training, const Operand& momentum,
                   double eps) {
-  const OperatorName naming("batch_norm");
-  const Fusion fusion(value_of(x));
-  if (x.dim() == 1 && x.numel().is(0)) return x.clone();
-  const Channels in(x, "batch_norm");
-  if (training) {
-    Ints axes = range(0, x.dim());
-    axes.erase_at(1);
+  return run_operator("batch_norm", x, [&] {
+    if (x.dim() == 1 && x.numel().is(0)) return x.clone();
+    const Channels in(x, "batch_norm");
+    if (training) {
+      Ints axes = range(0, x.dim());
+      axes.erase_at(1);
+      return rounded_like(
+          in.by_own_statistics(axes, running_mean, running_var, weight, bias, momentum, eps), x);
+    }
+    if (!running_mean.defined() || !running_var.defined())
+      fail("batch_norm", "needs running_mean and running_var when not training");
+    const Tensor scale = affine(rsqrt(in.spread(running_var, "a running_var") + eps),
+                                in.spread(weight, "a weight"), {});
     return rounded_like(
-        in.by_own_statistics(axes, running_mean, running_var, weight, bias, momentum, eps), x);
-  }
-  if (!running_mean.defined() || !running_var.defined())
-    fail("batch_norm", "needs running_mean and running_var when not training");
-  const Tensor scale = affine(rsqrt(in.spread(running_var, "a running_var") + eps),
-                              in.spread(weight, "a weight"), {});
-  return rounded_like(
-      affine(in.x - in.spread(running_mean, "a running_mean"), scale, in.spread(bias, "a bias")),
-      x);
+        affine(in.x - in.spread(running_mean, "a running_mean"), scale, in.spread(bias, "a bias")),
+        x);
+  });
 }
 
 Tensor instance_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                      const Tensor& weight, const Tensor& bias, bool use_input_stats,
                      const Operand& momentum, double eps) {
-  const Fusion fusion(value_of(x));
-  if (!use_input_stats)
-    return batch_norm(x, running_mean, running_var, weight, bias, false, momentum, eps);
-  const Channels in(x, "instance_norm");
-  return rounded_like(in.by_own_statistics(range(2, x.dim()), running_mean, running_var, weight,
-                                           bias, momentum, eps),
-                      x);
+  return run_operator("instance_norm", x, [&] {
+    if (!use_input_stats)
+      return batch_norm(x, running_mean, running_var, weight, bias, false, momentum, eps);
+    const Channels in(x, "instance_norm");
+    return rounded_like(in.by_own_statistics(range(2, x.dim()), running_mean, running_var, weight,
+                                             bias, momentum, eps),
+                        x);
+  });
 }
 
 Tensor local_response_norm(const Tensor& x, int64_t size, double alpha, double beta, double k) {

@@ -8,9 +8,9 @@
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
 #include "primitives/index.h"
+#include "primitives/kernel_attrs.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
-#include "primitives/resampling.h"
 #include "taper/ops/arithmetic.h"
 #include "tensor/access.h"
 #include "transforms/call.h"
@@ -93,7 +93,7 @@ Value uneven_means(const Value& x, int64_t axis, const Size& count) {
   return call_one({.name = "resize",
                    .body = body,
                    .accepts_leading_axes = true,
-                   .kernel = {"resize", resizing.to_attrs(), prim::Resizing::infer}},
+                   .kernel = {"resize", resizing}},
                   {x});
 }
 

@@ -8,7 +8,7 @@
 #include "ops/along_dim.h"
 #include "ops/math/precision.h"
 #include "primitives/index.h"
-#include "primitives/resampling.h"
+#include "primitives/kernel_attrs.h"
 #include "primitives/window.h"
 #include "taper/ops/index/gathering.h"
 #include "taper/ops/nn/pooling.h"
@@ -50,9 +50,10 @@ Taps taps_around(const Tensor& position, bool is_cubic) {
 }
 
 Tensor plus_weighted(const Tensor& total, const Tensor& samples, const Tensor& weight) {
-  const Fusion fusion(value_of(samples));
-  const Tensor term = weight.defined() ? samples * weight : samples;
-  return total.defined() ? total + term : term;
+  return fused(value_of(samples), [&] {
+    const Tensor term = weight.defined() ? samples * weight : samples;
+    return total.defined() ? total + term : term;
+  });
 }
 
 // The resizing of one axis. `factor` is 0 if the sizes' ratio places the samples.
@@ -84,7 +85,7 @@ class Resize {
     return wrap(call_one({.name = "resize",
                           .body = body,
                           .accepts_leading_axes = true,
-                          .kernel = {"resize", resizing.to_attrs(), prim::Resizing::infer}},
+                          .kernel = {"resize", resizing}},
                          {value_of(x_)}));
   }
 
@@ -282,14 +283,10 @@ Tensor sample_linearly(const Tensor& x, const Tensor& grid, const std::string& p
   const auto body = [=](Inputs in) {
     return Values{value_of(sample_at(wrap(in[0]), wrap(in[1]), "bilinear", padding, aligns))};
   };
-  const auto infer = [](Inputs in, const Attrs&, OutputSpecs& outputs) {
-    outputs.add({in[0].size(0), in[0].size(1), in[1].size(1)}, in[0].dtype(), in[0].device());
-  };
   const auto option = padding == "zeros" ? kZeros : (padding == "border" ? kBorder : kReflection);
-  const Attrs attrs{.ints = {aligns}, .option = static_cast<int>(option)};
-  return wrap(
-      call_one({.name = "grid_sample", .body = body, .kernel = {"grid_sample", attrs, infer}},
-               {value_of(x), value_of(grid)}));
+  const prim::GridSampleAttrs attrs{option, aligns};
+  return wrap(call_one({.name = "grid_sample", .body = body, .kernel = {"grid_sample", attrs}},
+                       {value_of(x), value_of(grid)}));
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ Value backward_call(const char* tag, Value (*body)(const Value&, const Value&, i
   return call_one({.name = tag,
                    .body = [=](Inputs in) { return Values{body(in[0], in[1], axis)}; },
                    .accepts_leading_axes = true,
-                   .kernel = {tag, {.ints = {axis}}}},
+                   .kernel = {tag, prim::AxisAttrs{axis}}},
                   {y, prim::broadcast(t, y.shape())});
 }
 
@@ -43,7 +43,7 @@ Value softmax_along(const Value& x, int64_t axis) {
                    .vjp = rule,
                    .reads_inputs = 0,
                    .accepts_leading_axes = true,
-                   .kernel = {"softmax", {.ints = {axis}}}},
+                   .kernel = {"softmax", prim::AxisAttrs{axis}}},
                   {x});
 }
 
@@ -81,7 +81,7 @@ Value log_softmax_along(const Value& x, int64_t axis) {
                    .vjp = vjp,
                    .reads_inputs = 0,
                    .accepts_leading_axes = true,
-                   .kernel = {"log_softmax", {.ints = {axis}}}},
+                   .kernel = {"log_softmax", prim::AxisAttrs{axis}}},
                   {x});
 }
 
@@ -89,13 +89,6 @@ Value log_softmax_along(const Value& x, int64_t axis) {
 Value shares_of_sum(const Site& site) {
   const Value rest = site.output(0);
   return prim::exp(site.input(0) - site.output(1) - prim::masked(prim::ne(rest, -kInfinity), rest));
-}
-
-void infer_logsumexp(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) {
-  Shape shape = inputs[0].shape();
-  shape[attrs.ints[0] + shape.ssize()] = 1;
-  outputs.add(shape, inputs[0].dtype(), inputs[0].device());
-  outputs.add(std::move(shape), inputs[0].dtype(), inputs[0].device());
 }
 
 // The call gives the result in two parts: the logarithm of the shifted sum, and the shift. The
@@ -113,8 +106,8 @@ Value logsumexp_along(const Value& x, int64_t axis) {
     return Values{sum_along(shares_of_sum(site) * tangents[0], axis), Value()};
   };
   const auto vjp = [](const Site& site, Inputs cotangents) {
-    const Fusion fusion(site.input(0));
-    return Values{prim::conj(shares_of_sum(site)) * cotangents[0]};
+    return fused(site.input(0),
+                 [&] { return Values{prim::conj(shares_of_sum(site)) * cotangents[0]}; });
   };
   const Values parts = call({.name = "logsumexp",
                              .body = body,
@@ -122,7 +115,7 @@ Value logsumexp_along(const Value& x, int64_t axis) {
                              .vjp = vjp,
                              .constant_outputs = 0b10,
                              .accepts_leading_axes = true,
-                             .kernel = {"logsumexp", {.ints = {axis}}, infer_logsumexp}},
+                             .kernel = {"logsumexp", prim::AxisAttrs{axis}}},
                             {&x, 1});
   return parts[0] + parts[1];
 }

@@ -25,9 +25,10 @@ Size detail::reduced_count(const Tensor& x, const Ints& axes) {
 namespace {
 
 Tensor reduce(const Primitive& reduction, const Tensor& x, DType dtype, Ints axes, bool keepdim) {
-  const Fusion fusion(x.dtype() == dtype ? Value() : value_of(x));
-  return wrap_apart(
-      prim::reduce(reduction, prim::convert(value_of(x), dtype), std::move(axes), keepdim), x);
+  return fused(x.dtype() == dtype ? Value() : value_of(x), [&] {
+    return wrap_apart(
+        prim::reduce(reduction, prim::convert(value_of(x), dtype), std::move(axes), keepdim), x);
+  });
 }
 
 Tensor position_of(const Primitive& reduction, const Tensor& x, std::optional<int64_t> dim,

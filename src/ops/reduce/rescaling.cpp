@@ -44,7 +44,7 @@ bool all_between(const Value& plain, T low, T high) {
 }
 
 bool all_finite_from(const Value& plain, double low) {
-  const Fusion::Pause pause(true);
+  const FusionPause pause;
   const auto test = [&]<class T>(T highest) {
     return all_between<T>(plain, static_cast<T>(std::max<double>(low, -highest)), highest);
   };
@@ -56,13 +56,13 @@ bool all_finite_from(const Value& plain, double low) {
 
 bool is_inspectable(const Value& x) {
   if (!x.innermost().device().is_cpu()) return false;
-  const Fusion::Pause pause(true);
+  const FusionPause pause;
   return !is_watched() && has_elements(x.innermost());
 }
 
 bool is_known_true(const Value& condition) {
   if (!is_inspectable(condition)) return false;
-  const Fusion::Pause pause(true);
+  const FusionPause pause;
   const Value dense = prim::contiguous(condition.innermost());
   return has_elements(dense) && all_between<uint8_t>(dense, 1, 255);
 }
@@ -70,8 +70,8 @@ bool is_known_true(const Value& condition) {
 Tensor divided_sum(const Tensor& total, const Operand& count, const Ints& axes,
                    const std::function<Tensor()>& terms) {
   const Value& plain = value_of(total).innermost();
-  // To look at a sum that a Fusion has put off would store every intermediate before it.
-  if (is_complex(total.dtype()) || Fusion::is_in_force() ||
+  // To look at a sum that a fusion has deferred would store every intermediate before it.
+  if (is_complex(total.dtype()) || is_fusing() ||
       (is_inspectable(plain) && all_finite_from(plain, -kUnbounded))) {
     return total / count;
   }

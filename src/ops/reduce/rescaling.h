@@ -12,7 +12,7 @@
 namespace taper::detail {
 
 /// Whether results computed from `x` can be looked at with no wait and no effect on a trace. It
-/// runs the work that a Fusion has put off.
+/// runs the work that a fusion has deferred.
 bool is_inspectable(const Value& x);
 /// Whether a bool value can be looked at and is true everywhere.
 bool is_known_true(const Value& condition);

@@ -5,11 +5,11 @@
 #include <numbers>
 
 #include "ops/along_dim.h"
+#include "ops/entry.h"
 #include "primitives/index.h"
 #include "primitives/reduce.h"
 #include "primitives/scan.h"
 #include "primitives/window.h"
-#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -72,24 +72,25 @@ Selected cummin(const Tensor& x, int64_t dim) {
 
 // The running sum is kept relative to the running maximum, and rescaled whenever that rises.
 Tensor logcumsumexp(const Tensor& x, int64_t dim) {
-  const Fusion fusion(value_of(x));
-  const DType dtype = inexact(x.dtype());
-  const DType wide = compute_dtype(dtype);
-  const Lines lines(x.to(wide), dim, "logcumsumexp");
-  const double largest = to_real(wide) == float64 ? DBL_MAX : FLT_MAX;
-  const Tensor highest = cummax(real(wrap(lines.value).detach()), lines.axis).values;
-  const Value peak = prim::convert(value_of(minimum(maximum(highest, -largest), largest)), wide);
-  const Value decay =
-      prim::exp(prim::all_but_last(peak, lines.axis) - prim::all_but_first(peak, lines.axis));
-  const Value total = prim::recurrence(decay, prim::exp(lines.value - peak), lines.axis);
-  const Value is_empty = prim::eq(total, 0);
-  Value finite = peak + prim::log(prim::where(is_empty, prim::constant(1, total), total));
-  if (is_complex(wide)) {
-    const Value turn = prim::constant(Scalar::complex(0, 2 * std::numbers::pi), finite);
-    finite = finite + prim::convert(windings(lines.value, finite, lines.axis), wide) * turn;
-  }
-  return lines.result(
-      prim::convert(prim::where(is_empty, prim::constant(-INFINITY, total), finite), dtype));
+  return run_operator("logcumsumexp", x, [&] {
+    const DType dtype = inexact(x.dtype());
+    const DType wide = compute_dtype(dtype);
+    const Lines lines(x.to(wide), dim, "logcumsumexp");
+    const double largest = to_real(wide) == float64 ? DBL_MAX : FLT_MAX;
+    const Tensor highest = cummax(real(wrap(lines.value).detach()), lines.axis).values;
+    const Value peak = prim::convert(value_of(minimum(maximum(highest, -largest), largest)), wide);
+    const Value decay =
+        prim::exp(prim::all_but_last(peak, lines.axis) - prim::all_but_first(peak, lines.axis));
+    const Value total = prim::recurrence(decay, prim::exp(lines.value - peak), lines.axis);
+    const Value is_empty = prim::eq(total, 0);
+    Value finite = peak + prim::log(prim::where(is_empty, prim::constant(1, total), total));
+    if (is_complex(wide)) {
+      const Value turn = prim::constant(Scalar::complex(0, 2 * std::numbers::pi), finite);
+      finite = finite + prim::convert(windings(lines.value, finite, lines.axis), wide) * turn;
+    }
+    return lines.result(
+        prim::convert(prim::where(is_empty, prim::constant(-INFINITY, total), finite), dtype));
+  });
 }
 
 }  // namespace taper

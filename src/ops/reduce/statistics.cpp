@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "ops/entry.h"
 #include "ops/reduce/rescaling.h"
 #include "primitives/check.h"
 #include "primitives/reduce.h"
@@ -9,7 +10,6 @@
 #include "taper/ops/linalg/matmul.h"
 #include "taper/ops/shape/shaping.h"
 #include "transforms/call.h"
-#include "transforms/fusion.h"
 
 namespace taper {
 
@@ -47,9 +47,10 @@ struct Dispersion {
   }
   Values vjp(const Site& site, const Value& cotangent) const {
     const Value x = site.input(0);
-    const Fusion fusion(x);
-    const Value weight = prim::convert(weighted(site, cotangent), x.dtype());
-    return {direction(site) * weight, {}, {}, {}};
+    return fused(x, [&]() -> Values {
+      const Value weight = prim::convert(weighted(site, cotangent), x.dtype());
+      return {direction(site) * weight, {}, {}, {}};
+    });
   }
 
   Ints axes;
@@ -76,36 +77,39 @@ struct Dispersion {
 // Two passes, which do not cancel as a difference of two sums would.
 Spread spread_of(const Tensor& x, const Dims& dims, double correction, bool keepdim,
                  bool takes_root, const char* op) {
-  const Fusion fusion(value_of(x));
-  if (!is_inexact(x.dtype())) fail(op, "needs a floating-point or complex dtype, got ", x.dtype());
-  const Dispersion rule{reduced_axes(x, dims, op), takes_root};
-  const Size size = reduced_count(x, rule.axes);
-  const Tensor wide = x.to(compute_dtype(x.dtype()));
-  const Value centre = value_of(mean(wide, dims, true));
-  const Value count = prim::size_value(size, to_real(wide.dtype()), x.device());
-  const Value freedom =
-      size.is_symbolic()
-          ? prim::apply(Op::kMaximum, count - correction, prim::constant(0, count))
-          : prim::constant(std::max(static_cast<double>(size.concrete()) - correction, 0.0), count);
-  const Value spread =
-      call_one({.name = takes_root ? "std" : "var",
-                .body = [rule](Inputs in) { return rule.body(in); },
-                .jvp = [rule](const Site& site, Inputs t) { return rule.jvp(site, t[0]); },
-                .vjp = [rule](const Site& site, Inputs g) { return rule.vjp(site, g[0]); },
-                .constant_outputs = 0b10},
-               {value_of(wide), centre, count, freedom});
-  Shape shape;
-  for (int64_t axis = 0; axis < x.dim(); ++axis) {
-    if (keepdim || !rule.axes.contains(axis)) shape.push_back(centre.size(axis));
-  }
-  // Under a transform these copy, because the caller may write to results that the rules read.
-  const auto result = [&](const Value& value, DType dtype) {
-    const Value shaped = prim::reshape(value, shape);
-    const bool is_shared = shaped.dtype() == dtype && !shaped.is_plain();
-    return wrap(is_shared ? prim::copy(shaped, range(0, shape.ssize()))
-                          : prim::convert(shaped, dtype));
-  };
-  return {result(spread, to_real(x.dtype())), result(centre, x.dtype())};
+  return fused(value_of(x), [&]() -> Spread {
+    if (!is_inexact(x.dtype()))
+      fail(op, "needs a floating-point or complex dtype, got ", x.dtype());
+    const Dispersion rule{reduced_axes(x, dims, op), takes_root};
+    const Size size = reduced_count(x, rule.axes);
+    const Tensor wide = x.to(compute_dtype(x.dtype()));
+    const Value centre = value_of(mean(wide, dims, true));
+    const Value count = prim::size_value(size, to_real(wide.dtype()), x.device());
+    const Value freedom =
+        size.is_symbolic()
+            ? prim::apply(Op::kMaximum, count - correction, prim::constant(0, count))
+            : prim::constant(std::max(static_cast<double>(size.concrete()) - correction, 0.0),
+                             count);
+    const Value spread =
+        call_one({.name = takes_root ? "std" : "var",
+                  .body = [rule](Inputs in) { return rule.body(in); },
+                  .jvp = [rule](const Site& site, Inputs t) { return rule.jvp(site, t[0]); },
+                  .vjp = [rule](const Site& site, Inputs g) { return rule.vjp(site, g[0]); },
+                  .constant_outputs = 0b10},
+                 {value_of(wide), centre, count, freedom});
+    Shape shape;
+    for (int64_t axis = 0; axis < x.dim(); ++axis) {
+      if (keepdim || !rule.axes.contains(axis)) shape.push_back(centre.size(axis));
+    }
+    // Under a transform these copy, because the caller may write to results that the rules read.
+    const auto result = [&](const Value& value, DType dtype) {
+      const Value shaped = prim::reshape(value, shape);
+      const bool is_shared = shaped.dtype() == dtype && !shaped.is_plain();
+      return wrap(is_shared ? prim::copy(shaped, range(0, shape.ssize()))
+                            : prim::convert(shaped, dtype));
+    };
+    return {result(spread, to_real(x.dtype())), result(centre, x.dtype())};
+  });
 }
 
 Tensor checked_weights(const Tensor& weights, const Tensor& rows, bool whole, const char* name) {
@@ -135,25 +139,22 @@ Spread std_mean(const Tensor& x, const Dims& dims, double correction, bool keepd
 }
 
 Tensor nansum(const Tensor& x, const Dims& dims, bool keepdim, std::optional<DType> dtype) {
-  const Fusion fusion(value_of(x));
-  return sum(is_inexact(x.dtype()) ? where(x == x, x, 0) : x, dims, keepdim, dtype);
+  return run_operator("nansum", x, [&] {
+    return sum(is_inexact(x.dtype()) ? where(x == x, x, 0) : x, dims, keepdim, dtype);
+  });
 }
 
 Tensor nanmean(const Tensor& x, const Dims& dims, bool keepdim, std::optional<DType> dtype) {
   const DType result = dtype.value_or(x.dtype());
   if (!is_inexact(result)) fail("nanmean", "needs a floating-point or complex dtype, got ", result);
-  const Tensor count = [&] {
-    const Fusion fusion(value_of(x));
-    return sum(x == x, dims, keepdim);
-  }();
+  const Tensor count = fused(value_of(x), [&] { return sum(x == x, dims, keepdim); });
   return divided_sum(nansum(x, dims, keepdim, compute_dtype(result)), count,
                      reduced_axes(x, dims, "nanmean"), [&] { return where(x == x, x, 0); })
       .to(result);
 }
 
 Tensor count_nonzero(const Tensor& x, const Dims& dims) {
-  const Fusion fusion(value_of(x));
-  return sum(x.to(bool_), dims);
+  return run_operator("count_nonzero", x, [&] { return sum(x.to(bool_), dims); });
 }
 
 Tensor cov(const Tensor& x, double correction, const Tensor& frequencies, const Tensor& weights) {

@@ -87,7 +87,7 @@ Tensor block_diag(const Tensors& blocks) {
     if (block.dim() > 2)
       fail("block_diag", "needs blocks of at most 2 dimensions, got the shape ", block.shape());
     const Shape shape{block.dim() == 2 ? block.size(0) : 1, block.dim() > 0 ? block.size(-1) : 1};
-    windows.emplace_back(prim::Window::all_of(shape)).start = whole.shape;
+    windows.emplace_back(prim::Window::identity(shape)).start = whole.shape;
     whole.shape = {whole.shape[0] + shape[0], whole.shape[1] + shape[1]};
     whole.dtype = promote_types(whole.dtype, block.dtype());
   }

@@ -159,7 +159,7 @@ Tensor tile(const Tensor& x, const Shape& counts) {
 Tensor constant_pad_nd(const Tensor& x, const Shape& amounts, const Scalar& value) {
   Value kept = value_of(x);
   Shape shape = x.shape();
-  prim::Window window = prim::Window::all_of(shape);
+  prim::Window window = prim::Window::identity(shape);
   for (const Margins& margins : margins_of(x, amounts, "pad")) {
     kept = cropped(kept, margins);
     shape[margins.axis] += margins.before + margins.after;

@@ -100,16 +100,15 @@ Tensor as_strided(const Tensor& x, const Shape& shape, const Ints& strides,
   if (!memory.defined()) {
     // A transform sees only the tensor's own elements, and not its gaps.
     if (const auto window = window_onto(x, shape, strides, (start - x.storage_offset()).concrete()))
-      return make_view(x, prim::kSlice, window->to_attrs());
+      return make_view(x, prim::kSlice, *window);
     fail("as_strided", "the shape ", shape, ", strides ", strides, " and offset ", start,
          " are out of bounds for the memory of a tensor of shape ", x.shape(),
          is_dense(x.shape(), x.strides())
              ? ""
              : ". A transform cannot see into its gaps: use contiguous()");
   }
-  return make_view(
-      memory, prim::kSlice,
-      strided_window(shape, strides, span == 0 ? 0 : start - memory.storage_offset()).to_attrs());
+  return make_view(memory, prim::kSlice,
+                   strided_window(shape, strides, span == 0 ? 0 : start - memory.storage_offset()));
 }
 
 Tensor empty_strided(const Shape& shape, const Ints& strides, const Options& options) {

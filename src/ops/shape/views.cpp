@@ -28,11 +28,11 @@ Shape resolved(Shape shape, const Size& count, const char* op) {
 }
 
 Tensor reshaped(const Tensor& x, Shape shape) {
-  return make_view(x, prim::kReshape, {.sizes = std::move(shape)});
+  return make_view(x, prim::kReshape, prim::ShapeAttrs{std::move(shape)});
 }
 
 Tensor through(const Tensor& x, const prim::Window& window) {
-  return make_view(x, prim::kSlice, window.to_attrs());
+  return make_view(x, prim::kSlice, window);
 }
 
 int64_t existing_dim(const Tensor& x, int64_t dim, const char* op) {
@@ -62,7 +62,7 @@ Tensor view_dtype(const Tensor& x, DType dtype) {
   if (is_complex(x.dtype()) && x.dim() > 0) return view_dtype(flatten(view_as_real(x), -2), dtype);
   if (is_complex(dtype))
     return view_as_complex(unflatten(view_dtype(x, to_real(dtype)), -1, {-1, 2}));
-  return make_view(x, prim::kBitcast, {.dtype = dtype});
+  return make_view(x, prim::kBitcast, prim::DTypeAttrs{dtype});
 }
 
 Tensor expand(const Tensor& x, const Shape& shape) {
@@ -71,11 +71,11 @@ Tensor expand(const Tensor& x, const Shape& shape) {
   for (int64_t axis = std::max<int64_t>(lead, 0); axis < target.ssize(); ++axis) {
     if (target[axis].is(-1)) target[axis] = x.shape()[axis - lead];
   }
-  return make_view(x, prim::kBroadcast, {.sizes = std::move(target)});
+  return make_view(x, prim::kBroadcast, prim::ShapeAttrs{std::move(target)});
 }
 
 Tensor permute(const Tensor& x, const Ints& dims) {
-  return make_view(x, prim::kPermute, {.ints = wrap_dims(dims, x.dim(), "permute")});
+  return make_view(x, prim::kPermute, prim::AxesAttrs{wrap_dims(dims, x.dim(), "permute")});
 }
 
 Tensor transpose(const Tensor& x, int64_t dim0, int64_t dim1) {
@@ -83,7 +83,7 @@ Tensor transpose(const Tensor& x, int64_t dim0, int64_t dim1) {
   dim0 = wrap_dim(dim0, x.dim(), "transpose");
   dim1 = wrap_dim(dim1, x.dim(), "transpose");
   if (dim0 != dim1) std::swap(order[dim0], order[dim1]);
-  return make_view(x, prim::kPermute, {.ints = std::move(order)});
+  return make_view(x, prim::kPermute, prim::AxesAttrs{std::move(order)});
 }
 
 Tensor t(const Tensor& x) {
@@ -168,7 +168,7 @@ Tensor narrow(const Tensor& x, int64_t dim, const Size& start, const Size& lengt
     fail("narrow", "start ", start, " and length ", length, " do not fit a dimension of size ",
          size);
   }
-  prim::Window window = prim::Window::all_of(x.shape());
+  prim::Window window = prim::Window::identity(x.shape());
   window.start[dim] = first;
   window.shape[dim] = length;
   return through(x, window);
@@ -198,7 +198,7 @@ Tensor unfold(const Tensor& x, int64_t dim, const Size& size, int64_t step) {
          " and size ", size);
   }
   if (x.dim() == 0) return narrow(unsqueeze(x, 0), 0, 0, size);
-  prim::Window window = prim::Window::all_of(x.shape());
+  prim::Window window = prim::Window::identity(x.shape());
   window.shape[dim] = (whole - size) / step + 1;
   window.terms[dim].step = window.shape[dim].is(1) ? 1 : step;
   window.add_axis(size, dim);
@@ -207,14 +207,14 @@ Tensor unfold(const Tensor& x, int64_t dim, const Size& size, int64_t step) {
 
 Tensor view_as_real(const Tensor& x) {
   if (!is_complex(x.dtype())) fail("view_as_real", "needs a complex tensor, got ", x.dtype());
-  return make_view(x, prim::kBitcast, {.dtype = to_real(x.dtype())});
+  return make_view(x, prim::kBitcast, prim::DTypeAttrs{to_real(x.dtype())});
 }
 
 Tensor view_as_complex(const Tensor& x) {
   if (x.dtype() != float32 && x.dtype() != float64) {
     fail("view_as_complex", "needs a float32 or float64 tensor, got ", x.dtype());
   }
-  return make_view(x, prim::kBitcast, {.dtype = to_complex(x.dtype())});
+  return make_view(x, prim::kBitcast, prim::DTypeAttrs{to_complex(x.dtype())});
 }
 
 Tensor real(const Tensor& x) { return is_complex(x.dtype()) ? select(view_as_real(x), -1, 0) : x; }

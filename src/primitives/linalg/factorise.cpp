@@ -103,18 +103,16 @@ const struct Lu final : Factorisation {
   Size flops(Inputs inputs, const Attrs&, Inputs) const override {
     return elimination_flops(inputs[0]);
   }
-  std::string describe(const Attrs& attrs) const override {
-    return attrs.option ? "" : "pivot=False";
-  }
 } lu_primitive("lu");
 
 const struct RowOrder final : OnMatrices<Constant> {
   using OnMatrices::OnMatrices;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
     Shape shape = inputs[0].shape();
-    shape.back() = attrs.sizes[0];
+    shape.back() = attrs.as<SizeAttrs>().size;
     outputs.add(std::move(shape), int64, inputs[0].device());
   }
+  bool can_fail(DType) const override { return true; }
 } row_order_primitive("row_order");
 
 const struct Cholesky final : Factorisation {
@@ -224,11 +222,11 @@ const Primitive& kLdl = ldl_primitive;
 const Primitive& kQr = qr_primitive;
 const Primitive& kReflectors = reflectors_primitive;
 
-Values lu(const Value& a, bool pivot) { return bind(kLu, {&a, 1}, {.option = pivot}); }
+Values lu(const Value& a, bool pivot) { return bind(kLu, {&a, 1}, LuAttrs{pivot}); }
 Values qr(const Value& a) { return bind(kQr, {&a, 1}); }
 
 Value row_order(const Value& pivots, const Size& rows) {
-  return as_column(bind_one(kRowOrder, {pivots}, {.sizes = {rows}}));
+  return as_column(bind_one(kRowOrder, {pivots}, SizeAttrs{rows}));
 }
 
 Value take_rows(const Value& a, const Value& order) {

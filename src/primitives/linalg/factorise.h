@@ -5,10 +5,16 @@
 
 namespace taper::detail::prim {
 
-/// (a) -> L and U in one matrix, the int32 row swaps counted from 1, status. With `option` 0 it
-/// swaps no rows.
+struct LuAttrs {
+  /// Whether it swaps rows.
+  bool pivot;
+  void fields(FieldVisitor& visit) { visit("pivot", pivot); }
+};
+
+/// (a) -> L and U in one matrix, the int32 row swaps counted from 1, status.
 extern const Primitive& kLu;
-/// (pivots) -> for each of `sizes[0]` rows, the int64 row that the swaps bring there.
+/// (pivots) -> for each of the rows that its SizeAttrs count, the int64 row that the swaps bring
+/// there.
 extern const Primitive& kRowOrder;
 /// (a) -> L, status. It reads the lower triangle, or with kUpper the upper one. Its derivative is
 /// along Hermitian directions.

@@ -39,7 +39,7 @@ Value solve_broadcast(const Primitive& primitive, Values operands, int flags) {
     return first;
   };
   operands[0] = broadcast(b, after(batch, {b.size(-2), b.size(-1)}));
-  if (shared.empty()) return bind(primitive, operands, {.option = flags})[0];
+  if (shared.empty()) return bind(primitive, operands, MatrixAttrs{flags})[0];
 
   order.push_back(rank);
   order.append(shared);
@@ -49,9 +49,11 @@ Value solve_broadcast(const Primitive& primitive, Values operands, int flags) {
   for (std::size_t i = 1; i < operands.size(); ++i) {
     operands[i] = reshape(operands[i], after(kept, operands[i].shape().sub(own.size())));
   }
-  const Value x = bind(primitive, operands, {.option = flags})[0];
+  const Value x = bind(primitive, operands, MatrixAttrs{flags})[0];
   return permute(reshape(x, moved.shape()), inverse_permutation(order));
 }
+
+int flags_at(const Site& site) { return site.attrs().as<MatrixAttrs>().flags; }
 
 class Solver : public OnMatrices<> {
  public:
@@ -74,7 +76,7 @@ class Solver : public OnMatrices<> {
     const Value moved =
         tangents[1] ? -matmul(change_of_matrix(site, tangents[1]), site.output()) : Value();
     const Value b = add_defined(tangents[0], moved);
-    return {b ? solve(site, b, site.attrs().option) : Value()};
+    return {b ? solve(site, b, flags_at(site)) : Value()};
   }
   Values vjp(const Site& site, Inputs cotangents) const final {
     Values result(site.input_count(), Value());
@@ -87,18 +89,12 @@ class Solver : public OnMatrices<> {
     for (std::size_t i = 1; i < inputs.size(); ++i) {
       if (batch.mapped[i]) return OnMatrices::batch(inputs, batch, attrs);
     }
-    return {solve_broadcast(*this, {inputs.begin(), inputs.end()}, attrs.option)};
+    return {solve_broadcast(*this, {inputs.begin(), inputs.end()}, attrs.as<MatrixAttrs>().flags)};
   }
   bool reads_input(std::size_t i, const Mask&, const Attrs&) const final { return i > 0; }
   bool reads_output(std::size_t, const Mask& needs, const Attrs&) const final { return needs[1]; }
   Size flops(Inputs inputs, const Attrs&, Inputs) const final {
     return inputs[0].numel() * inputs[0].size(-2) * (this == &kTriangularSolve ? 1 : 2);
-  }
-  std::string describe(const Attrs& attrs) const final {
-    const int flags = attrs.option;
-    return text(flags & kUpper ? "upper " : "", flags & kUnitDiagonal ? "unit " : "",
-                flags & kTransposed ? "transposed " : "", flags & kHermitian ? "hermitian " : "",
-                "matrix");
   }
 
  protected:
@@ -117,20 +113,20 @@ class Solver : public OnMatrices<> {
 const struct TriangularSolve final : Solver {
   using Solver::Solver;
   Value change_of_matrix(const Site& site, const Value& change) const override {
-    return triangle(change, site.attrs().option & kUpper, site.attrs().option & kUnitDiagonal);
+    return triangle(change, flags_at(site) & kUpper, flags_at(site) & kUnitDiagonal);
   }
   Value solve_transposed(const Site& site, const Value& b) const override {
-    return triangular_solve(matrix_transpose(site.input(1)), b, site.attrs().option ^ kUpper);
+    return triangular_solve(matrix_transpose(site.input(1)), b, flags_at(site) ^ kUpper);
   }
 } triangular_solve_primitive("triangular_solve");
 
 const struct LuSolve final : Solver {
   using Solver::Solver;
   Value change_of_matrix(const Site& site, const Value& change) const override {
-    return site.attrs().option & kTransposed ? matrix_transpose(change) : change;
+    return flags_at(site) & kTransposed ? matrix_transpose(change) : change;
   }
   Value solve_transposed(const Site& site, const Value& b) const override {
-    return solve(site, b, site.attrs().option ^ kTransposed);
+    return solve(site, b, flags_at(site) ^ kTransposed);
   }
 } lu_solve_primitive("lu_solve");
 
@@ -140,9 +136,10 @@ const struct LdlSolve final : Solver {
     fail<NotImplementedError>(name(), "has no derivative in the factors. Use linalg.solve");
   }
   Value solve_transposed(const Site& site, const Value& b) const override {
-    const int flags = site.attrs().option;
+    const int flags = flags_at(site);
     return flags & kHermitian ? conj(solve(site, conj(b), flags)) : solve(site, b, flags);
   }
+  bool can_fail(DType) const override { return true; }
 } ldl_solve_primitive("ldl_solve");
 
 }  // namespace

@@ -6,8 +6,16 @@
 
 namespace taper::detail::prim {
 
-/// Bits of `option`.
 inline constexpr int kUpper = 1, kUnitDiagonal = 2, kTransposed = 4, kHermitian = 8;
+
+/// How a matrix is to be read.
+struct MatrixAttrs {
+  int flags;
+  void fields(FieldVisitor& visit) {
+    static constexpr const char* kNames[] = {"upper", "unit_diagonal", "transposed", "hermitian"};
+    visit.flags(flags, kNames);
+  }
+};
 
 /// (b, a): the x with a x = b. It reads one triangle of `a`. Takes kUpper and kUnitDiagonal.
 extern const Primitive& kTriangularSolve;

@@ -6,7 +6,7 @@
 namespace taper::detail::prim {
 namespace {
 
-Vectors vectors_of(const Attrs& attrs) { return static_cast<Vectors>(attrs.option); }
+Vectors vectors_of(const Attrs& attrs) { return attrs.as<SpectrumAttrs>().vectors; }
 
 // The largest magnitude of each vector, as a matrix that broadcasts.
 Value largest(const Value& values) {
@@ -70,10 +70,6 @@ class Spectral : public OnMatrices<> {
   using OnMatrices::OnMatrices;
   bool reads_input(std::size_t, const Mask&, const Attrs& attrs) const final {
     return vectors_of(attrs) == Vectors::kNone;
-  }
-  std::string describe(const Attrs& attrs) const final {
-    constexpr const char* kNames[] = {"none", "reduced", "full"};
-    return text("vectors=", kNames[attrs.option]);
   }
 
  protected:
@@ -234,7 +230,7 @@ const Primitive& kSvd = svd_primitive;
 const Primitive& kEig = eig_primitive;
 
 Values decompose(const Primitive& primitive, const Value& a, Vectors vectors) {
-  const Values outputs = bind(primitive, {&a, 1}, {.option = static_cast<int>(vectors)});
+  const Values outputs = bind(primitive, {&a, 1}, SpectrumAttrs{vectors});
   check_status(outputs[0], primitive.name(),
                "the algorithm did not converge: the matrix is not finite, or too ill-conditioned");
   return outputs.sub(1);

@@ -9,8 +9,16 @@
 
 namespace taper::detail::prim {
 
-/// `option`: which vectors are among the outputs.
+/// Which vectors are among the outputs.
 enum class Vectors : uint8_t { kNone, kReduced, kFull };
+
+struct SpectrumAttrs {
+  Vectors vectors;
+  void fields(FieldVisitor& visit) {
+    static constexpr const char* kNames[] = {"none", "reduced", "full"};
+    visit.choice("vectors", vectors, kNames);
+  }
+};
 
 /// (a) -> status, rising values, vectors. It reads the lower triangle, and its derivative is along
 /// Hermitian directions.

@@ -4,6 +4,7 @@
 
 #include "kernels/values.h"
 #include "primitives/elementwise.h"
+#include "primitives/kernel_attrs.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
 
@@ -36,7 +37,7 @@ TEST(Fused, SoftmaxFamilyWorksAlongAnyAxis) {
     const Shape shape = sample.shape(1 + sample.below(3), trial % 16 ? 2000 : 30000);
     const DType dtype = trial % 3 ? float32 : float64;
     const int64_t axis = sample.below(shape.ssize());
-    const Attrs attrs{.ints = {axis - shape.ssize()}};
+    const Attrs attrs = prim::AxisAttrs{axis - shape.ssize()};
     const auto total = [&](const Value& x) { return prim::sum(x, {axis}, true); };
     const Value x = sample.value(shape, dtype, -6, 2);
     const Value dy = sample.value(shape, dtype, -3, 3);
@@ -56,8 +57,8 @@ TEST(Fused, SoftmaxFamilyWorksAlongAnyAxis) {
 TEST(Fused, LogSumExpTakesInfinities) {
   const Value x = prim::reshape(
       vector_of<float>({-INFINITY, -INFINITY, INFINITY, 0, NAN, 0, 1000, -INFINITY}), {4, 2});
-  EXPECT_TRUE(holds(logsumexp(x, {.ints = {-1}}, {4, 1}), {-INFINITY, INFINITY, NAN, 1000}));
-  EXPECT_TRUE(holds(logsumexp(blank({1, 0}, float32), {.ints = {-1}}, {1, 1}), {-INFINITY}));
+  EXPECT_TRUE(holds(logsumexp(x, prim::AxisAttrs{-1}, {4, 1}), {-INFINITY, INFINITY, NAN, 1000}));
+  EXPECT_TRUE(holds(logsumexp(blank({1, 0}, float32), prim::AxisAttrs{-1}, {1, 1}), {-INFINITY}));
 }
 
 TEST(Fused, NormalizesTheLastAxis) {
@@ -73,7 +74,7 @@ TEST(Fused, NormalizesTheLastAxis) {
     const Value centred = wide(x) - mean(wide(x));
     const Value rstd = 1 / prim::sqrt(mean(centred * centred) + 0.25);
     const Value y = centred * rstd;
-    const Values got = run("normalize", {x}, {.scalar = 0.25}, {shape, rstd.shape()});
+    const Values got = run("normalize", {x}, prim::NormalizeAttrs{0.25}, {shape, rstd.shape()});
     ASSERT_TRUE(near(got[0], y));
     ASSERT_TRUE(near(got[1], rstd));
     ASSERT_TRUE(near(run("normalize_backward", {got[0], got[1], dy}, {}, {shape})[0],
@@ -95,13 +96,13 @@ TEST(Fused, GeluHasBothForms) {
     const Value dy = sample.value(shape, dtype, -3, 3);
     const double tolerance = dtype == float32 ? 2e-6 : 1e-8;
     EXPECT_TRUE(holds(
-        run("gelu", {x}, {.option = form}, {shape})[0],
+        run("gelu", {x}, prim::GeluAttrs{form == 1}, {shape})[0],
         [&](const Ints& i) { return gelu(at(x, i)); }, tolerance));
     const auto slope = [&](const Ints& i) {
       return at(dy, i) * (gelu(at(x, i) + 1e-5) - gelu(at(x, i) - 1e-5)) / 2e-5;
     };
-    EXPECT_TRUE(
-        holds(run("gelu_backward", {x, dy}, {.option = form}, {shape})[0], slope, tolerance));
+    EXPECT_TRUE(holds(run("gelu_backward", {x, dy}, prim::GeluAttrs{form == 1}, {shape})[0], slope,
+                      tolerance));
   }
 }
 

@@ -24,7 +24,7 @@ TEST(Random, MatchesThePublishedAnswers) {
 }
 
 Value next_keys(const Shape& shape) {
-  return bind_one(prim::kNextKeys, {}, {.sizes = shape, .payload = make_ref<GeneratorState>(5)});
+  return bind_one(prim::kNextKeys, {}, prim::KeyAttrs{shape, make_ref<GeneratorState>(5)});
 }
 
 TEST(Random, EachGroupDependsOnlyOnItsKeyAndNumber) {

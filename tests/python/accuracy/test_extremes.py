@@ -326,3 +326,11 @@ def test_means_and_interpolations_near_the_largest_number(way):
     close(way(lambda x: taper.lerp(x[1, 0], x[1, 1], 0.75))(x), 1.5e38)
     close(way(lambda x: x[1, :2].quantile(0.25))(x), -1.5e38)
     close(way(taper.func.grad(lambda x: x[0].mean()))(x)[0], [1 / 3] * 3)
+
+
+def test_the_mean_of_a_fused_loss_does_not_overflow():
+    x = taper.full((1 << 17,), 1e19, requires_grad=True)
+    loss = taper.nn.functional.mse_loss(x, taper.zeros(1 << 17))
+    loss.backward()
+    assert loss.item() == pytest.approx(1e38, rel=1e-5)
+    assert x.grad[0].item() == pytest.approx(2e19 / (1 << 17), rel=1e-5)

@@ -251,8 +251,7 @@ void LoopCalls::add_contract(const Ints& shape, const TileOperand& out, const Ti
     }
   }
   add_call(Call::Kind::kContraction, operands, {}).first = static_cast<uint32_t>(plans_.size());
-  plans_.emplace_back(out.dtype, product_axes(labels, layouts[1], layouts[2], layouts[0]),
-                      parallel);
+  plans_.emplace_back(out.dtype, gemm_axes(labels, layouts[1], layouts[2], layouts[0]), parallel);
 }
 
 template <class Body>

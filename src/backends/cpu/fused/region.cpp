@@ -8,8 +8,8 @@
 #include "backends/cpu/fused/tiling.h"
 #include "backends/cpu/runtime/parallel.h"
 #include "core/sanitizer.h"
+#include "loop_ir/target.h"
 #include "loop_ir/view.h"
-#include "primitives/elementwise.h"
 
 namespace taper::detail::cpu {
 namespace {
@@ -232,9 +232,6 @@ class TiledRegion final : public CompiledRegion {
                          const Statement& statement, const View& view) {
     const Region::Buffer& buffer = region.buffers[view.buffer];
     const Local& local = locals[view.buffer];
-    if (buffer.place < 0 && local.offset < 0) {
-      fail("compile", "a region reads a buffer that has no place and that it has not written");
-    }
     const Ints& strides = buffer.place < 0 ? local.strides : buffer.strides;
     const int64_t width = itemsize(buffer.dtype);
     TileOperand operand{
@@ -290,7 +287,7 @@ class TiledRegion final : public CompiledRegion {
       const Region::Buffer& out = region.buffers[statement.out.buffer];
       const bool copies = statement.op == Op::kConvert &&
                           out.dtype == region.buffers[statement.arguments[0].buffer].dtype;
-      const char* name = copies ? "copy" : prim::primitive_of(statement.op).name();
+      const char* name = copies ? "copy" : name_of(statement.op);
       if (statement.kind == Statement::Kind::kReduce)
         name = kReductions[static_cast<int>(statement.combine)];
       ++counts[statement.kind == Statement::Kind::kContract ? "contract" : name];
@@ -319,10 +316,16 @@ class TiledRegion final : public CompiledRegion {
 };
 
 [[maybe_unused]] const bool registered = [] {
-  region_compiler(DeviceType::kCpu).compile = [](const Region& region,
-                                                 Device) -> Ref<CompiledRegion> {
+  const auto compile = [](const Region& region, Device) -> Ref<CompiledRegion> {
     return make_ref<TiledRegion>(region);
   };
+  install_target(DeviceType::kCpu, {.compile = compile,
+                                    .max_tile_bytes = 128 << 10,
+                                    .min_tiled_elements = 4096,
+                                    .min_run = 32,
+                                    .max_shared_operand = 16 << 10,
+                                    .max_accumulator = 64 << 10,
+                                    .min_rematerialised_bytes = 256 << 10});
   return true;
 }();
 

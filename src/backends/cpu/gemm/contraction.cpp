@@ -48,7 +48,7 @@ void contract(const KernelCall& call) {
   const Value& a = call.inputs[0];
   const Value& b = call.inputs[1];
   const Value& out = call.outputs[0];
-  ContractionPlan(prim::Contraction::from_attrs(call.attrs), a.layout(), b.layout(), out.layout())
+  ContractionPlan(call.attrs.as<prim::Contraction>(), a.layout(), b.layout(), out.layout())
       .run(a.bytes(), b.bytes(), out.bytes());
 }
 

@@ -21,8 +21,7 @@ struct Line {
 /// Operand 0 is a kernel's output and the rest are its inputs, which broadcast along other axes.
 class LineSet {
  public:
-  explicit LineSet(const KernelCall& call) {
-    const auto axis = static_cast<std::size_t>(call.attrs.ints[0]);
+  LineSet(const KernelCall& call, std::size_t axis) {
     Values operands{call.outputs[0]};
     operands.append(call.inputs);
     for (const Strided operand : operands) {

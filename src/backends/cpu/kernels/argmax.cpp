@@ -6,6 +6,7 @@
 #include "backends/cpu/iteration/elements.h"
 #include "backends/cpu/iteration/strided.h"
 #include "backends/cpu/runtime/parallel.h"
+#include "primitives/reduce.h"
 
 namespace taper::detail::cpu {
 namespace {
@@ -132,7 +133,7 @@ void search(char* out, const char* in, DType dtype, const Axis& along, const Axi
 template <Combine kExtreme>
 void arg_extreme_kernel(const KernelCall& call) {
   const Strided x = call.inputs[0];
-  const int64_t axis = call.attrs.ints[0];
+  const int64_t axis = call.attrs.as<prim::ReduceAttrs>().axes[0];
   if (x.shape[axis] == 0) {
     fail<IndexError>(call.primitive->name(), "needs dimension ", axis, " to have a non-zero size");
   }

@@ -8,6 +8,7 @@
 #include "backends/cpu/iteration/tiles.h"
 #include "backends/cpu/runtime/parallel.h"
 #include "primitives/check.h"
+#include "primitives/create.h"
 #include "primitives/window.h"
 
 namespace taper::detail::cpu {
@@ -51,10 +52,12 @@ void fill(const Strided& out, const Scalar& scalar) {
   copy_elements(out, Strided(element, out.dtype, {}, {}));
 }
 
-void full_kernel(const KernelCall& call) { fill(call.outputs[0], call.attrs.scalar); }
+void full_kernel(const KernelCall& call) {
+  fill(call.outputs[0], call.attrs.as<prim::FullAttrs>().value);
+}
 
 void size_value_kernel(const KernelCall& call) {
-  fill(call.outputs[0], call.attrs.sizes[0].concrete());
+  fill(call.outputs[0], call.attrs.as<prim::SizeAttrs>().size.concrete());
 }
 
 void iota_kernel(const KernelCall& call) {
@@ -116,7 +119,7 @@ bool try_interleave(Inputs inputs, const Value& out, std::size_t axis) {
 
 // Inputs that share the cache lines of the output take turns on sections of it.
 void concat_kernel(const KernelCall& call) {
-  const auto axis = static_cast<std::size_t>(call.attrs.ints[0]);
+  const auto axis = static_cast<std::size_t>(call.attrs.as<prim::AxisAttrs>().axis);
   if (try_interleave(call.inputs, call.outputs[0], axis)) return;
   const Strided out = call.outputs[0];
   const auto join = [&](char* to, const auto& view_of) {
@@ -202,10 +205,11 @@ void update_slice_kernel(const KernelCall& call) {
   if (!out.is_same_view(call.inputs[0])) copy_elements(out, call.inputs[0]);
   if (source.numel().is(0)) return;
   const auto window_of = [&](const Value& whole) {
-    return Value(prim::Window::from_attrs(call.attrs).apply(whole.layout()), whole.storage());
+    return Value(prim::layout_through(call.attrs.as<prim::UpdateAttrs>().window, whole.layout()),
+                 whole.storage());
   };
   const Value target = window_of(out);
-  if (call.attrs.option == 0) return copy_elements(target, source);
+  if (!call.attrs.as<prim::UpdateAttrs>().adds) return copy_elements(target, source);
   if (!may_overlap_itself(target.shape(), target.strides()))
     return map_elements(Op::kAdd, {{target, target, source}});
   if (!is_half(out.dtype())) return add_to_repeating(target, source);
@@ -232,7 +236,7 @@ void check_kernel(const KernelCall& call) {
     for (int64_t i = 0; i < row.size; ++i) {
       if (holds[i * row.stride[0]] != 0) continue;
       const char* const detail = operands[1].data + at.offset(1) + i * row.stride[1];
-      call.attrs.payload_as<prim::CheckMessage>().raise(
+      call.attrs.as<prim::CheckAttrs>().raise(
           call.inputs.size() == 2 ? to_string(Scalar::load(detail, operands[1].dtype)) : "");
     }
   });

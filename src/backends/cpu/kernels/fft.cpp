@@ -356,11 +356,11 @@ void transform_lines(const Fourier& fourier, const FourierPlan& plan, const Line
 }  // namespace
 
 void run_fourier(const KernelCall& call) {
-  const Fourier fourier = Fourier::from_attrs(call.attrs);
+  const auto& fourier = call.attrs.as<Fourier>();
   const int64_t n = fourier.length.concrete();
   const bool is_halved = fourier.kind != Fourier::kComplex && n % 2 == 0;
   const auto plan = FourierPlan::find(is_halved ? n / 2 : n, is_halved, transform_in_place);
-  const LineSet lines(call);
+  const LineSet lines(call, fourier.axis);
   const bool is_single = to_real(call.inputs[0].dtype()) == float32;
   if (point_count(lines.axes) == 1 || plan->length > kMaxCachedLength) {
     (is_single ? transform_lines<One, float> : transform_lines<One, double>)(fourier, *plan, lines);

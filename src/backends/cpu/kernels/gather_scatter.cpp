@@ -71,13 +71,15 @@ class IndexedNest {
   IndexedNest(const Strided& dense, const Strided& indexed, Inputs indices, const Attrs& attrs,
               const char* op) {
     Ints strides(indexed.strides.begin(), indexed.strides.end());
-    for (const int64_t axis : attrs.ints) bounds_.push_back({op, axis, indexed.shape[axis]});
+    for (const int64_t axis : attrs.as<prim::IndexAttrs>().axes)
+      bounds_.push_back({op, axis, indexed.shape[axis]});
     SmallVector<Lookup, 4> lookups;
     for (const Bounds& bounds : bounds_) {
       if (bounds.size == 0) bounds.refuse(*indices[lookups.size()].data<int64_t>());
-      lookups.push_back({std::exchange(strides[bounds.axis], 0) * itemsize(indexed.dtype),
-                         (attrs.option & prim::kWrapNegative) != 0 ? bounds.size : 0,
-                         static_cast<uint64_t>(bounds.size - 1), &bounds});
+      lookups.push_back(
+          {std::exchange(strides[bounds.axis], 0) * itemsize(indexed.dtype),
+           (attrs.as<prim::IndexAttrs>().flags & prim::kWrapNegative) != 0 ? bounds.size : 0,
+           static_cast<uint64_t>(bounds.size - 1), &bounds});
     }
     index = indices.size() == 1 ? indices[0] : merged_offsets(indices, lookups, op);
     if (indices.size() == 1) lookup = lookups[0];
@@ -332,12 +334,12 @@ void scatter_in_float32(const Value& out, const Value& source, const KernelCall&
 void scatter_kernel(const KernelCall& call) {
   const Value& out = call.outputs[0];
   const Value& source = call.inputs[1];
-  const Combine combine = prim::combine_of(call.attrs);
+  const Combine combine = call.attrs.as<prim::IndexAttrs>().combine;
   const bool is_in_place = out.is_same_view(call.inputs[0]);
   if (!is_in_place) copy_elements(out, call.inputs[0]);
   if (source.numel().is(0)) return;
   if (is_half(out.dtype()) && (combine == Combine::kSum || combine == Combine::kProd) &&
-      (call.attrs.option & prim::kUniqueIndices) == 0) {
+      (call.attrs.as<prim::IndexAttrs>().flags & prim::kUniqueIndices) == 0) {
     return scatter_in_float32(out, source, call, combine);
   }
   scatter(out, source, call, combine, is_in_place);

@@ -72,8 +72,9 @@ void random_kernel(const KernelCall& call) {
   }
   const auto* const key = keys.data<uint64_t>();
   const Value& out = call.outputs[0];
-  const auto distribution = static_cast<prim::Distribution>(call.attrs.option);
-  const int64_t block_bytes = numel(call.attrs.sizes).concrete() * itemsize(out.dtype());
+  const auto distribution = call.attrs.as<prim::RandomAttrs>().distribution;
+  const int64_t block_bytes =
+      numel(call.attrs.as<prim::RandomAttrs>().shape).concrete() * itemsize(out.dtype());
   const int64_t block_groups = ceil_div(block_bytes, kGroupBytes);
   // Calls body(block, first group in it, count, groups before) for each block that a range meets.
   const auto for_blocks = [&](int64_t begin, int64_t count, const auto& body) {
@@ -104,8 +105,8 @@ void random_kernel(const KernelCall& call) {
 }
 
 void next_keys_kernel(const KernelCall& call) {
-  const auto& generator = call.attrs.payload_as<GeneratorState>();
-  const int64_t count = numel(call.attrs.sizes).concrete();
+  const auto& generator = *call.attrs.as<prim::KeyAttrs>().generator;
+  const int64_t count = numel(call.attrs.as<prim::KeyAttrs>().shape).concrete();
   const uint64_t first = generator.advance(count);
   auto* const keys = call.outputs[0].data<uint64_t>();
   for (int64_t i = 0; i < count; ++i) {

@@ -11,6 +11,7 @@
 
 #include "backends/cpu/iteration/strided.h"
 #include "backends/cpu/runtime/parallel.h"
+#include "primitives/reduce.h"
 
 namespace taper::detail::cpu {
 namespace {
@@ -187,7 +188,8 @@ bool try_single_pass(Combine combine, const Strided& x, const Ints& axes, char* 
 
 template <Combine kCombine>
 void reduce_kernel(const KernelCall& call) {
-  reduce_elements(kCombine, call.inputs[0], call.attrs.ints, call.outputs[0]);
+  reduce_elements(kCombine, call.inputs[0], call.attrs.as<prim::ReduceAttrs>().axes,
+                  call.outputs[0]);
 }
 
 const KernelRegistration kRegistration{

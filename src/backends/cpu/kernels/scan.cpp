@@ -122,9 +122,9 @@ void scan_together(const LineSet& lines, int source, const int64_t* offsets, int
 
 using ScanTogether = void (*)(const LineSet&, int, const int64_t*, int64_t);
 
-void run_scan(const KernelCall& call, ScanTogether scan, bool backwards) {
-  LineSet lines(call);
-  if (backwards) lines.reverse();
+void run_scan(const KernelCall& call, ScanTogether scan, const prim::ScanAttrs& attrs) {
+  LineSet lines(call, attrs.axis);
+  if (attrs.direction == prim::Direction::kBackwards) lines.reverse();
   const Axis across = lines.axes[0];
   // Lines that interleave in memory go many at a time. Others need only hide a step's latency.
   const int64_t most = are_interleaved(lines)
@@ -144,16 +144,13 @@ void run_scan(const KernelCall& call, ScanTogether scan, bool backwards) {
                });
 }
 
-bool is_backwards(const KernelCall& call) {
-  return call.attrs.option == static_cast<int>(prim::Direction::kBackwards);
-}
-
 template <Combine kCombine>
 void accumulate_kernel(const KernelCall& call) {
   const auto choose = []<class T>() -> ScanTogether {
     return scan_together<Accumulate<kCombine, T>, T>;
   };
-  run_scan(call, with_element_type(call.inputs[0].dtype(), choose), is_backwards(call));
+  run_scan(call, with_element_type(call.inputs[0].dtype(), choose),
+           call.attrs.as<prim::ScanAttrs>());
 }
 
 void recurrence_kernel(const KernelCall& call) {
@@ -164,7 +161,8 @@ void recurrence_kernel(const KernelCall& call) {
       return scan_together<Recur<T>, T>;
     }
   };
-  run_scan(call, with_element_type(call.inputs[0].dtype(), choose), is_backwards(call));
+  run_scan(call, with_element_type(call.inputs[0].dtype(), choose),
+           call.attrs.as<prim::ScanAttrs>());
 }
 
 void cum_arg_extreme_kernel(const KernelCall& call) {
@@ -172,12 +170,13 @@ void cum_arg_extreme_kernel(const KernelCall& call) {
     if constexpr (Complex<T>) {
       return nullptr;
     } else {
-      return prim::combine_of(call.attrs) == Combine::kMax
+      return call.attrs.as<prim::ExtremeScanAttrs>().extreme == Combine::kMax
                  ? scan_together<TrackExtreme<Combine::kMax, T>, T>
                  : scan_together<TrackExtreme<Combine::kMin, T>, T>;
     }
   };
-  run_scan(call, with_element_type(call.inputs[0].dtype(), choose), false);
+  run_scan(call, with_element_type(call.inputs[0].dtype(), choose),
+           {call.attrs.as<prim::ExtremeScanAttrs>().axis});
 }
 
 const KernelRegistration kRegistration{

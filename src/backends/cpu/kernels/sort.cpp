@@ -7,6 +7,7 @@
 
 #include "backends/cpu/iteration/elements.h"
 #include "backends/cpu/iteration/line_set.h"
+#include "primitives/order.h"
 
 namespace taper::detail::cpu {
 namespace {
@@ -282,7 +283,8 @@ void search_lines(const LineSet& lines, bool right, int64_t begin, int64_t end) 
 using Work = void (*)(const LineSet&, bool, int64_t, int64_t);
 
 void argsort_kernel(const KernelCall& call) {
-  const LineSet lines(call);
+  const auto& attrs = call.attrs.as<prim::SortAttrs>();
+  const LineSet lines(call, attrs.axis);
   const Work work = with_element_type(call.inputs[0].dtype(), [&]<class T>() -> Work {
     if constexpr (Complex<T>) {
       return nullptr;
@@ -292,13 +294,13 @@ void argsort_kernel(const KernelCall& call) {
       return lines.length(1) > UINT32_MAX ? argsort_lines<Wide, T> : argsort_lines<Narrow, T>;
     }
   });
-  parallel_for(
-      point_count(lines.axes), grain_for(lines.length(1) + 8 * lines.length(0)),
-      [&](int64_t begin, int64_t end) { work(lines, call.attrs.option == 1, begin, end); });
+  parallel_for(point_count(lines.axes), grain_for(lines.length(1) + 8 * lines.length(0)),
+               [&](int64_t begin, int64_t end) { work(lines, attrs.descending, begin, end); });
 }
 
 void search_sorted_kernel(const KernelCall& call) {
-  const LineSet lines(call);
+  const auto& attrs = call.attrs.as<prim::SearchAttrs>();
+  const LineSet lines(call, attrs.axis);
   const Work work = with_element_type(call.inputs[0].dtype(), []<class T>() -> Work {
     if constexpr (Complex<T>) {
       return nullptr;
@@ -306,9 +308,8 @@ void search_sorted_kernel(const KernelCall& call) {
       return search_lines<T>;
     }
   });
-  parallel_for(call.outputs[0].numel().concrete(), grain_for(32), [&](int64_t begin, int64_t end) {
-    work(lines, call.attrs.option == 1, begin, end);
-  });
+  parallel_for(call.outputs[0].numel().concrete(), grain_for(32),
+               [&](int64_t begin, int64_t end) { work(lines, attrs.right, begin, end); });
 }
 
 const KernelRegistration kRegistration{{"argsort", argsort_kernel},

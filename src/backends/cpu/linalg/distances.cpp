@@ -1,11 +1,11 @@
 // Distances between all pairs of rows, and their gradient, without storing the differences.
-// `attrs.scalar` is the order of the norm.
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "backends/cpu/iteration/strided.h"
 #include "backends/cpu/runtime/parallel.h"
+#include "primitives/kernel_attrs.h"
 
 namespace taper::detail::cpu {
 namespace {
@@ -77,7 +77,7 @@ void pair_rows(const KernelCall& call) {
   const int64_t rows = call.inputs[0].size(-2).concrete();
   const int64_t others = call.inputs[1].size(-2).concrete();
   const int64_t n = call.inputs[0].size(-1).concrete();
-  const T p = call.attrs.scalar.to<T>();
+  const T p = static_cast<T>(call.attrs.as<prim::DistanceAttrs>().p);
   const bool is_backward = call.inputs.size() > 2;
   const T* lengths = is_backward ? call.inputs[2].data<T>() : nullptr;
   const T* weights = is_backward ? call.inputs[3].data<T>() : nullptr;

@@ -1,4 +1,6 @@
 // Triangular and unitary factorisations, and the solvers that use them.
+#include "primitives/linalg/factorise.h"
+
 #include <numeric>
 
 #include "backends/cpu/linalg/matrices.h"
@@ -7,7 +9,7 @@
 namespace taper::detail::cpu {
 namespace {
 
-int flags_of(const BatchItem& item) { return item.call().attrs.option; }
+int flags_of(const BatchItem& item) { return item.call().attrs.as<prim::MatrixAttrs>().flags; }
 
 // The input itself, if Dense can read it where it lies.
 template <class T>
@@ -35,7 +37,8 @@ template <class T>
 struct Lu {
   static void run(BatchItem& item) {
     *item.output<int32_t>(2).data =
-        Dense<T>::factor_lu(starting_point<T>(item), item.output<int32_t>(1).data, flags_of(item));
+        Dense<T>::factor_lu(starting_point<T>(item), item.output<int32_t>(1).data,
+                            item.call().attrs.as<prim::LuAttrs>().pivot);
   }
 };
 

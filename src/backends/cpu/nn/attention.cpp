@@ -13,6 +13,7 @@
 #include "backends/cpu/runtime/parallel.h"
 #include "backends/cpu/simd/loops.h"
 #include "core/allocator.h"
+#include "primitives/kernel_attrs.h"
 
 namespace taper::detail::cpu {
 namespace {
@@ -50,8 +51,8 @@ struct Problem {
   Problem(const KernelCall& call, std::size_t operands)
       : inputs(call.inputs),
         mask(inputs.size() > operands ? &inputs.back() : nullptr),
-        scale(call.attrs.scalar.to_double()),
-        is_causal(call.attrs.option != 0),
+        scale(call.attrs.as<prim::AttentionAttrs>().scale),
+        is_causal(call.attrs.as<prim::AttentionAttrs>().is_causal),
         queries(inputs[0].size(-2).concrete()),
         keys(inputs[1].size(-2).concrete()),
         key_size(inputs[1].size(-1).concrete()),

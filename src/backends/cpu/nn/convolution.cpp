@@ -90,7 +90,7 @@ int64_t bytes_in(const Shape& shape, const Value& like) {
 }
 
 Value window_of(const Value& value, const prim::Window& window) {
-  return {window.apply(value.layout()), value.storage()};
+  return {prim::layout_through(window, value.layout()), value.storage()};
 }
 
 class Convolver {
@@ -164,7 +164,7 @@ class Convolver {
       for (int place = 0; place < 3; ++place) {
         const int64_t own = labels(place).index_of(label);
         if (own < 0) continue;
-        prim::Window window = prim::Window::all_of(part[place].shape());
+        prim::Window window = prim::Window::identity(part[place].shape());
         window.start[own] = start;
         window.shape[own] = std::min(step, length - start);
         part[place] = window_of(part[place], window);
@@ -188,7 +188,7 @@ class Convolver {
   };
 
   Interior interior_of(const Value& source, const Layout& copy) const {
-    Interior interior{prim::Window::all_of(source.shape()), prim::Window::all_of(copy.shape)};
+    Interior interior{prim::Window::identity(source.shape()), prim::Window::identity(copy.shape)};
     auto& [from, to, origin] = interior;
     for (int64_t i = 0; i < rank_; ++i) {
       const int64_t axis = source.rank() - rank_ + i;
@@ -296,8 +296,8 @@ class Convolver {
       Size first_slot = 0;
       if (place == kImage) {
         const Interior interior = interior_of(operand, copy);
-        from = interior.from.apply(from);
-        first_slot = interior.to.apply(copy).offset;
+        from = prim::layout_through(interior.from, from);
+        first_slot = prim::layout_through(interior.to, copy).offset;
         copy.offset = interior.origin;
       }
       Plane& plane = work.planes[place];
@@ -327,7 +327,7 @@ class Convolver {
 void convolve(const KernelCall& call) {
   Operands operands{call.inputs[0], call.inputs[1], call.outputs[0]};
   if (operands[0].numel().is(0) || operands[1].numel().is(0)) return write_zeros(operands[2]);
-  Convolution convolution = Convolution::from_attrs(call.attrs);
+  Convolution convolution = call.attrs.as<Convolution>();
   if (convolution.roles[0] == kWeight || convolution.roles[1] == kInput) {
     std::swap(operands[0], operands[1]);
     std::swap(convolution.roles[0], convolution.roles[1]);

@@ -1,5 +1,6 @@
 // The fused kernels of GELU, which is x times the probability that a normal number is below x.
 #include "backends/cpu/simd/targets.h"
+#include "primitives/kernel_attrs.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/nn/gelu.cpp"
@@ -103,8 +104,8 @@ HWY_EXPORT(find_gelu);
 
 void gelu_kernel(const KernelCall& call) {
   const Strided operands[] = {call.outputs[0], call.inputs[0], call.inputs.back()};
-  const Loop loop = HWY_DYNAMIC_DISPATCH(find_gelu)(operands[0].dtype, call.attrs.option == 1,
-                                                    call.inputs.size() == 2);
+  const Loop loop = HWY_DYNAMIC_DISPATCH(find_gelu)(
+      operands[0].dtype, call.attrs.as<prim::GeluAttrs>().by_tanh, call.inputs.size() == 2);
   map_elements(loop, {operands, call.inputs.size() + 1}, 8);
 }
 

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/nn/normalize.h"
 #include "backends/cpu/nn/row_tiles.h"
+#include "primitives/kernel_attrs.h"
 
 namespace taper::detail::cpu::rows {
 namespace {
@@ -79,7 +80,7 @@ struct NormalizeBackward {
 const KernelRegistration kRegistration{
     {"normalize",
      [](const KernelCall& call) {
-       run_along<Normalize>(call, -1, NAN, call.attrs.scalar.to_double());
+       run_along<Normalize>(call, -1, NAN, call.attrs.as<prim::NormalizeAttrs>().eps);
      }},
     {"normalize_backward",
      [](const KernelCall& call) { run_along<NormalizeBackward>(call, -1, NAN); }},

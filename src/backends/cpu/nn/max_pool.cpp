@@ -6,6 +6,7 @@
 #include "backends/cpu/iteration/nest.h"
 #include "backends/cpu/iteration/strided.h"
 #include "backends/cpu/runtime/parallel.h"
+#include "primitives/kernel_attrs.h"
 
 namespace taper::detail::cpu {
 namespace {
@@ -148,7 +149,8 @@ void slide_maxima(const Strided& out, const Strided& x, std::size_t axis, const 
 
 // An axis at a time, in the input's layout. The contiguous axis is last, when least is left of it.
 void window_max(const KernelCall& call) {
-  const Shape& counts = call.attrs.sizes;
+  const auto& attrs = call.attrs.as<prim::MaxPoolAttrs>();
+  const Ints& counts = attrs.counts;
   const Value& out = call.outputs[0];
   const Ints order = stride_order(call.inputs[0].shape(), call.inputs[0].strides());
   Value x = call.inputs[0];
@@ -159,7 +161,9 @@ void window_max(const KernelCall& call) {
     layout.strides = dense_strides(layout.shape, order);
     const bool is_final = i + 1 == counts.ssize() && known_equal(layout.strides, out.strides());
     const Value next = is_final ? out : host_value(std::move(layout));
-    slide_maxima(next, x, axis, &call.attrs.ints[4 * i]);
+    const int64_t window[] = {attrs.kernel[i], attrs.stride[i], attrs.padding[i],
+                              attrs.dilation[i]};
+    slide_maxima(next, x, axis, window);
     x = next;
   }
   if (!x.is_same(out)) copy_elements(out, x);

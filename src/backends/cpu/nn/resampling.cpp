@@ -1,12 +1,11 @@
 // Fused kernels that read samples between the elements: resizing along an axis, and grid_sample.
-#include "primitives/resampling.h"
-
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
 #include "backends/cpu/iteration/line_set.h"
 #include "backends/cpu/iteration/strided.h"
+#include "primitives/kernel_attrs.h"
 
 namespace taper::detail::cpu {
 namespace {
@@ -78,7 +77,7 @@ void resize_line(T* out, const T* x, const typename Taps<T>::Tap* taps, int64_t 
 template <class T>
 void resize(const KernelCall& call) {
   constexpr int64_t kPiece = 1024;
-  const auto resizing = prim::Resizing::from_attrs(call.attrs);
+  const auto resizing = call.attrs.as<prim::Resizing>();
   const Value& x = call.inputs[0];
   const int64_t from = x.size(resizing.axis).concrete(), size = resizing.size;
   const int64_t inner = numel(x.shape().sub(x.rank() + resizing.axis + 1)).concrete();
@@ -153,8 +152,8 @@ void sample_linearly(const KernelCall& call) {
   constexpr int kCorners = 1 << kAxes;
   constexpr int64_t kBlock = 128;
   const Strided x = call.inputs[0], grid = call.inputs[1];
-  const auto padding = static_cast<GridPadding>(call.attrs.option);
-  const bool aligns_corners = call.attrs.ints[0] != 0;
+  const auto padding = call.attrs.as<prim::GridSampleAttrs>().padding;
+  const bool aligns_corners = call.attrs.as<prim::GridSampleAttrs>().aligns_corners;
   const int64_t points = grid.shape[1], channels = x.shape[1], blocks = ceil_div(points, kBlock);
   // A corner outside the input has this offset, and reads a zero.
   constexpr int64_t kOutside = INT64_MIN;

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/nn/row_tiles.h"
 #include "backends/cpu/simd/chains.h"
+#include "primitives/kernel_attrs.h"
 
 namespace taper::detail::cpu::rows {
 namespace {
@@ -117,7 +118,7 @@ struct LogSoftmaxBackward {
 
 template <class Body>
 void kernel(const KernelCall& call) {
-  run_along<Body>(call, call.attrs.ints[0], -INFINITY);
+  run_along<Body>(call, call.attrs.as<prim::AxisAttrs>().axis, -INFINITY);
 }
 
 const KernelRegistration kRegistration{

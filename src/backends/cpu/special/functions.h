@@ -15,6 +15,7 @@ inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double kNegligible = 0x1p-54;
 
 double log_gamma(int64_t n, double x);
+double polygamma(int64_t n, double x);
 double zeta(int64_t n, double s, double q);
 double incomplete_gamma(bool upper, int64_t n, double a, double x);
 

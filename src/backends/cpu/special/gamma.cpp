@@ -1,6 +1,5 @@
 // The gamma function's relatives. Away from their zeros they are within about 1e-13.
 #include <numbers>
-#include <vector>
 
 #include "backends/cpu/special/jet.h"
 
@@ -41,46 +40,6 @@ T hurwitz(const T& s, double q) {
     k += 2;
   }
   return total + tail * inverse_power(q, s);
-}
-
-// The n-th derivative of pi cot(pi x), which is a polynomial in the cotangent.
-double cotangent_derivative(int64_t n, double x) {
-  const double reduced = x - std::round(x);
-  const double cot = std::fabs(reduced) == 0.5 ? 0 : 1 / std::tan(pi * reduced);
-  std::vector<double> coefficients{0, pi};
-  for (int64_t k = 0; k < n; ++k) {
-    std::vector<double> next(coefficients.size() + 1);
-    for (std::size_t j = 1; j < coefficients.size(); ++j) {
-      const double term = -pi * static_cast<double>(j) * coefficients[j];
-      next[j - 1] += term;
-      next[j + 1] += term;
-    }
-    coefficients = std::move(next);
-  }
-  double total = 0;
-  for (std::size_t j = coefficients.size(); j-- > 0;) total = total * cot + coefficients[j];
-  return total;
-}
-
-double digamma_of_positive(double x) {
-  double total = 0;
-  for (; x < kAsymptotic; x += 1) total -= 1 / x;
-  const double step = 1 / (x * x);
-  double series = 0;
-  for (int k = 7; k > 0; --k) series = (series + kBernoulli[k - 1] / (2 * k)) * step;
-  return total + log(x) - 0.5 / x - series;
-}
-
-double polygamma(int64_t n, double x) {
-  const double sign = n % 2 == 0 ? -1 : 1;
-  const double factorial = n < 2 ? 1 : std::tgamma(static_cast<double>(n) + 1);
-  if (std::isnan(x) || x == -kInf || std::isinf(factorial)) return kNan;
-  if (x > 0)
-    return n == 0 ? digamma_of_positive(x)
-                  : sign * factorial * zeta(0, static_cast<double>(n) + 1, x);
-  if (n == 0 && x == 0) return std::copysign(kInf, -x);
-  if (x == std::floor(x)) return n == 0 ? kNan : sign * kInf;
-  return -sign * polygamma(n, 1 - x) - cotangent_derivative(n, x);
 }
 
 // x^a exp(-x) / Gamma(a). For a large `a`, Stirling's series keeps the large terms from cancelling.

@@ -65,20 +65,20 @@ void gcd_elements(Inputs in, const Value& out, int64_t begin, int64_t end) {
 }
 
 void special_kernel(const KernelCall& call) {
-  const auto function = static_cast<Special>(call.attrs.option);
-  if (const Loop loop = vector_loop(function, call.attrs.ints[0], call.outputs[0].dtype()))
+  const Special function = call.attrs.as<prim::SpecialAttrs>().function;
+  const int64_t order = call.attrs.as<prim::SpecialAttrs>().order;
+  if (const Loop loop = vector_loop(function, order, call.outputs[0].dtype()))
     return map_elements(loop, {{call.outputs[0], call.inputs[0]}}, 32);
   if (function == Special::kGcd) return over_wide_elements(call, gcd_elements);
   over_wide_elements(call, [&](Inputs in, const Value& out, int64_t begin, int64_t end) {
     const double *x = in.front().data<double>(), *y = in.back().data<double>();
     auto* const result = out.data<double>();
-    for (int64_t i = begin; i < end; ++i)
-      result[i] = evaluate(function, call.attrs.ints[0], x[i], y[i]);
+    for (int64_t i = begin; i < end; ++i) result[i] = evaluate(function, order, x[i], y[i]);
   });
 }
 
 void sample_kernel(const KernelCall& call) {
-  const auto sampler = static_cast<prim::Sampler>(call.attrs.option);
+  const auto sampler = call.attrs.as<prim::SampleAttrs>().sampler;
   over_wide_elements(call, [&](Inputs in, const Value& out, int64_t begin, int64_t end) {
     const auto* const seeds = in[0].data<uint64_t>();
     const double *a = in[1].data<double>(), *b = in[2].data<double>();

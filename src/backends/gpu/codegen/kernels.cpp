@@ -5,8 +5,11 @@
 
 #include "backends/gpu/codegen/launchers.h"
 #include "primitives/check.h"
+#include "primitives/create.h"
 #include "primitives/elementwise.h"
 #include "primitives/index.h"
+#include "primitives/order.h"
+#include "primitives/reduce.h"
 #include "primitives/scan.h"
 #include "primitives/special.h"
 #include "primitives/window.h"
@@ -24,16 +27,17 @@ void elementwise(Queue& queue, Op op, const Value& out, Inputs inputs) {
 
 // Those of the special functions that C has.
 bool try_special(Queue& queue, Call call) {
-  const auto function = static_cast<prim::Special>(call.attrs.option);
-  if (function > prim::Special::kLogGamma || call.attrs.ints[0] != 0) return false;
+  const auto [function, order] = call.attrs.as<prim::SpecialAttrs>();
+  if (function > prim::Special::kLogGamma || order != 0) return false;
   constexpr const char* kNames[] = {"log2", "log10", "lgamma"};
   const DType dtype = call.outputs[0].dtype();
   const DType wide = queue.has_float64() ? float64 : compute_dtype(dtype);
   map(queue, call.outputs, call.inputs.first(1), [&](Writer& writer, const Terms& in) {
     return Terms{convert(
         writer,
-        writer.let(
-            {text(kNames[call.attrs.option], "(", convert(writer, in[0], wide).code, ")"), wide}),
+        writer.let({text(kNames[static_cast<int>(call.attrs.as<prim::SpecialAttrs>().function)],
+                         "(", convert(writer, in[0], wide).code, ")"),
+                    wide}),
         dtype)};
   });
   return true;
@@ -42,7 +46,7 @@ bool try_special(Queue& queue, Call call) {
 // Large counts need float64 to be exact.
 bool try_sample(Queue& queue, Call call) {
   if (!queue.has_float64()) return false;
-  sample(queue, call.outputs[0], call.inputs, static_cast<prim::Sampler>(call.attrs.option));
+  sample(queue, call.outputs[0], call.inputs, call.attrs.as<prim::SampleAttrs>().sampler);
   return true;
 }
 
@@ -57,7 +61,7 @@ void reshape(Queue& queue, Call call) {
 }
 
 void concat(Queue& queue, Call call) {
-  const int64_t axis = call.attrs.ints[0];
+  const int64_t axis = call.attrs.as<prim::AxisAttrs>().axis;
   Layout part = call.outputs[0].layout();
   for (const Value& input : call.inputs) {
     part.shape = input.shape();
@@ -102,10 +106,11 @@ void update_slice(Queue& queue, Call call) {
   const Value& out = updated(queue, call);
   const Value& source = call.inputs[1];
   const auto window_of = [&](const Value& whole) {
-    return Value(prim::Window::from_attrs(call.attrs).apply(whole.layout()), whole.storage());
+    return Value(prim::layout_through(call.attrs.as<prim::UpdateAttrs>().window, whole.layout()),
+                 whole.storage());
   };
   const Value target = window_of(out);
-  if (call.attrs.option == 0) return copy(queue, target, source);
+  if (!call.attrs.as<prim::UpdateAttrs>().adds) return copy(queue, target, source);
   if (!may_overlap_itself(target.shape(), target.strides()))
     return elementwise(queue, Op::kAdd, target, Values{target, source});
   accumulate(queue, out, source, [&](const Value& totals, const Value& terms) {
@@ -114,7 +119,7 @@ void update_slice(Queue& queue, Call call) {
 }
 
 void check(Queue& queue, Call call) {
-  const auto& message = call.attrs.payload_as<prim::CheckMessage>();
+  const auto& message = call.attrs.as<prim::CheckAttrs>();
   const Value& holds = call.inputs[0];
   Nest nest(call.inputs.size());
   for (int64_t axis = 0; axis < holds.rank(); ++axis)
@@ -137,11 +142,11 @@ void reduction(Queue& queue, Call call) {
   int64_t stride = call.outputs[0].numel().concrete();
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     const int64_t size = x.size(axis).concrete();
-    if (!call.attrs.ints.contains(axis))
+    if (!call.attrs.as<prim::ReduceAttrs>().axes.contains(axis))
       outer.add(size, {x.strides()[axis].concrete(), stride /= size});
   }
   for (const int64_t axis : stride_order(x.shape(), x.strides())) {
-    if (call.attrs.ints.contains(axis))
+    if (call.attrs.as<prim::ReduceAttrs>().axes.contains(axis))
       inner.add(x.size(axis).concrete(), {x.strides()[axis].concrete()});
   }
   reduce(queue, call.outputs[0], {call.inputs}, outer, inner, kHow, kPosition);
@@ -149,42 +154,46 @@ void reduction(Queue& queue, Call call) {
 
 template <Scan kKind, Combine kHow>
 void running(Queue& queue, Call call) {
-  scan(queue, call.outputs[0], call.inputs, call.attrs.ints[0], kKind, kHow,
-       static_cast<prim::Direction>(call.attrs.option) == prim::Direction::kBackwards);
+  scan(queue, call.outputs[0], call.inputs, call.attrs.as<prim::ScanAttrs>().axis, kKind, kHow,
+       call.attrs.as<prim::ScanAttrs>().direction == prim::Direction::kBackwards);
 }
 
 Indexing indexing_of(Call call, std::size_t first) {
-  return {call.inputs.subspan(first), call.attrs.ints, call.attrs.option, call.primitive->name()};
+  const auto& attrs = call.attrs.as<prim::IndexAttrs>();
+  return {call.inputs.subspan(first), attrs.axes, attrs.flags, call.primitive->name()};
 }
 
 void scatter_primitive(Queue& queue, Call call) {
-  const Combine how = prim::combine_of(call.attrs);
+  const Combine how = call.attrs.as<prim::IndexAttrs>().combine;
   const auto update = [&](const Value& out, const Value& source) {
     scatter(queue, out, source, indexing_of(call, 2), how);
   };
   const bool rounds = (how == Combine::kSum || how == Combine::kProd) &&
-                      (call.attrs.option & prim::kUniqueIndices) == 0;
+                      (call.attrs.as<prim::IndexAttrs>().flags & prim::kUniqueIndices) == 0;
   if (!rounds || call.inputs[1].numel().is(0)) return update(updated(queue, call), call.inputs[1]);
   accumulate(queue, updated(queue, call), call.inputs[1], update);
 }
 
 void contract(Queue& queue, Call call) {
   multiply(queue, call.outputs[0], call.inputs[0], call.inputs[1],
-           {.labels = prim::Contraction::from_attrs(call.attrs)});
+           {.labels = call.attrs.as<prim::Contraction>()});
 }
 
 void convolve(Queue& queue, Call call) {
   multiply(queue, call.outputs[0], call.inputs[0], call.inputs[1],
-           prim::Convolution::from_attrs(call.attrs));
+           call.attrs.as<prim::Convolution>());
 }
 
 const std::unordered_map<std::string_view, void (*)(Queue&, Call)>& kernels() {
   static const std::unordered_map<std::string_view, void (*)(Queue&, Call)> table = {
       {"empty", [](Queue&, Call) {}},
-      {"full", [](Queue& queue, Call call) { fill(queue, call.outputs[0], call.attrs.scalar); }},
+      {"full",
+       [](Queue& queue, Call call) {
+         fill(queue, call.outputs[0], call.attrs.as<prim::FullAttrs>().value);
+       }},
       {"size_value",
        [](Queue& queue, Call call) {
-         fill(queue, call.outputs[0], call.attrs.sizes[0].concrete());
+         fill(queue, call.outputs[0], call.attrs.as<prim::SizeAttrs>().size.concrete());
        }},
       {"iota", iota},
       {"copy", [](Queue& queue, Call call) { copy(queue, call.outputs[0], call.inputs[0]); }},
@@ -204,8 +213,8 @@ const std::unordered_map<std::string_view, void (*)(Queue&, Call)>& kernels() {
       {"recurrence", running<Scan::kRecurrence, Combine::kSum>},
       {"cum_arg_extreme",
        [](Queue& queue, Call call) {
-         scan(queue, call.outputs[0], call.inputs, call.attrs.ints[0], Scan::kPosition,
-              prim::combine_of(call.attrs), false);
+         scan(queue, call.outputs[0], call.inputs, call.attrs.as<prim::ExtremeScanAttrs>().axis,
+              Scan::kPosition, call.attrs.as<prim::ExtremeScanAttrs>().extreme, false);
        }},
       {"gather",
        [](Queue& queue, Call call) {
@@ -218,7 +227,7 @@ const std::unordered_map<std::string_view, void (*)(Queue&, Call)>& kernels() {
       {"search_sorted",
        [](Queue& queue, Call call) {
          search_sorted(queue, call.outputs[0], call.inputs[0], call.inputs[1],
-                       call.attrs.option == 1);
+                       call.attrs.as<prim::SearchAttrs>().right);
        }},
       {"contract", contract},
       {"convolution", convolve},
@@ -227,7 +236,7 @@ const std::unordered_map<std::string_view, void (*)(Queue&, Call)>& kernels() {
       {"random",
        [](Queue& queue, Call call) {
          random(queue, call.outputs[0], call.inputs[0],
-                static_cast<prim::Distribution>(call.attrs.option));
+                call.attrs.as<prim::RandomAttrs>().distribution);
        }},
   };
   return table;

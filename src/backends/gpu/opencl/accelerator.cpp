@@ -26,12 +26,12 @@ std::atomic<bool> is_forked = false;
 // Old drivers, such as Mesa's Clover, list devices that cannot run the kernels.
 bool is_usable(Handle id) {
   const bool has_int64 =
-      device_text(id, kDeviceProfile) == "FULL_PROFILE" ||
-      device_text(id, kDeviceExtensions).find("cles_khr_int64") != std::string::npos;
-  return has_int64 && device_text(id, kDeviceLanguageVersion) >= "OpenCL C 1.2" &&
-         device_number(id, kDeviceHasCompiler) != 0 &&
-         device_number(id, kDeviceIsLittleEndian) != 0 &&
-         device_number(id, kDeviceMaxGroupSize) >= codegen::kGroupSize;
+      device_text(id, CL_DEVICE_PROFILE) == "FULL_PROFILE" ||
+      device_text(id, CL_DEVICE_EXTENSIONS).find("cles_khr_int64") != std::string::npos;
+  return has_int64 && device_text(id, CL_DEVICE_OPENCL_C_VERSION) >= "OpenCL C 1.2" &&
+         device_number(id, CL_DEVICE_COMPILER_AVAILABLE) != 0 &&
+         device_number(id, CL_DEVICE_ENDIAN_LITTLE) != 0 &&
+         device_number(id, CL_DEVICE_MAX_WORK_GROUP_SIZE) >= codegen::kGroupSize;
 }
 
 std::vector<Handle> find_devices() {
@@ -45,12 +45,12 @@ std::vector<Handle> find_devices() {
   for (uint32_t i = 0; i < std::min(platform_count, kMaxFound); ++i) {
     Handle found[kMaxFound];
     uint32_t count = 0;
-    if (cl().GetDeviceIDs(platforms[i], kDeviceTypeAll, kMaxFound, found, &count) == 0)
+    if (cl().GetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, kMaxFound, found, &count) == 0)
       devices.insert(devices.end(), found, found + std::min(count, kMaxFound));
   }
   std::erase_if(devices, std::not_fn(is_usable));
   std::stable_partition(devices.begin(), devices.end(), [](Handle id) {
-    return (device_number(id, kDeviceType) & kDeviceTypeGpu) != 0;
+    return (device_number(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0;
   });
   return devices;
 }
@@ -117,8 +117,8 @@ Accelerator& Accelerator::of(Device device) {
 
 Accelerator::Accelerator(Handle id, Device device)
     : device_(device),
-      name_(device_text(id, kDeviceName)),
-      has_float64_(device_number(id, kDeviceDoubleConfig) != 0 && is_float64_allowed()),
+      name_(device_text(id, CL_DEVICE_NAME)),
+      has_float64_(device_number(id, CL_DEVICE_DOUBLE_FP_CONFIG) != 0 && is_float64_allowed()),
       context_(create_context(id)),
       queue_(create_queue(context_, id)),
       memory_(context_, id, queue_),
@@ -131,7 +131,8 @@ Handle Accelerator::buffer_from(const void* data, size_t bytes) {
   Handle buffer = nullptr;
   const auto create = [&] {
     Status status = 0;
-    buffer = cl().CreateBuffer(context_, kMemReadWrite | kMemCopyHostPtr, bytes, data, &status);
+    buffer =
+        cl().CreateBuffer(context_, CL_MEM_READ_WRITE | CL_MEM_COPY_HOST_PTR, bytes, data, &status);
     return status;
   };
   require(memory_.with_room(create), "copy from the host");

@@ -51,8 +51,8 @@ const Api* try_load_api() {
 }
 
 bool is_out_of_memory(Status status) {
-  constexpr Status kAllocationFailure = -4, kOutOfHostMemory = -6;
-  return status <= kAllocationFailure && status >= kOutOfHostMemory;
+  return status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES ||
+         status == CL_OUT_OF_HOST_MEMORY;
 }
 
 void require(Status status, const char* action) {
@@ -60,7 +60,7 @@ void require(Status status, const char* action) {
     fail<OutOfMemoryError>("xpu", "the device has not enough memory to ", action, " (OpenCL error ",
                            status, ")");
   }
-  if (status != 0) fail("xpu", "could not ", action, ": OpenCL error ", status);
+  if (status != CL_SUCCESS) fail("xpu", "could not ", action, ": OpenCL error ", status);
 }
 
 uint64_t device_number(Handle device, uint32_t property) {

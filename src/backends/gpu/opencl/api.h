@@ -1,6 +1,8 @@
-// The part of OpenCL 1.2 that is used, found at run time. Its binary interface is fixed by the
-// standard, so building needs no OpenCL files.
+// The part of OpenCL 1.2 that is used. It is found at run time, so taper runs without a loader.
 #pragma once
+
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -10,21 +12,8 @@ namespace taper::detail::opencl {
 
 /// A platform, device, context, queue, buffer, program or kernel.
 using Handle = void*;
-using Status = int32_t;
+using Status = cl_int;
 using std::size_t;
-
-inline constexpr uint64_t kDeviceTypeGpu = 1 << 2, kDeviceTypeAll = 0xFFFFFFFF;
-inline constexpr uint64_t kMemReadWrite = 1 << 0, kMemCopyHostPtr = 1 << 5;
-inline constexpr uint64_t kCorrectlyRoundedDivideSqrt = 1 << 7;
-inline constexpr uint32_t kDeviceType = 0x1000, kDeviceMaxGroupSize = 0x1004,
-                          kDeviceIsLittleEndian = 0x1026, kDeviceHasCompiler = 0x1028,
-                          kDeviceProfile = 0x102E, kDeviceExtensions = 0x1030,
-                          kDeviceLanguageVersion = 0x103D, kDeviceMaxAllocation = 0x1010,
-                          kDeviceSingleConfig = 0x101B, kDeviceMemory = 0x101F,
-                          kDeviceName = 0x102B, kDriverVersion = 0x102D, kDeviceVersion = 0x102F,
-                          kDeviceDoubleConfig = 0x1032;
-inline constexpr uint32_t kProgramBinarySizes = 0x1165, kProgramBinaries = 0x1166,
-                          kProgramBuildLog = 0x1183;
 
 /// Each is the function whose name is "cl" and the member's. Events are never used.
 struct Api {

@@ -3,6 +3,7 @@
 #include "backends/gpu/codegen/launchers.h"
 #include "backends/gpu/opencl/accelerator.h"
 #include "core/current_device.h"
+#include "loop_ir/target.h"
 #include "primitives/layout.h"
 
 namespace taper::detail::opencl {
@@ -59,7 +60,7 @@ Device device_of(const KernelCall& call) {
       if (!value.device().is_cpu()) return value.device();
     }
   }
-  return call.attrs.device;
+  return call.attrs.device();
 }
 
 class OpenClBackend final : public Backend {
@@ -86,12 +87,13 @@ class OpenClBackend final : public Backend {
 // Nothing of OpenCL is loaded until a tensor asks for the device.
 [[maybe_unused]] const bool installed = [] {
   install_backend(DeviceType::kXpu, new OpenClBackend);
-  region_compiler(DeviceType::kXpu) = {.compile =
-                                           [](const Region& region, Device device) {
-                                             return codegen::compile_region(Accelerator::of(device),
-                                                                            region);
-                                           },
-                                       .elementwise_only = true};
+  const auto compile = [](const Region& region, Device device) {
+    return codegen::compile_region(Accelerator::of(device), region);
+  };
+  install_target(DeviceType::kXpu, {.compile = compile,
+                                    .min_run = 32,
+                                    .max_accumulator = 64 << 10,
+                                    .min_rematerialised_bytes = 256 << 10});
   return true;
 }();
 

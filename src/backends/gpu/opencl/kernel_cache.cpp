@@ -94,11 +94,12 @@ class CacheEntry {
 
 std::string binary_of(Handle program) {
   size_t size = 0;
-  cl().GetProgramInfo(program, kProgramBinarySizes, sizeof(size), &size, nullptr);
+  cl().GetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof(size), &size, nullptr);
   std::string binary(size, '\0');
   char* data = binary.data();
-  return cl().GetProgramInfo(program, kProgramBinaries, sizeof(data), &data, nullptr) == 0 ? binary
-                                                                                           : "";
+  return cl().GetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof(data), &data, nullptr) == 0
+             ? binary
+             : "";
 }
 
 }  // namespace
@@ -106,12 +107,14 @@ std::string binary_of(Handle program) {
 KernelCache::KernelCache(Handle context, Handle device)
     : context_(context),
       device_(device),
-      options_(text("-w -DGROUP_SIZE=", codegen::kGroupSize,
-                    device_number(device, kDeviceSingleConfig) & kCorrectlyRoundedDivideSqrt
-                        ? " -cl-fp32-correctly-rounded-divide-sqrt"
-                        : "")),
-      identity_(text(device_text(device, kDeviceName), "\n", device_text(device, kDeviceVersion),
-                     "\n", device_text(device, kDriverVersion), "\n", options_, kDialect)) {}
+      options_(text(
+          "-w -DGROUP_SIZE=", codegen::kGroupSize,
+          device_number(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT
+              ? " -cl-fp32-correctly-rounded-divide-sqrt"
+              : "")),
+      identity_(text(device_text(device, CL_DEVICE_NAME), "\n",
+                     device_text(device, CL_DEVICE_VERSION), "\n",
+                     device_text(device, CL_DRIVER_VERSION), "\n", options_, kDialect)) {}
 
 Handle KernelCache::kernel(const std::string& source) {
   if (const auto found = kernels_.find(source); found != kernels_.end()) return found->second;
@@ -139,9 +142,9 @@ Handle KernelCache::compile(const std::string& source) const {
   if (cl().BuildProgram(program, 1, &device_, options_.c_str(), nullptr, nullptr) == 0)
     return program;
   size_t size = 0;
-  cl().GetProgramBuildInfo(program, device_, kProgramBuildLog, 0, nullptr, &size);
+  cl().GetProgramBuildInfo(program, device_, CL_PROGRAM_BUILD_LOG, 0, nullptr, &size);
   std::string log(size, '\0');
-  cl().GetProgramBuildInfo(program, device_, kProgramBuildLog, size, log.data(), nullptr);
+  cl().GetProgramBuildInfo(program, device_, CL_PROGRAM_BUILD_LOG, size, log.data(), nullptr);
   cl().ReleaseProgram(program);
   fail("xpu", "the driver could not compile a kernel:\n", log.c_str(), "\n",
        source.substr(source.rfind("KERNEL")));

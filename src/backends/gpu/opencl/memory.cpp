@@ -35,8 +35,8 @@ class MemoryPool::Loan final : public Object {
 MemoryPool::MemoryPool(Handle context, Handle device, Handle queue)
     : context_(context),
       queue_(queue),
-      largest_(static_cast<int64_t>(device_number(device, kDeviceMaxAllocation))) {
-  usage_.total = static_cast<int64_t>(device_number(device, kDeviceMemory));
+      largest_(static_cast<int64_t>(device_number(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE))) {
+  usage_.total = static_cast<int64_t>(device_number(device, CL_DEVICE_GLOBAL_MEM_SIZE));
 }
 
 Ref<Storage> MemoryPool::allocate(int64_t bytes) {
@@ -65,7 +65,7 @@ Handle MemoryPool::take(int64_t size) {
   } else {
     // Drivers commit memory lazily, so they may not say in time that there is none.
     if (usage_.reserved + size > usage_.total) return nullptr;
-    buffer = cl().CreateBuffer(context_, kMemReadWrite, size, nullptr, nullptr);
+    buffer = cl().CreateBuffer(context_, CL_MEM_READ_WRITE, size, nullptr, nullptr);
     if (!buffer) return nullptr;
     usage_.reserved += size;
   }
