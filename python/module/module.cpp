@@ -38,6 +38,12 @@ void install_host_hooks() {
           [] {
             if (holds_gil() && PyErr_CheckSignals() < 0) throw_python_error();
           },
+      .wait_and_poll_interrupt =
+          [] {
+            if (!PyGILState_GetThisThreadState()) return;
+            const nb::gil_scoped_acquire gil;
+            if (PyErr_CheckSignals() < 0) throw_python_error();
+          },
   };
 }
 

@@ -4,7 +4,9 @@
 // directions of the derivative from one rule.
 #pragma once
 
+#include <memory>
 #include <optional>
+#include <vector>
 
 #include "core/attrs.h"
 #include "core/value.h"
@@ -12,6 +14,8 @@
 namespace taper::detail {
 
 enum class Combine : uint8_t;
+class HigherOrder;
+struct Graph;
 
 /// The outputs of a shape rule. They are built in place, as the values that will be returned.
 class OutputSpecs {
@@ -72,6 +76,8 @@ class Primitive {
   const char* name() const { return name_; }
   /// A small number, for tables.
   int id() const { return id_; }
+  /// Itself, if it runs graphs. Otherwise null.
+  const HigherOrder* higher_order() const { return higher_order_; }
 
   /// The shape rule: checks the arguments, and says what the outputs are. It reads no data.
   virtual void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const = 0;
@@ -128,12 +134,35 @@ class Primitive {
  protected:
   ~Primitive() = default;
 
+  const HigherOrder* higher_order_ = nullptr;
+
  private:
   const char* name_;
   int id_;
 };
 
-inline constexpr int kMaxPrimitives = 160;
+/// A loop or a branch, whose attributes hold graphs. Each transform of it is the same primitive on
+/// transformed graphs, with other operands and outputs, so one rule stands for all three.
+class HigherOrder : public Primitive {
+ public:
+  explicit HigherOrder(const char* name) : Primitive(name) { higher_order_ = this; }
+
+  virtual std::vector<std::shared_ptr<const Graph>> bodies(const Attrs& attrs) const = 0;
+  /// Applies it under the inputs' outermost transform.
+  virtual Values under(Interpreter& transform, Inputs inputs, const Attrs& attrs) const = 0;
+  /// Its kernel on every device.
+  virtual void run(Inputs inputs, const Attrs& attrs, Inputs outputs) const = 0;
+
+ protected:
+  ~HigherOrder() = default;
+
+ private:
+  Values jvp(const Site&, Inputs) const final { return {}; }
+  Values vjp(const Site&, Inputs) const final { return {}; }
+  Values batch(Inputs, const Batch&, const Attrs&) const final { return {}; }
+};
+
+inline constexpr int kMaxPrimitives = 192;
 std::span<const Primitive* const> all_primitives();
 
 /// The device of the inputs. Raises if they are on several; 0-d CPU values go with any device.

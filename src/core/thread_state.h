@@ -136,6 +136,8 @@ struct HostHooks {
   void (*after_long_work)(void* token) = nullptr;
   /// Throws if the user has interrupted the program.
   void (*poll_interrupt)() = nullptr;
+  /// The same inside long work too, for which it waits for the GIL.
+  void (*wait_and_poll_interrupt)() = nullptr;
 };
 extern HostHooks host_hooks;
 

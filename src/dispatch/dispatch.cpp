@@ -165,6 +165,8 @@ Values Bind::operator()(const Primitive& primitive, Inputs inputs, const Attrs& 
   if (highest) {
     Interpreter& interpreter = *highest->wrapper()->interpreter;
     if (!interpreter.is_open()) return bind_without_closed_wrappers(primitive, inputs, attrs);
+    if (const HigherOrder* control = primitive.higher_order()) [[unlikely]]
+      return control->under(interpreter, inputs, attrs);
     return interpreter.process(primitive, inputs, attrs);
   }
   if (thread_state().primitive_observer) [[unlikely]]
@@ -215,7 +217,9 @@ Values Backend::execute(const Primitive& primitive, Inputs inputs, const Attrs& 
     is_long = is_long || bytes >= kLongWorkBytes;
     has_work = has_work || bytes > 0;
   }
-  if (has_work && (is_long || is_long_work(inputs))) {
+  if (has_work && primitive.higher_order()) [[unlikely]] {
+    primitive.higher_order()->run(Values(inputs.begin(), inputs.end()), attrs, outputs);
+  } else if (has_work && (is_long || is_long_work(inputs))) {
     // Meanwhile another thread may give a tensor that the inputs are borrowed from a new value.
     const Values held(inputs.begin(), inputs.end());
     const LongWork long_work;

@@ -33,7 +33,8 @@ std::vector<int> splice(const Graph& from, std::span<const int> inputs,
     GraphNode copy = node;
     copy.inputs = std::move(operands);
     copy.outputs.clear();
-    for (auto& body : copy.bodies) body = std::make_shared<Graph>(inline_calls(*body, keep));
+    if (node.call_body())
+      copy.bodies[0] = std::make_shared<Graph>(inline_calls(*node.call_body(), keep));
     for (const int id : node.outputs)
       copy.outputs.push_back(ids[id] = to.add_value(from.values[id]));
     to.nodes.push_back(std::move(copy));
@@ -87,12 +88,13 @@ bool any_node(const Graph& graph, bool (*test)(const GraphNode&)) {
 }
 
 bool any_node(const GraphNode& node, bool (*test)(const GraphNode&)) {
-  return test(node) ||
-         std::ranges::any_of(node.bodies, [&](const auto& body) { return any_node(*body, test); });
+  return test(node) || (node.call_body() && any_node(*node.call_body(), test));
 }
 
 bool has_effect(const GraphNode& node) {
-  return any_node(node, [](const GraphNode& each) { return each.primitive->has_effect(); });
+  return node.primitive->has_effect() || std::ranges::any_of(node.bodies, [](const auto& body) {
+           return std::ranges::any_of(body->nodes, has_effect);
+         });
 }
 
 bool can_fail(const Graph& graph, const GraphNode& node) {
@@ -113,7 +115,7 @@ bool is_static(const Graph& graph) {
   const auto has_symbols = [&](int id) { return is_symbolic(graph.values[id]); };
   const auto is_fixed = [](const GraphNode& node) {
     return !is_bind_size(node) && !is_size_check(node) && !node.attrs.is_symbolic() &&
-           std::ranges::all_of(node.bodies, [](const auto& body) { return is_static(*body); });
+           (!node.call_body() || is_static(*node.call_body()));
   };
   return std::ranges::none_of(graph.inputs, has_symbols) &&
          std::ranges::all_of(graph.nodes, is_fixed);

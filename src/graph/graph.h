@@ -23,7 +23,8 @@ struct GraphNode {
   const Primitive* primitive = nullptr;
   Attrs attrs;
   ValueIds inputs, outputs;
-  /// The graphs that it runs. Only a `call`'s can be inlined.
+  /// The graphs that it runs. Only a `call`'s can be inlined: a loop or a branch has its own in its
+  /// attributes too, and keeps their symbols to itself.
   std::vector<std::shared_ptr<const Graph>> bodies;
   /// How many of a call's last inputs its body captured, and how many of its last outputs got out
   /// of the body other than as results. A fused kernel applies only if both are zero.
@@ -65,9 +66,9 @@ Layout substitute(const Layout& layout, const SizeBindings& sizes);
 
 bool is_size_check(const GraphNode& node);
 bool is_bind_size(const GraphNode& node);
-/// Whether a node of the graph, or of a body in it, passes the test.
+/// Whether a node of the graph, or of a call in it, passes the test.
 bool any_node(const Graph& graph, bool (*test)(const GraphNode&));
-/// Whether this node, or one in its bodies, does.
+/// Whether this node does, or one in its body if it is a call.
 bool any_node(const GraphNode& node, bool (*test)(const GraphNode&));
 /// Whether it, or anything in its bodies, must run even if nothing uses its outputs.
 bool has_effect(const GraphNode& node);

@@ -4,6 +4,7 @@
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
+#include "primitives/window.h"
 
 namespace taper::detail::prim {
 namespace {
@@ -84,7 +85,7 @@ const struct Scatter final : Linear {
 
 struct DataDependent : Constant {
   using Constant::Constant;
-  Values batch(Inputs, const Batch&, const Attrs&) const final {
+  Values batch(Inputs, const Batch&, const Attrs&) const override {
     fail("vmap", "the size of this result depends on the data, so it would differ from example to ",
          "example. Use where() or masked_fill(), which keep the shape");
   }
@@ -95,13 +96,19 @@ const struct BindSize final : DataDependent {
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
     const Value& count = inputs[0];
     if (!count.has_data() || count.device().type == DeviceType::kLazy) {
-      return outputs.add({data_dependent_size(attrs.as<SizeAttrs>().size), 0}, int64,
+      return outputs.add({data_dependent_size(attrs.as<BoundAttrs>().size), 0}, int64,
                          count.device());
     }
     const Value host = count.device().is_cpu() ? count : execute(kTransfer, inputs, kNoAttrs)[0];
     const int64_t size = *host.data<int64_t>();
     if (size < 0) fail(name(), "needs a size of at least 0, got ", size);
     outputs.add({size, 0}, int64, count.device());
+  }
+  Values batch(Inputs inputs, const Batch& batch, const Attrs& attrs) const override {
+    if (!attrs.as<BoundAttrs>().largest) return DataDependent::batch(inputs, batch, attrs);
+    const Value largest = reduce(kMax, pad(inputs[0], 0, 0, 1), {0});
+    const Value bound = bind_one(*this, {largest}, attrs);
+    return {broadcast(bound, prepend(batch.size, bound.shape()))};
   }
   bool has_effect() const override { return true; }
   bool can_fail(DType) const override { return true; }
@@ -167,7 +174,11 @@ Value take_along(const Value& x, const Value& index, int64_t axis, int flags) {
 }
 
 Size bind_size(const Value& count, const Size& upper) {
-  return bind_one(kBindSize, {count}, SizeAttrs{upper}).size(0);
+  return bind_one(kBindSize, {count}, BoundAttrs{upper}).size(0);
+}
+
+Size bind_largest_size(const Value& count, const Size& upper) {
+  return bind_one(kBindSize, {count}, BoundAttrs{upper, true}).size(0);
 }
 
 Value true_positions(const Value& mask) {

@@ -43,7 +43,14 @@ extern const Primitive& kGather;
 /// the base or added to it, in the loop's row-major order. Along an axis of size 1 in the base, all
 /// positions land on that one. The output is filled as kUpdateSlice's is.
 extern const Primitive& kScatter;
-/// (count): an int64 of shape [n, 0], where n is the 0-d count's value and at most its SizeAttrs.
+struct BoundAttrs {
+  Size size;
+  /// Whether vmap takes the largest count of its examples, instead of raising.
+  bool largest = false;
+  void fields(FieldVisitor& visit) { visit("size", size), visit("largest", largest); }
+};
+
+/// (count): an int64 of shape [n, 0], where n is the 0-d count's value and at most its BoundAttrs.
 /// It is the one way that data becomes a size. Without data, n is a new bounded symbol.
 extern const Primitive& kBindSize;
 /// (mask): the positions of the true elements of a 1-d mask, as many as its ShapeAttrs say.
@@ -59,6 +66,8 @@ Shape index_loop_shape(const Value& x, Inputs indices, const Ints& axes, Piece o
 /// The shape rule of a scatter, whatever it combines with.
 void infer_scatter(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs);
 Size bind_size(const Value& count, const Size& upper);
+/// As bind_size, and under vmap the largest count of any example.
+Size bind_largest_size(const Value& count, const Size& upper);
 /// The row-major positions of the true elements of a mask of any shape.
 Value true_positions(const Value& mask);
 

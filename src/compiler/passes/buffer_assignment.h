@@ -51,6 +51,7 @@ struct Thunk {
     for (const Located& located : inputs) in.push_back(located.in(places));
     for (const Located& located : outputs) out.push_back(located.in(places));
     if (fused) return fused({in, attrs, out});
+    if (primitive->higher_order()) return primitive->higher_order()->run(in, attrs, out);
     backend_for(device).run({in, attrs, out, primitive});
   }
 };

@@ -33,7 +33,7 @@ bool has_layout(const Value& value, const Layout& layout) {
 void collect_attribute_symbols(const Graph& graph, std::vector<Size>& symbols) {
   for (const GraphNode& node : graph.nodes) {
     collect_symbols(node.attrs, symbols);
-    for (const auto& body : node.bodies) collect_attribute_symbols(*body, symbols);
+    if (node.call_body()) collect_attribute_symbols(*node.call_body(), symbols);
   }
 }
 

@@ -198,6 +198,7 @@ Values Tracer::record(const Primitive& primitive, Inputs inputs, const Attrs& at
   OutputSpecs specs;
   primitive.infer(inputs, attrs, specs);
   GraphNode node = node_for(primitive, attrs);
+  if (primitive.higher_order()) node.bodies = primitive.higher_order()->bodies(attrs);
   // After a write, the graph's value may have other strides than the one that the program sees.
   bool strides_differ = false;
   for (const Value& input : inputs) {
