@@ -27,6 +27,7 @@ LIBRARY = [
     "compiler/runtime compiler/transforms",
     "compiler/deferred",
     "compiler compiler/frontend",
+    "sparse",
     "nn optim io distributed",
 ]
 CPU = [

@@ -8,6 +8,7 @@ import typing as _typing
 from . import _C, _paths, _tensor, _types
 from . import autograd as autograd
 from . import func as func
+from . import sparse as sparse
 from ._C import SymInt as SymInt
 from ._C import Tensor as Tensor
 from ._C._functions import *  # noqa: F403
@@ -22,6 +23,9 @@ from ._exchange import from_dlpack as from_dlpack
 from ._exchange import frombuffer as frombuffer
 from ._numpy import as_tensor as as_tensor
 from ._numpy import from_numpy as from_numpy
+from ._sparse_tensor import sparse_coo as sparse_coo
+from ._sparse_tensor import sparse_csc as sparse_csc
+from ._sparse_tensor import sparse_csr as sparse_csr
 from ._storage import UntypedStorage as UntypedStorage
 from ._tensor import set_printoptions as set_printoptions
 from ._types import OutOfMemoryError as OutOfMemoryError
@@ -44,6 +48,9 @@ from .random import initial_seed as initial_seed
 from .random import manual_seed as manual_seed
 from .random import seed as seed
 from .random import set_rng_state as set_rng_state
+from .sparse import sparse_coo_tensor as sparse_coo_tensor
+from .sparse import sparse_csc_tensor as sparse_csc_tensor
+from .sparse import sparse_csr_tensor as sparse_csr_tensor
 
 __version__ = "0.1.0"
 
@@ -88,13 +95,14 @@ _LAZY_NAMES: dict[str, str] = {
 }
 
 
+spmm = sparse.mm
 is_nonzero, is_signed = Tensor.is_nonzero, Tensor.is_signed
 is_same_size, get_device = Tensor.is_same_size, Tensor.get_device
 
 
 def is_tensor(obj: object) -> _builtins.bool:
-    """Whether an object is a Tensor."""
-    return isinstance(obj, Tensor)
+    """Whether an object is a tensor, dense or sparse."""
+    return isinstance(obj, (Tensor, sparse.SparseTensor))
 
 
 def broadcast_shapes(*shapes: _builtins.int | _typing.Sequence[_builtins.int]) -> Size:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from . import _dtype_names, _exchange, _numpy, _storage, overrides
+from . import _sparse_tensor as _sparse
 from ._C import Tensor, _functions, _internal
 from ._types import layout
 from .autograd import _backward, _nodes
@@ -153,8 +154,52 @@ def is_pinned(self: Tensor) -> bool:
 
 @method
 def to_dense(self: Tensor) -> Tensor:
-    """Itself: every tensor is dense."""
+    """Itself, since it is dense."""
     return self
+
+
+@method
+def to_sparse(
+    self: Tensor,
+    sparse_dim: int | None = None,
+    *,
+    layout: layout = _sparse.sparse_coo,
+    dense_dim: int | None = None,
+) -> Any:
+    """The elements that are not zero, as a sparse tensor. Its last dimensions may stay dense."""
+    if sparse_dim is not None and dense_dim not in (None, self.ndim - sparse_dim):
+        raise RuntimeError(
+            f"to_sparse: {sparse_dim} sparse and {dense_dim} dense dimensions are not {self.ndim}"
+        )
+    dense = (dense_dim or 0) if sparse_dim is None else self.ndim - sparse_dim
+    number = _sparse.layout_number("to_sparse", layout)
+    return _sparse.SparseTensor(_internal._sparse_from_dense(self, number, dense))
+
+
+@method
+def to_sparse_coo(self: Tensor) -> Any:
+    """The elements that are not zero, with their coordinates."""
+    return to_sparse(self)
+
+
+@method
+def to_sparse_csr(self: Tensor, dense_dim: int | None = None) -> Any:
+    """The elements that are not zero, with compressed rows."""
+    return to_sparse(self, layout=_sparse.sparse_csr, dense_dim=dense_dim)
+
+
+@method
+def to_sparse_csc(self: Tensor, dense_dim: int | None = None) -> Any:
+    """The elements that are not zero, with compressed columns."""
+    return to_sparse(self, layout=_sparse.sparse_csc, dense_dim=dense_dim)
+
+
+@method
+def sparse_mask(self: Tensor, mask: Any) -> Any:
+    """Its elements at the entries of a sparse tensor."""
+    if not _sparse.is_sparse(mask):
+        raise TypeError(f"sparse_mask: needs a sparse mask, got {type(mask).__name__}")
+    return _sparse.SparseTensor(_internal._sparse_mask(self, mask._parts))
 
 
 @method
@@ -265,6 +310,7 @@ for _name, _value in {
     "layout": strided,
     "__doc__": "An N-dimensional array. Most operators of `taper` are also its methods.",
     **dict.fromkeys(("is_cuda", "is_mps", "is_nested", "is_quantized", "is_sparse"), False),
+    "is_sparse_csr": False,
     "_make_subclass": staticmethod(_make_subclass),
     "__torch_function__": classmethod(overrides._run_and_keep_class),
     # NumPy's operators give way to Tensor's.

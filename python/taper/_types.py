@@ -142,7 +142,7 @@ class _Constant(str):
 
 
 class layout(_Constant):
-    """How elements are stored. There is only `strided`."""
+    """How elements are stored: `strided`, `sparse_coo`, `sparse_csr` or `sparse_csc`."""
 
 
 class memory_format(_Constant):

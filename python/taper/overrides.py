@@ -39,7 +39,9 @@ def handle_torch_function(
 
 
 def _dispatch(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return handle_torch_function(function, _tree.flatten((args, kwargs))[0], *args, **kwargs)
+    return handle_torch_function(
+        function, _tree.flatten((args, kwargs), is_tensor_like)[0], *args, **kwargs
+    )
 
 
 def _run_and_keep_class(

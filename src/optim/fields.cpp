@@ -5,7 +5,7 @@ namespace {
 
 // In the order of Rule's alternatives.
 constexpr const char* kNames[] = {"SGD",    "Adam",  "AdamW", "RMSprop", "Adagrad", "Adadelta",
-                                  "Adamax", "NAdam", "RAdam", "ASGD",    "Rprop"};
+                                  "Adamax", "NAdam", "RAdam", "ASGD",    "Rprop",   "SparseAdam"};
 static_assert(std::size(kNames) == std::variant_size_v<optim::Rule>);
 
 template <class Options>

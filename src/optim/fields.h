@@ -21,5 +21,8 @@ const char* name_of(const optim::Rule& rule);
 optim::Rule rule_named(std::string_view name);
 /// Raises ValueError if an option is out of range.
 void check_rule(optim::Rule rule);
+/// optim::update, with a step for each element whatever its gradient.
+void update_every_element(const Tensor& parameter, const Tensor& gradient, optim::State& state,
+                          const optim::Rule& rule);
 
 }  // namespace taper::detail

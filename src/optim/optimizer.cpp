@@ -4,6 +4,7 @@
 
 #include "optim/fields.h"
 #include "taper/ops/factories.h"
+#include "taper/sparse/embedding.h"
 #include "taper/tensor/modes.h"
 
 namespace taper::optim {
@@ -38,8 +39,12 @@ void Optimizer::step() {
   const NoGrad no_grad;
   for (Group& group : groups_) {
     for (std::size_t i = 0; i < group.parameters.size(); ++i) {
-      const Tensor gradient = group.parameters[i].grad();
-      if (gradient.defined()) update(group.parameters[i], gradient, group.states[i], group.rule);
+      const Tensor& parameter = group.parameters[i];
+      if (const auto entries = sparse::grad(parameter)) {
+        update_entries(parameter, *entries, group.states[i], group.rule);
+      } else if (const Tensor gradient = parameter.grad(); gradient.defined()) {
+        update(parameter, gradient, group.states[i], group.rule);
+      }
     }
   }
 }

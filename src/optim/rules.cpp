@@ -222,6 +222,16 @@ void take(ParameterUpdate& step, const AdamWOptions& options) {
   take_adam({step, options, true}, options.amsgrad);
 }
 
+void take(ParameterUpdate& step, const SparseAdamOptions& options) {
+  const AdamOptions plain{.lr = options.lr,
+                          .beta1 = options.beta1,
+                          .beta2 = options.beta2,
+                          .eps = options.eps,
+                          .maximize = options.maximize};
+  Moments m(step, plain, false);
+  m.apply(m.lr * m.bias2.root() / m.bias1, {}, 1, m.eps);
+}
+
 void take(ParameterUpdate& step, const NAdamOptions& options) {
   Moments m(step, options, options.decoupled_weight_decay);
   const auto momentum_at = [&](const Number& count) {
@@ -353,8 +363,8 @@ void take(ParameterUpdate& step, const RpropOptions& options) {
 }  // namespace
 }  // namespace taper::detail
 
-void taper::optim::update(const Tensor& parameter, const Tensor& gradient, State& state,
-                          const Rule& rule) {
+void taper::detail::update_every_element(const Tensor& parameter, const Tensor& gradient,
+                                         optim::State& state, const optim::Rule& rule) {
   detail::ParameterUpdate step(parameter, gradient, state, detail::name_of(rule));
   std::visit([&](const auto& options) { detail::take(step, options); }, rule);
 }

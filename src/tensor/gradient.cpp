@@ -4,7 +4,7 @@
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "taper/tensor/modes.h"
-#include "tensor/impl.h"
+#include "tensor/compact_gradient.h"
 #include "transforms/forward.h"
 
 namespace taper {
@@ -51,6 +51,13 @@ void take(TensorImpl& impl, Value value) {
 }  // namespace
 
 Tensor GradSlot::get() {
+  if (CompactGradient* compact = compact_gradient(*this)) {
+    const ScopedValue no_mode(thread_state().mode, nullptr);
+    const ScopedValue unobserved(thread_state().tensor_observer, nullptr);
+    const ScopedValue untransformed(thread_state().transform, nullptr);
+    grad = compact->dense();
+    own_impl(grad)->is_gradient = true;
+  }
   if (thread_state().grad_observer) thread_state().grad_observer->before_access(*this, false);
   return grad;
 }

@@ -11,6 +11,10 @@
 
 #include "taper/tensor/tensor.h"
 
+namespace taper {
+class SparseTensor;
+}
+
 namespace taper::optim {
 
 /// Stochastic gradient descent, with momentum if that is not zero.
@@ -81,10 +85,16 @@ struct RpropOptions {
   bool maximize = false;
 };
 
+/// Adam on the entries of a sparse gradient alone, or on the rows of a dense one that are not zero.
+struct SparseAdamOptions {
+  Operand lr = 1e-3, beta1 = 0.9, beta2 = 0.999, eps = 1e-8;
+  bool maximize = false;
+};
+
 /// An update rule and its options.
 using Rule = std::variant<SGDOptions, AdamOptions, AdamWOptions, RMSpropOptions, AdagradOptions,
                           AdadeltaOptions, AdamaxOptions, NAdamOptions, RAdamOptions, ASGDOptions,
-                          RpropOptions>;
+                          RpropOptions, SparseAdamOptions>;
 
 /// What a rule remembers about one parameter.
 struct State {
@@ -97,5 +107,8 @@ struct State {
 /// Takes one step in place, and first makes whatever the state lacks. With an undefined gradient it
 /// does only that. If grad mode is on, backward can go through the step.
 void update(const Tensor& parameter, const Tensor& gradient, State& state, const Rule& rule);
+/// The same. SparseAdam, and SGD and Adagrad without momentum or decay, touch only its entries.
+void update_entries(const Tensor& parameter, const SparseTensor& gradient, State& state,
+                    const Rule& rule);
 
 }  // namespace taper::optim

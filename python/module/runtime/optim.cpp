@@ -5,6 +5,7 @@
 #include "optim/fields.h"
 #include "taper/ops/factories.h"
 #include "taper/optim/lbfgs.h"
+#include "taper/sparse/embedding.h"
 #include "taper/tensor/modes.h"
 
 namespace taper::python {
@@ -67,8 +68,9 @@ void update_group(const char* name, nb::handle group, nb::dict states, bool only
                          reader.group_flag("capturable") || reader.group_flag("fused")};
   for (const nb::handle object : nb::object(group["params"])) {
     const Tensor parameter = from_python<Tensor>(object.ptr(), name);
-    const Tensor gradient = only_prepares ? Tensor() : parameter.grad();
-    if (!only_prepares && !gradient.defined()) continue;
+    const auto entries = only_prepares ? std::nullopt : sparse::grad(parameter);
+    const Tensor gradient = only_prepares || entries ? Tensor() : parameter.grad();
+    if (!only_prepares && !entries && !gradient.defined()) continue;
     state.tensors.clear();
     // Older checkpoints hold counters as plain numbers.
     decltype(state.tensors) plain_counters;
@@ -85,7 +87,11 @@ void update_group(const char* name, nb::handle group, nb::dict states, bool only
     }
     const std::size_t known_count = state.tensors.size();
     state.tensors.insert(state.tensors.end(), plain_counters.begin(), plain_counters.end());
-    optim::update(parameter, gradient, state, rule);
+    if (entries) {
+      optim::update_entries(parameter, *entries, state, rule);
+    } else {
+      optim::update(parameter, gradient, state, rule);
+    }
     for (std::size_t i = known_count; i < state.tensors.size(); ++i) {
       const auto& [key, tensor] = state.tensors[i];
       nb::cast<nb::dict>(states.attr("setdefault")(object, nb::dict()))[key.c_str()] = tensor;

@@ -1,7 +1,9 @@
 // The Tensor type itself: its life cycle, and the slots that are worth a direct path.
 #include "binding/bind.h"
+#include "binding/sparse.h"
 #include "taper/ops/arithmetic.h"
 #include "taper/ops/factories.h"
+#include "taper/sparse/embedding.h"
 #include "tensor/collector.h"
 #include "tensor/impl.h"
 
@@ -176,6 +178,10 @@ int setter(PyObject* self, PyObject* value, void*) {
 PyObject* read_grad(PyObject* self, void*) {
   return guarded<PyObject*>(nullptr, [&] {
     const Tensor& tensor = tensor_of(self);
+    if (const auto entries = sparse::grad(tensor)) {
+      static PyObject* const make = package_attribute("taper._sparse_tensor", "gradient_of");
+      return PyObject_CallFunction(make, "ON", self, sparse_to_python(*entries));
+    }
     Tensor grad = tensor.grad();
     if (!grad.defined() && !tensor.is_leaf() && !tensor._impl()->retains_grad &&
         PyErr_WarnEx(PyExc_UserWarning,
@@ -189,6 +195,10 @@ PyObject* read_grad(PyObject* self, void*) {
 }
 
 void write_grad(const Tensor& tensor, PyObject* grad) {
+  if (grad != Py_None && !is_tensor(grad) && PyObject_HasAttrString(grad, "_parts")) {
+    const Owned parts(PyObject_GetAttrString(grad, "_parts"));
+    return sparse::set_grad(tensor, sparse_from_python(parts.get()));
+  }
   tensor.set_grad(from_python<std::optional<Tensor>>(grad, "grad").value_or(Tensor()));
 }
 void write_data(const Tensor& tensor, PyObject* data) {

@@ -32,7 +32,7 @@ _COLLECTIVES |= {"all_gather", "all_gather_into_tensor", "reduce_scatter", "redu
 _REASONS = {
     "_from_buffer": "it makes a tensor on an array's memory",
     "_hook_table": "it registers a hook on a tensor",
-    "_to_string": "it prints a tensor",
+    **dict.fromkeys(("_to_string", "_sparse_text"), "it prints a tensor"),
     "_swap_anomaly": "it turns anomaly detection on",
 }
 _QUIET = frozenset({Tensor, SymInt, *ATOMS})
@@ -59,6 +59,8 @@ def follow_function(call: Call) -> None:
     """Any function or method of the module, by its name."""
     name, args, contents = call.name, call.args, call.contents
     if name not in _NOT_OPERATORS and (name[0] != "_" or name[1] == "_"):
+        follow_operator(call)
+    elif name.startswith("_sparse_") and name not in _REASONS:
         follow_operator(call)
     elif name == "_optim_update":
         _follow_update(contents, group=args[1], states=args[2])

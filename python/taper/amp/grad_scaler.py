@@ -4,6 +4,7 @@ from typing import Any
 
 from .._C import Tensor
 from .._C import _functions as ops
+from .._sparse_tensor import gradient_elements
 from .._types import float16, float32
 from ..autograd.grad_mode import no_grad
 
@@ -60,7 +61,7 @@ class GradScaler:
         if id(optimizer) in self._is_finite:
             raise RuntimeError("GradScaler: this optimiser's gradients are already unscaled")
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
-        gradients = [p.grad for p in parameters if p.grad is not None]
+        gradients = [gradient_elements(p) for p in parameters if p.grad is not None]
         if any(gradient.dtype == float16 for gradient in gradients):
             raise ValueError(
                 "GradScaler: cannot unscale FP16 gradients. Keep the parameters in float32"

@@ -39,7 +39,9 @@ def _as_tuple(values: Any) -> tuple[Any, ...]:
 
 def _refuse_masked(name: str, masked: bool | None) -> None:
     if masked:
-        raise NotImplementedError(f"{name}: masked=True is for sparse tensors, and there are none")
+        raise NotImplementedError(
+            f"{name}: masked=True is not supported. Check a function of a sparse tensor's values"
+        )
 
 
 def _check(

@@ -10,13 +10,21 @@ from typing import Any
 from .. import _C, _tree
 from .._C import Tensor
 from .._compile.watched import call
+from .._sparse_tensor import require_same_entries, with_fixed_indices
+from .._types import int64
 
 Function = Callable[..., Any]
 Argnums = int | tuple[int, ...]
 
 
+def _has_indices(leaves: list[Any]) -> bool:
+    return any([type(leaf) is Tensor and leaf.dtype is int64 for leaf in leaves])
+
+
 def _tensor_leaves(name: str, role: str, tree: Any) -> tuple[list[Tensor], _tree.Structure]:
     leaves, structure = _tree.flatten(tree)
+    if structure is not None and _has_indices(leaves):
+        leaves, structure = _tree.flatten(with_fixed_indices(tree))
     for leaf in leaves:
         if not isinstance(leaf, Tensor):
             error = ValueError if role == "inputs" else RuntimeError
@@ -25,12 +33,16 @@ def _tensor_leaves(name: str, role: str, tree: Any) -> tuple[list[Tensor], _tree
 
 
 def matching_leaves(name: str, role: str, tree: Any, structure: _tree.Structure) -> list[Tensor]:
+    has_indices = _has_indices(_tree.flatten(tree)[0])
+    tree = with_fixed_indices(tree) if has_indices else tree
     leaves = _tree.match(tree, structure)
     if leaves is None:
         raise RuntimeError(
             f"{name}: needs {role} with the structure {_tree.describe(structure)}, "
             f"got {_tree.describe(_tree.flatten(tree)[1])}"
         )
+    if has_indices:
+        require_same_entries(name, role, tree, structure)
     return _tensor_leaves(name, role, leaves)[0]
 
 

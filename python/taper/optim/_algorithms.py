@@ -23,6 +23,7 @@ __all__ = [
     "RAdam",
     "RMSprop",
     "Rprop",
+    "SparseAdam",
 ]
 
 Number = float | Tensor
@@ -92,6 +93,22 @@ class Adam(_ByRule):
         differentiable: bool = False,
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
+    ) -> None:
+        super().__init__(params, _options(locals()))
+
+
+class SparseAdam(_ByRule):
+    """Adam on the entries of a sparse gradient alone. The others keep their moments."""
+
+    _rule = "SparseAdam"
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Number = 1e-3,
+        betas: tuple[Number, Number] = (0.9, 0.999),
+        eps: Number = 1e-8,
+        maximize: bool = False,
     ) -> None:
         super().__init__(params, _options(locals()))
 

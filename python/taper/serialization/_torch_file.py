@@ -17,7 +17,7 @@ from . import _numpy_files
 from ._archive import Archive
 from ._record import Record
 from ._source import Place, Source, Span, blameless
-from ._tree import DTYPES_BY_NAME
+from ._tree import DTYPES_BY_NAME, sparse_from_file
 from ._unpickler import Names, Unpickler, give_state, integers, sequence, text
 
 MAX_INFLATED_PICKLE_BYTES = 100_000_000
@@ -139,6 +139,7 @@ class _Reader:
             "_rebuild_tensor_v2": self._tensor,
             "_rebuild_tensor_v3": self._tensor_of_bytes,
             "_rebuild_qtensor": self._dequantised,
+            "_rebuild_sparse_tensor": _sparse_tensor,
             "_rebuild_parameter": _parameter,
             "_rebuild_parameter_with_state": _parameter,
             "_rebuild_meta_tensor_no_storage": _meta_tensor,
@@ -272,9 +273,23 @@ def _given_state(tensor: Any, state: Any) -> Any:
 def _parameter(
     data: Any, requires_grad: bool = True, hooks: object = None, state: Any = None
 ) -> Any:
+    if isinstance(data, taper.sparse.SparseTensor):
+        return data.requires_grad_(requires_grad is True)
     if isinstance(data, Record):
         return _given_state(data, state)
     return _given_state(taper.nn.Parameter(data, requires_grad is True), state)
+
+
+def _sparse_tensor(layout: Any, data: Any) -> Any:
+    # The layout is the record of a call that looks it up by name.
+    name = text(layout.pickled_args[0]).removeprefix("torch.")
+    if name not in ("sparse_coo", "sparse_csr", "sparse_csc"):
+        return NotImplemented
+    count = 2 if name == "sparse_coo" else 3
+    parts, (shape, *flags) = sequence(data)[:count], data[count:]
+    if any(isinstance(part, Record) for part in parts):
+        return NotImplemented
+    return sparse_from_file(name, parts, shape, bool(flags) and flags[0] is True)
 
 
 def _meta_tensor(dtype: Any, shape: Any, strides: Any, requires_grad: bool) -> Any:

@@ -20,6 +20,7 @@ from .._types import DTYPES
 from ._record import Record, set_attributes
 from ._sharing import identity, shared_groups
 from ._source import Place
+from ._unpickler import integers
 
 MAX_DEPTH = 100
 
@@ -57,6 +58,25 @@ _LEAVES: dict[str, Callable[[Any], Any]] = {
     "device": taper.device,
     "numpy_dtype": _numpy_dtype,
 }
+
+
+def sparse_from_file(layout: str, parts: Any, shape: Any, is_coalesced: bool) -> Any:
+    """A sparse tensor whose indices are checked."""
+    if not all(isinstance(part, Tensor) for part in parts):
+        raise ValueError("a sparse tensor is not made of tensors")
+    for part in parts[:-1]:
+        # A view that repeats its elements could make a small file take any time to check.
+        span = 1 + sum(
+            (n - 1) * abs(step) for n, step in zip(part.shape, part.stride(), strict=True)
+        )
+        if part.numel() > max(span * 1024, 1 << 20):
+            raise ValueError("a sparse tensor's indices are far more than the file stores")
+    if layout == "sparse_coo":
+        indices, values = parts
+        return taper.sparse_coo_tensor(indices, values, integers(shape), is_coalesced=is_coalesced)
+    starts, places, values = parts
+    make = {"sparse_csr": taper.sparse_csr_tensor, "sparse_csc": taper.sparse_csc_tensor}[layout]
+    return make(starts, places, values, integers(shape))  # type: ignore[operator]
 
 
 def take_apart(obj: object) -> tuple[dict[str, Tensor], Any]:
@@ -109,6 +129,8 @@ class _Encoder:
             return {"same": self._seen[id(item)][0]}
         if isinstance(item, Tensor):
             return {"tensor": self._tensor(self._enter(item), path)}
+        if isinstance(item, taper.sparse.SparseTensor):
+            return {"sparse": self._sparse(item, path)}
         if isinstance(item, Record):
             return {"record": self._record(self._enter(item), path)}
         if isinstance(item, dict):
@@ -155,6 +177,11 @@ class _Encoder:
         tag = next(tag for tag, kind in _MAPPINGS.items() if isinstance(item, kind))
         tag = "OrderedDict" if attributes and tag == "dict" else tag
         return {tag: self._pairs(item.items(), path), **self._attributes(attributes, path)}
+
+    def _sparse(self, item: Any, path: _Path) -> dict[str, Any]:
+        parts = self._items([part for part in item._parts[2:] if part is not None], path)
+        node = {"layout": str(item.layout), "shape": item.shape, "parts": parts}
+        return node | {"coalesced": item.is_coalesced()}
 
     def _record(self, item: Record, path: _Path) -> dict[str, Any]:
         parts = item.pickled_args, item.pickled_state, item._pickled_items
@@ -306,6 +333,10 @@ class Decoder:
             tensor = taper.nn.Parameter(tensor, requires_grad)
         return self._with_attributes(self._enter(tensor), node, depth)
 
+    def _sparse(self, node: dict[str, Any], depth: int) -> Any:
+        parts = self._items(node["parts"], depth)
+        return sparse_from_file(node["layout"], parts, node["shape"], node["coalesced"] is True)
+
     def _elements(self, node: dict[str, Any]) -> Tensor:
         name, device = node["name"], node.get("device", "cpu")
         stored = self._stored[name]
@@ -354,6 +385,7 @@ class Decoder:
         "set": _set,
         "record": _record,
         "tensor": _tensor,
+        "sparse": _sparse,
         "complex": lambda self, parts, depth: complex(*self._items(parts, depth)),
         "ndarray": lambda self, node, depth: self._enter(self._array(node)),
         "numpy_scalar": lambda self, node, depth: self._array(node)[()],

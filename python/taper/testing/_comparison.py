@@ -7,6 +7,7 @@ from .. import _types
 from .._C import Tensor
 from .._C._functions import promote_types, tensor
 from .._numpy import as_tensor
+from .._sparse_tensor import is_sparse
 
 # Relative and absolute. Integers and bools must be equal.
 _TOLERANCES = {
@@ -24,7 +25,7 @@ _NUMBERS = {
 
 
 def _kind(value: Any) -> str:
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor) or is_sparse(value):
         return "tensor"
     if isinstance(value, tuple(_NUMBERS)) or getattr(value, "__array_priority__", 0) < 0:
         return "number"
@@ -58,6 +59,7 @@ def _pairs(actual: Any, expected: Any, subclasses: bool, path: str) -> Iterator[
 def _as_tensor(value: Any) -> Tensor:
     if type(value) in _NUMBERS:
         return tensor(value, dtype=_NUMBERS[type(value)])
+    value = value.to_dense() if is_sparse(value) else value
     return as_tensor(value).as_subclass(Tensor).detach()
 
 
@@ -123,7 +125,7 @@ def assert_close(
         attributes = [
             ("device", check_device, a.device, b.device),
             ("dtype", check_dtype, a.dtype, b.dtype),
-            ("layout", check_layout, a.layout, b.layout),
+            ("layout", check_layout, *(getattr(x, "layout", a.layout) for x in (left, right))),
             ("stride()", check_stride, a.stride(), b.stride()),
             ("shape", a.is_meta or b.is_meta, a.shape, b.shape),
         ]

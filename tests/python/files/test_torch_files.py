@@ -105,7 +105,7 @@ def test_other_objects_become_records(name, is_saved_again):
     first, second = loaded["tied"]
     assert first is second and first.rate == 0.1 and loaded["tagged"].unit == "m"
     assert isinstance(loaded["buffer"], taper.nn.Buffer) and not loaded["buffer"].persistent
-    assert loaded["sparse"].pickled_args[1][0].tolist() == [[0, 1], [0, 1]]
+    assert loaded["sparse"].indices().tolist() == [[0, 1], [0, 1]]
     assert loaded["repeated"].tolist() == [1 - 2j] * 3
     assert [x.tolist() for x in loaded["quantised"]] == [[[0, 1], [4, 5]], [[0, -1], [-4, -5]]]
     words, word, mixed, dates, fields, permuted = loaded["numpy"]

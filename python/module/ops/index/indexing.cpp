@@ -3,6 +3,7 @@
 #include "taper/ops/index/gathering.h"
 #include "taper/ops/index/scattering.h"
 #include "taper/ops/nn/embedding.h"
+#include "taper/sparse/embedding.h"
 
 namespace taper::python {
 namespace {
@@ -11,10 +12,6 @@ using detail::fail;
 using X = const Tensor&;
 using Y = const Operand&;
 using Text = const std::string&;
-
-void refuse_sparse(bool sparse, const char* op) {
-  if (sparse) fail<NotImplementedError>(op, "taper has no sparse tensors, so gradients are dense");
-}
 
 Tensors subscript_of(PyObject* indices) {
   if (is_tensor(indices)) fail<TypeError>("index_put", "needs a tuple of tensors, got one tensor");
@@ -45,7 +42,9 @@ struct Writing {
 const Bindings bindings([] {
   def("gather", "input, dim, index, *, sparse_grad=False",
       [](X x, int64_t dim, X index, bool sparse) {
-        refuse_sparse(sparse, "gather");
+        if (sparse)
+          fail<NotImplementedError>("gather",
+                                    "has only dense gradients. embedding has sparse ones");
         return gather(x, dim, index);
       });
   def("take_along_dim", "input, indices, dim=None", taper::take_along_dim);
@@ -103,8 +102,8 @@ const Bindings bindings([] {
       "input, weight, padding_idx=None, max_norm=None, norm_type=2.0, scale_grad_by_freq=False, "
       "sparse=False",
       [](X x, X weight, Padding padding, Norm max_norm, double p, bool by_frequency, bool sparse) {
-        refuse_sparse(sparse, "embedding");
-        return embedding(x, weight, {padding, max_norm, p, by_frequency});
+        return (sparse ? sparse::embedding : embedding)(x, weight,
+                                                        {padding, max_norm, p, by_frequency});
       });
   def("nn.functional.embedding_bag",
       "input, weight, offsets=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, "
@@ -112,11 +111,11 @@ const Bindings bindings([] {
       "padding_idx=None",
       [](X x, X weight, X offsets, Norm max_norm, double p, bool by_frequency, Text mode,
          bool sparse, X factors, bool has_last, Padding padding) {
-        refuse_sparse(sparse, "embedding_bag");
         // PyTorch once took these two in the other order, and still accepts that.
         const bool swapped = is_inexact(x.dtype()) && is_integral(weight.dtype());
-        return embedding_bag(swapped ? weight : x, swapped ? x : weight, offsets,
-                             {mode, factors, has_last}, {padding, max_norm, p, by_frequency});
+        return (sparse ? sparse::embedding_bag : embedding_bag)(
+            swapped ? weight : x, swapped ? x : weight, offsets, {mode, factors, has_last},
+            {padding, max_norm, p, by_frequency});
       });
 });
 

@@ -9,6 +9,7 @@ from typing import Any
 import taper
 
 from ..._C import Tensor, _internal
+from ..._sparse_tensor import gradient_elements
 from ...autograd.grad_mode import no_grad
 
 Tensors = Tensor | Iterable[Tensor]
@@ -19,7 +20,8 @@ def _listed(tensors: Tensors) -> list[Tensor]:
 
 
 def _gradients(parameters: Tensors) -> list[Tensor]:
-    return [x.grad for x in _listed(parameters) if x.grad is not None]
+    """The dense tensors that hold their gradients' elements."""
+    return [gradient_elements(x) for x in _listed(parameters) if x.grad is not None]
 
 
 def _total_norm(
