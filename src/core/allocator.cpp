@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "core/real_time.h"
 #include "core/sanitizer.h"
 #include "taper/core/error.h"
 #include "taper/core/pool.h"
@@ -157,17 +158,21 @@ constinit Cache cache;
 [[maybe_unused]] const int fork_handlers = pthread_atfork(
     [] { cache.mutex.lock(); }, [] { cache.mutex.unlock(); }, [] { cache.mutex.unlock(); });
 
+void return_to_cache(void* block, std::size_t bytes) noexcept { cache.free(block, bytes); }
+
 }  // namespace
 
 void* host_allocate(std::size_t bytes) {
   if (bytes <= kMaxPooled) return pool_allocate(std::max(bytes, kSmallest));
-  void* block = bytes <= kLargest ? cache.allocate(bytes) : nullptr;
+  void* block = real_time_memory ? real_time_memory->take(bytes, return_to_cache) : nullptr;
+  if (!block && bytes <= kLargest) block = cache.allocate(bytes);
   if (!block) fail<OutOfMemoryError>("allocate", "out of memory: cannot get ", bytes, " bytes");
   return block;
 }
 
 void host_free(void* block, std::size_t bytes) noexcept {
   if (bytes <= kMaxPooled) return pool_free(block, std::max(bytes, kSmallest));
+  if (real_time_memory) return real_time_memory->keep(block, bytes, return_to_cache);
   cache.free(block, bytes);
 }
 

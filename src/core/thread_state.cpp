@@ -4,6 +4,7 @@
 
 #include <new>
 
+#include "core/real_time.h"
 #include "core/sanitizer.h"
 
 namespace taper::detail {
@@ -19,6 +20,24 @@ constexpr std::size_t kMaxPooled = kAddressSanitizer ? 0 : 1024;
 constexpr int64_t kMaxFreeListLength = 2048;
 
 void*& next_block(void* block) { return *static_cast<void**>(block); }
+
+void return_to_system(void* block, std::size_t) noexcept { ::operator delete(block); }
+
+// Only AddressSanitizer sends smaller blocks here.
+bool is_kept_in_real_time(std::size_t bytes) {
+  return real_time_memory && bytes >= RealTimeMemory::kMinBlockBytes;
+}
+
+[[gnu::noinline]] void* allocate_unpooled(std::size_t bytes) {
+  void* kept =
+      is_kept_in_real_time(bytes) ? real_time_memory->take(bytes, return_to_system) : nullptr;
+  return kept ? kept : ::operator new(bytes);
+}
+
+[[gnu::noinline]] void free_unpooled(void* block, std::size_t bytes) {
+  if (is_kept_in_real_time(bytes)) return real_time_memory->keep(block, bytes, return_to_system);
+  ::operator delete(block);
+}
 
 void destroy_thread_state(void* erased) {
   auto* state = static_cast<ThreadState*>(erased);
@@ -44,7 +63,7 @@ ThreadState& create_thread_state() {
 }
 
 void* pool_allocate(std::size_t bytes) {
-  if (bytes > kMaxPooled) return ::operator new(bytes);
+  if (bytes > kMaxPooled) return allocate_unpooled(bytes);
   const std::size_t granules = (bytes + kGranule - 1) / kGranule;
   auto& list = thread_state().free_lists[granules];
   if (!list.head) return ::operator new(granules* kGranule);
@@ -53,9 +72,9 @@ void* pool_allocate(std::size_t bytes) {
 }
 
 void pool_free(void* block, std::size_t bytes) noexcept {
-  if (bytes > kMaxPooled) return ::operator delete(block);
+  if (bytes > kMaxPooled) return free_unpooled(block, bytes);
   auto& list = thread_state().free_lists[(bytes + kGranule - 1) / kGranule];
-  if (list.length >= kMaxFreeListLength) return ::operator delete(block);
+  if (list.length >= kMaxFreeListLength && !real_time_memory) return ::operator delete(block);
   ++list.length;
   next_block(block) = std::exchange(list.head, block);
 }

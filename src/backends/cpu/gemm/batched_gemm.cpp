@@ -52,7 +52,7 @@ struct Transposed {
   }
 
   Staging staging;
-  std::vector<int64_t> slots;
+  Ints slots;
   int64_t lanes[kWidest];
 };
 

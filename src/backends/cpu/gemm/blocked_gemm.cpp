@@ -327,8 +327,8 @@ class Blocks {
 template <class T>
 void multiply_transposed(Gemm gemm, const T* a, const T* b, T* out) {
   const MicroKernels<T>& kernels = micro_kernels<T>();
-  const std::vector<int64_t> rows = offset_table(gemm.rows, kA);
-  const std::vector<int64_t> steps = offset_table(gemm.k_dim, kA);
+  const Ints rows = offset_table(gemm.rows, kA);
+  const Ints steps = offset_table(gemm.k_dim, kA);
   const int64_t width = round_up(std::ssize(steps), kernels.lanes) | kernels.lanes;
   const Scratch copy(std::ssize(rows) * width * sizeof(T));
   constexpr int64_t kBand = 64;

@@ -1,17 +1,14 @@
 // Whole tables of offsets, for a small product that is run many times on packed copies.
 #pragma once
 
-#include <vector>
-
 #include "backends/cpu/gemm/axes.h"
 #include "backends/cpu/gemm/micro_kernels.h"
 
 namespace taper::detail::cpu {
 
 /// (offset + shift) * scale at every point of the loops.
-inline std::vector<int64_t> offset_table(const GemmAxes& axes, Side side, int64_t scale = 1,
-                                         int64_t shift = 0) {
-  std::vector<int64_t> table(point_count(axes));
+inline Ints offset_table(const GemmAxes& axes, Side side, int64_t scale = 1, int64_t shift = 0) {
+  Ints table(point_count(axes), 0);
   if (!table.empty()) fill_offsets(axes, side, 0, std::ssize(table), table.data());
   for (int64_t& offset : table) offset = (offset + shift) * scale;
   return table;
@@ -48,7 +45,7 @@ class RunTables {
   }
 
  private:
-  std::vector<int64_t> a_points_, b_points_, out_points_, a_steps_, b_steps_;
+  Ints a_points_, b_points_, out_points_, a_steps_, b_steps_;
 };
 
 }  // namespace taper::detail::cpu

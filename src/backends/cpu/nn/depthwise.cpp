@@ -10,8 +10,6 @@
 namespace taper::detail::cpu {
 namespace {
 
-using Table = std::vector<int64_t>;
-
 // How one operand's planes get into the lanes, and out of them.
 template <class T>
 class Transposer {
@@ -58,7 +56,7 @@ class Transposer {
   const MicroKernels<T>& kernels_ = micro_kernels<T>();
   T* data_;
   int64_t slots_, length_;
-  Table lanes_, elements_, lines_;
+  Ints lanes_, elements_, lines_;
 };
 
 template <class T>

@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "core/cpu_quota.h"
+#include "core/real_time.h"
 #include "taper/core/error.h"
 
 namespace taper {
@@ -193,13 +194,13 @@ Pool* pool = [] {
 }  // namespace
 
 void run_tasks(int64_t count, void (*run)(const void*, int64_t), const void* context) {
-  const bool shareable = count > 1 && count <= INT32_MAX && thread_count > 1;
+  const bool shareable = count > 1 && count <= INT32_MAX && get_num_threads() > 1;
   if (shareable && pool->try_run(static_cast<int>(count), run, context)) return;
   for (int64_t task = 0; task < count; ++task) run(context, task);
 }
 
 int64_t piece_count(int64_t count, int64_t grain) {
-  const int64_t threads = thread_count;
+  const int64_t threads = get_num_threads();
   const int64_t most = count / std::max<int64_t>(grain, 1);
   if (threads == 1 || most <= threads) return std::clamp<int64_t>(most, 1, threads);
   return std::min<int64_t>(most / threads, 4) * threads;
@@ -207,7 +208,7 @@ int64_t piece_count(int64_t count, int64_t grain) {
 
 }  // namespace detail::cpu
 
-int get_num_threads() { return detail::cpu::thread_count; }
+int get_num_threads() { return detail::real_time_memory ? 1 : detail::cpu::thread_count.load(); }
 
 void set_num_threads(int count) {
   if (count < 1 || count > detail::cpu::kMaxThreads) {
