@@ -10,6 +10,10 @@
 
 namespace taper {
 
+namespace detail {
+struct CapturedParts;
+}
+
 /// A dimension of an argument that may have other sizes than the example's.
 struct SymbolicDim {
   std::size_t argument = 0;
@@ -75,6 +79,7 @@ class CapturedGraph {
   friend std::string to_string(const CapturedGraph& graph);
 
  private:
+  friend struct detail::CapturedParts;
   struct State;
   std::shared_ptr<const State> state_;
 };

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "compiler/frontend/call_tracer.h"
+#include "compiler/frontend/captured_parts.h"
 #include "compiler/transforms/segments.h"
 #include "graph/modes/checkpoint.h"
 #include "primitives/layout.h"
@@ -309,6 +310,13 @@ std::string to_string(const CapturedGraph& graph) {
   std::string guards;
   for (const std::string& guard : graph.guards()) guards += text("  guard ", guard, "\n");
   return lines.insert(lines.find('\n') + 1, guards);
+}
+
+CapturedParts::CapturedParts(const CapturedGraph& captured)
+    : graph(captured.state_->program),
+      call(captured.state_->call),
+      guards(captured.state_->guards) {
+  for (const auto& [name, bounded] : captured.state_->symbols) symbols[name] = bounded.symbol;
 }
 
 CapturedGraph capture(const std::function<Tensors(const Tensors&)>& function,

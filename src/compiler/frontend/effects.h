@@ -32,6 +32,8 @@ class Effects {
   /// The function reads the `.grad` of this lifted input and changes it, as backward does.
   void add_accumulation(int input) { accumulations_.push_back(input); }
   bool empty() const { return writes_.empty() && assignments_.empty() && leaves_.empty(); }
+  std::span<const Write> writes() const { return writes_; }
+  std::span<const Assignment> assignments() const { return assignments_; }
 
   /// This one comes before the program, which records on the new leaves, and so can be undone.
   void set_leaves(const CallTensors& lifted, bool requires_grad) const;

@@ -197,6 +197,13 @@ Values GraphProgram::run_stages(Inputs inputs, SizeBindings& sizes, std::string*
   return outputs;
 }
 
+void GraphProgram::prepare() const {
+  std::call_once(is_cut_, [this] { cut_into_stages(); });
+  for (const auto& stage : stages_) {
+    if (is_executable_ && stage->has_static_sizes) stage->plan_for_usual_layouts();
+  }
+}
+
 Values GraphProgram::with_bound(Inputs inputs) const {
   Values all(inputs.begin(), inputs.end());
   all.append(bound_);

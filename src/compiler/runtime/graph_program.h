@@ -28,6 +28,8 @@ class GraphProgram final : public Object {
   Values apply(Inputs inputs) const;
   /// Runs it on plain values with data.
   Values run(Inputs inputs, SizeBindings& sizes) const;
+  /// Plans now what needs no inputs to be planned, so that the first run need not.
+  void prepare() const;
   /// Runs it one primitive at a time, through bind.
   Values replay(Inputs inputs, SizeBindings& sizes) const;
   /// The kernels, memory and times of a run on plain values. It draws and stores nothing.
