@@ -5,6 +5,7 @@
 #include "taper/ops/shape/joining.h"
 #include "taper/tensor/modes.h"
 #include "tensor/access.h"
+#include "tensor/read_only.h"
 
 namespace taper::detail {
 namespace {
@@ -58,6 +59,7 @@ void write_back(const Tensor& tensor, const Tensor& elements) {
 // An exchange of `count` elements for each rank. A complex number travels as two reals.
 Exchange exchange_of(Exchange::Kind kind, const Tensor& target, const Tensor& source,
                      const Size& count) {
+  require_writable(value_of(target), "distributed");
   const DType real = to_real(target.dtype());
   const int64_t reals = count.concrete() * (is_complex(target.dtype()) ? 2 : 1);
   const int64_t width = itemsize(real);

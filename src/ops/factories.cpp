@@ -3,6 +3,7 @@
 #include "ops/common.h"
 #include "ops/math/precision.h"
 #include "primitives/window.h"
+#include "tensor/read_only.h"
 #include "transforms/fusion.h"
 
 namespace taper {
@@ -135,14 +136,19 @@ NestedNumbers::NestedNumbers(std::initializer_list<NestedNumbers> rows) {
                        row.shape_);
     }
     numbers_.insert(numbers_.end(), row.numbers_.begin(), row.numbers_.end());
+    if (row.precision_)
+      precision_ = promote_types(precision_.value_or(*row.precision_), *row.precision_);
   }
   shape_ = prepend(rows.size(), rows.size() > 0 ? rows.begin()->shape_ : Shape());
 }
 
 Tensor tensor(const NestedNumbers& numbers, const Options& options) {
-  DType natural = numbers.numbers_.empty() ? get_default_dtype() : bool_;
-  for (const Scalar& number : numbers.numbers_)
-    natural = promote_types(natural, result_type({number}));
+  DType natural =
+      numbers.precision_.value_or(numbers.numbers_.empty() ? get_default_dtype() : bool_);
+  for (const Scalar& number : numbers.numbers_) {
+    const DType own = result_type({number});
+    if (!numbers.precision_ || !can_cast(own, natural)) natural = promote_types(natural, own);
+  }
   const DType dtype = options.dtype.value_or(natural);
   const Value host = host_value(contiguous_layout({numbers.shape_, dtype, Device()}));
   char* next = host.bytes();
@@ -170,6 +176,12 @@ Tensor from_blob(void* data, const Shape& shape, DType dtype, const Shape& strid
   }
   Layout layout{{shape, dtype, Device()}, strides.empty() ? contiguous_strides(shape) : strides, 0};
   return from_memory(data, std::move(layout), make_ref<Releaser>(std::move(release)));
+}
+
+Tensor detail::read_only(Tensor tensor) {
+  Ref<Object>& owner = value_of(tensor).storage()->owner;
+  owner = make_ref<ReadOnlyMemory>(std::move(owner));
+  return tensor;
 }
 
 }  // namespace taper

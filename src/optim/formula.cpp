@@ -7,6 +7,7 @@
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "taper/tensor/modes.h"
+#include "tensor/read_only.h"
 
 namespace taper::detail {
 namespace {
@@ -126,7 +127,7 @@ bool can_fuse(const Operands& operands) {
   for (std::size_t i = 0; i < kArrays; ++i) {
     const Tensor& array = operands.arrays[i];
     if (!array.defined()) continue;
-    if (!is_unobserved(array)) return false;
+    if (!is_unobserved(array) || is_read_only(value_of(array))) return false;
     if (array.is_contiguous() ? !parameter.is_contiguous() : array.strides() != parameter.strides())
       return false;
     for (std::size_t j = 0; j < i; ++j) {

@@ -8,6 +8,7 @@
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/window.h"
+#include "tensor/read_only.h"
 #include "tensor/writes.h"
 #include "transforms/forward.h"
 #include "transforms/fusion.h"
@@ -100,6 +101,7 @@ Tensor without_repeats(const Tensor& tensor) {
 
 void check_writable(TensorImpl& target, const Value& source, bool is_partial, Piece op) {
   TensorImpl& root = target.root();
+  require_writable(root.value, op);
   if (is_expanded(target.value.shape(), target.value.strides())) {
     fail(op,
          "several elements of the written tensor refer to one place in memory. clone() it first");
@@ -289,7 +291,7 @@ const Tensor& binary_in_place(Op op, const Tensor& tensor, const Operand& other,
   const Value& target = value_of(tensor);
   TensorImpl& impl = *tensor._impl();
   if (dtype == target.dtype() && !impl.root().is_functional() && !impl.is_gathered() &&
-      !thread_state().write_observer && !is_tracked(impl.root().value)) {
+      !thread_state().write_observer && !is_tracked(impl.root().value) && !is_read_only(target)) {
     const Value operand = operand_value(other, dtype);
     const Value plain[] = {target.innermost(), operand.innermost()};
     if (!is_tracked(operand) && try_execute_in_place(prim::primitive_of(op), plain)) return tensor;

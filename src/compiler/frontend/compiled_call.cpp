@@ -8,6 +8,7 @@
 #include "primitives/create.h"
 #include "primitives/layout.h"
 #include "primitives/random.h"
+#include "tensor/read_only.h"
 
 namespace taper::detail {
 
@@ -78,8 +79,10 @@ Values CompiledCall::compute(const GraphProgram& program, const CallTensors& lif
     }
     if (way == Way::kUnfused || !has_data) return program.replay(values, sizes);
     // Inside a transform, a write may have to leave the old elements as they are.
-    const bool is_in_place = way == Way::kInPlace && partial_writes_ && !thread_state().transform &&
-                             std::none_of(values.begin(), values.end(), may_hold_any_byte);
+    const bool is_in_place =
+        way == Way::kInPlace && partial_writes_ && !thread_state().transform &&
+        std::none_of(values.begin(), values.end(), may_hold_any_byte) &&
+        std::ranges::none_of(written_, [&](int input) { return is_read_only(values[input]); });
     return is_in_place ? partial_writes_->run(values, sizes) : program.run(values, sizes);
   }
   // Backward may need the elements that are about to be overwritten.
