@@ -27,6 +27,7 @@ LIBRARY = [
     "compiler/runtime compiler/transforms",
     "compiler/deferred",
     "compiler compiler/frontend",
+    "control",
     "sparse",
     "nn optim io distributed",
 ]

@@ -10,6 +10,7 @@
 #include "taper/backends/xpu.h"
 #include "taper/compiler/compile.h"
 #include "taper/compiler/lazy.h"
+#include "taper/control/control_flow.h"
 #include "taper/core/device.h"
 #include "taper/core/dtype.h"
 #include "taper/core/error.h"

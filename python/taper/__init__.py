@@ -15,6 +15,11 @@ from ._C._functions import *  # noqa: F403
 from ._C._functions import standard_gamma as _standard_gamma  # noqa: F401
 from ._compile import CompiledFunction as CompiledFunction
 from ._compile import compile as compile
+from ._control import associative_scan as associative_scan
+from ._control import cond as cond
+from ._control import scan as scan
+from ._control import switch as switch
+from ._control import while_loop as while_loop
 from ._default_device import get_default_device as get_default_device
 from ._default_device import set_default_device as set_default_device
 from ._dtype_names import *  # noqa: F403

@@ -133,6 +133,16 @@ def contexts(structure: Structure) -> list[Any]:
     return own + [each for part in parts for each in contexts(part)]
 
 
+def paths(structure: Structure, root: str) -> list[str]:
+    """For each leaf, the expression that leads to it from `root`."""
+    if structure is None:
+        return [root]
+    kind, keys, _, parts = structure
+    names = getattr(kind, "_fields", None) or keys or range(len(parts))
+    form = "{}[{!r}]" if kind in _nodes.MAPPINGS or type(names) is range else "{}.{}"
+    return [x for name, part in zip(names, parts) for x in paths(part, form.format(root, name))]
+
+
 def describe(structure: Structure) -> str:
     """A structure as text, with * for each leaf."""
     if structure is None:

@@ -37,6 +37,7 @@ class LazyDevice final : public Backend, PendingGraph {
       if (attrs.device() != kLazy) return {to_host(operands[0])};
       return {on_lazy(copy_of_cpu_operand(operands[0], primitive))};
     }
+    if (primitive.higher_order()) return run_at_once(primitive, inputs, attrs);
     // The memory of a CPU operand may change before the graph runs.
     for (Value& operand : operands) {
       if (operand.device().is_cpu() && !operand.is_literal())
@@ -61,6 +62,18 @@ class LazyDevice final : public Backend, PendingGraph {
     if (!value.has_data())
       fail(primitive.name(), "cannot move a fake tensor (", value.type(), ") to the lazy device");
     return contiguous_copy(value);
+  }
+
+  // A loop is a compiled program already, and must run outside the lock to notice an interrupt.
+  Values run_at_once(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
+    Values operands;
+    for (const Value& input : inputs)
+      operands.push_back(input.device() == kLazy ? to_host(input) : input);
+    const Values results = detail::execute(primitive, operands, attrs.on_device(Device()));
+    Values outputs = execute_without_data(primitive, inputs, attrs);
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      outputs[i] = Value(outputs[i].layout(), results[i].storage());
+    return outputs;
   }
 
   void flush_if_full() {

@@ -227,16 +227,16 @@ Size map_symbols(const Size& size, const std::function<Size(Symbol&)>& replace) 
 
 Size simplified(const Size& size) {
   if (!size.is_symbolic()) return size;
+  // A symbol that is bound to itself stays, or else rebuilding the size would never end.
+  const auto ambient = [](const Symbol& symbol) -> const Size* {
+    const SizeBindings* sizes = thread_state().ambient_sizes;
+    const Size* bound = sizes ? sizes->find(symbol.id) : nullptr;
+    return bound && symbol_id(*bound) != symbol.id ? bound : nullptr;
+  };
   for (const Symbol* symbol : SizeExpression::of(size).symbols) {
-    if (!symbol->replacement &&
-        !(thread_state().ambient_sizes && thread_state().ambient_sizes->find(symbol->id)))
-      continue;
-    return map_symbols(size, [](Symbol& each) {
-      if (const Size* bound = thread_state().ambient_sizes
-                                  ? thread_state().ambient_sizes->find(each.id)
-                                  : nullptr) {
-        if (symbol_id(*bound) != each.id) return *bound;
-      }
+    if (!symbol->replacement && !ambient(*symbol)) continue;
+    return map_symbols(size, [&](Symbol& each) {
+      if (const Size* bound = ambient(each)) return *bound;
       return each.replacement ? simplified(*each.replacement) : size_of(each);
     });
   }

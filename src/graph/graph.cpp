@@ -82,6 +82,13 @@ bool is_size_check(const GraphNode& node) {
 
 bool is_bind_size(const GraphNode& node) { return node.primitive == &prim::kBindSize; }
 
+bool is_view(const Graph& graph, const GraphNode& node) {
+  if (!node.primitive->may_be_view()) return false;
+  const Layout& input = graph.values[node.inputs[0]];
+  return is_symbolic(input) || node.attrs.is_symbolic() ||
+         node.primitive->is_view_of(input, node.attrs);
+}
+
 bool any_node(const Graph& graph, bool (*test)(const GraphNode&)) {
   return std::ranges::any_of(graph.nodes,
                              [&](const GraphNode& node) { return any_node(node, test); });
@@ -169,6 +176,16 @@ std::vector<std::size_t> last_uses(const Graph& graph) {
   }
   for (const int id : graph.outputs) last[id] = graph.nodes.size();
   return last;
+}
+
+std::vector<bool> varying_values(const Graph& graph, std::size_t count) {
+  std::vector<bool> varies(graph.values.size());
+  for (const int id : std::span(graph.inputs).first(count)) varies[id] = true;
+  for (const GraphNode& node : graph.nodes) {
+    if (std::ranges::none_of(node.inputs, [&](int id) { return varies[id]; })) continue;
+    for (const int id : node.outputs) varies[id] = true;
+  }
+  return varies;
 }
 
 std::vector<int> used_from(std::size_t position, std::span<const GraphNode> nodes,

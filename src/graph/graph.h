@@ -66,6 +66,8 @@ Layout substitute(const Layout& layout, const SizeBindings& sizes);
 
 bool is_size_check(const GraphNode& node);
 bool is_bind_size(const GraphNode& node);
+/// Whether its output is a view of its input, or may be one for some sizes.
+bool is_view(const Graph& graph, const GraphNode& node);
 /// Whether a node of the graph, or of a call in it, passes the test.
 bool any_node(const Graph& graph, bool (*test)(const GraphNode&));
 /// Whether this node does, or one in its body if it is a call.
@@ -102,6 +104,8 @@ Graph subgraph(const std::vector<Layout>& values, const std::vector<Value>& cons
 std::vector<Value> constants_by_id(const Graph& graph);
 /// For each value, the position of the last node that makes or reads it. Outputs come after all.
 std::vector<std::size_t> last_uses(const Graph& graph);
+/// For each value, whether it depends on one of the first `count` inputs.
+std::vector<bool> varying_values(const Graph& graph, std::size_t count);
 /// The outputs of these nodes whose last use is at `position` or later.
 std::vector<int> used_from(std::size_t position, std::span<const GraphNode> nodes,
                            const std::vector<std::size_t>& last_uses);

@@ -175,6 +175,7 @@ void Watch::run_handlers(PyFrameObject* frame, const Instruction& instruction, i
 
 #if PY_VERSION_HEX < 0x030C0000
 int on_event(PyObject*, PyFrameObject* frame, int what, PyObject*) {
+  if (!current_watch()) return 0;
   return guarded(-1, [&] {
     if (what == PyTrace_CALL)
       trace_instructions(frame, current_watch()->code_of(frame).watching == Watching::kWatched);

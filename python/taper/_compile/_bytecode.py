@@ -44,11 +44,12 @@ _LOCAL = """NOP CACHE RESUME EXTENDED_ARG NOT_TAKEN POP_TOP POP_ITER PUSH_NULL C
 
 # The same names, in the same order, as in watch.cpp.
 _WATCHED, _IGNORED, _IGNORED_WITH_CALLEES = range(3)
-# This package's files, and two that leave all their reads of mutable objects to others.
+# This package's files, and three that leave all their reads of mutable objects to others.
 _IGNORED_FILES = (
     __file__.removesuffix("bytecode.py"),
     _kinds.PACKAGE + "_tree.py",
     _kinds.PACKAGE + os.path.join("func", "_flat.py"),
+    _kinds.PACKAGE + os.path.join("_control", "_flat.py"),
 )
 # taper's own, which only fill a cache, look for a part of taper, or copy what a rule has guarded.
 _TRUSTED = {"_define", "as_supported_array", "submodule"}

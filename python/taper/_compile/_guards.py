@@ -98,6 +98,8 @@ class Guards:
         # Tuples that were made again to hold proxies, by id.
         self.rebuilt: dict[int, Any] = {}
         self.compares_identities = False
+        # False if the trace looks only for effects. It may then be inside another trace.
+        self.is_kept = True
         self._tracer, self._history, self._may_generalize = tracer, history, may_generalize
         self._classes: set[int] = set()
 
@@ -129,6 +131,8 @@ class Guards:
         """Guards a step that gives this value now, and returns what the body is to see."""
         kind, steps = type(value), self.steps
         if kind is NumberProxy or kind is SymInt:
+            if not self.is_kept:
+                return value
             raise NotUnderstood(f"{label} is a symbolic number of another trace")
         if kind in ATOMS or value is MISSING or _kinds.is_numpy_value(value):
             if _kinds.is_number(kind) and self._varies(path, value):

@@ -66,8 +66,11 @@ def computes(call: Call) -> Any:
     args = call.args
     if call.kwargs or NumberProxy not in map(type, args) or not all(map(is_numeric, args)):
         return (compares if call.function in (abs, pow, divmod) else reads)(call)
+    numbers = next(x.numbers for x in args if type(x) is NumberProxy)
     try:
-        seen = call.contents.guards.numbers.apply(call.function, args)
+        seen = (numbers if numbers.is_open else call.contents.guards.numbers).apply(
+            call.function, args
+        )
     except Exception:
         seen = None  # The call itself will raise it.
     args[:] = [x.value if type(x) is NumberProxy else x for x in args]

@@ -1,10 +1,12 @@
 """Composable transforms of functions."""
 
+from .._control import fixed_point, root
 from .._tree_nodes import register_pytree_node
 from ._modules import functional_call, replace_all_batch_norm_modules_, stack_module_state
 from ._transforms import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, linearize, vjp, vmap
 
 __all__ = [
+    "fixed_point",
     "functional_call",
     "grad",
     "grad_and_value",
@@ -15,6 +17,7 @@ __all__ = [
     "linearize",
     "register_pytree_node",
     "replace_all_batch_norm_modules_",
+    "root",
     "stack_module_state",
     "vjp",
     "vmap",

@@ -2,11 +2,15 @@
 
 #include <cstring>
 
+#include "transforms/call.h"
+
 namespace taper::detail {
 namespace {
 
 // An allowance for the plans that a program makes later, with their working memory.
 constexpr int64_t kBytesOfPlans = 256 << 10;
+
+Device without_lazy(Device device) { return device.type == DeviceType::kLazy ? Device() : device; }
 
 class Encoder {
  public:
@@ -19,7 +23,11 @@ class Encoder {
     for (const auto& [id, value] : graph.constants) {
       code_.push_back(id);
       add(value.layout());
-      add_bytes(value.bytes(), itemsize(value.dtype()));
+      if (value.device().is_cpu()) {
+        add_bytes(value.bytes(), value.numel().concrete() * itemsize(value.dtype()));
+      } else {
+        code_.push_back(reinterpret_cast<intptr_t>(value.impl()));
+      }
     }
     add_list(graph.outputs);
     for (const GraphNode& node : graph.nodes) {
@@ -45,6 +53,7 @@ class Encoder {
   }
   void add(const Layout& layout) {
     code_.push_back(static_cast<int>(layout.dtype));
+    add(layout.device);
     add(layout.shape);
     add(layout.strides);
   }
@@ -52,7 +61,18 @@ class Encoder {
     code_.push_back(node.primitive->id());
     add_list(node.inputs);
     add_list(node.outputs);
+    if (node.call_body()) {
+      const FusedKernel& kernel = *node.attrs.as<Callable>().kernel();
+      code_.append(Ints{reinterpret_cast<intptr_t>(kernel.tag), node.captured, node.leaked});
+      kernel.attrs.encode(symbols_, code_);
+      return add(*node.call_body());
+    }
     node.attrs.encode(symbols_, code_);
+    add(node.attrs.device());
+  }
+  void add(Device device) {
+    const Device runs_on = without_lazy(device);
+    code_.push_back(static_cast<int>(runs_on.type) + 16 * int64_t{runs_on.index});
   }
 
   CacheKey& code_;
@@ -64,8 +84,11 @@ class Encoder {
 Structure::Structure(const Graph& graph) { Encoder(*this).add(graph); }
 
 Graph on_host(Graph graph) {
-  for (Layout& layout : graph.values) layout.device = Device();
-  for (GraphNode& node : graph.nodes) node.attrs = node.attrs.on_device(Device());
+  for (Layout& layout : graph.values) layout.device = without_lazy(layout.device);
+  for (GraphNode& node : graph.nodes) {
+    node.attrs = node.attrs.on_device(without_lazy(node.attrs.device()));
+    if (node.call_body()) node.bodies[0] = std::make_shared<Graph>(on_host(*node.call_body()));
+  }
   return graph;
 }
 

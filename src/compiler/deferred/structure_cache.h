@@ -7,7 +7,8 @@
 
 namespace taper::detail {
 
-/// A graph as numbers, in which symbols are positions in `symbols`. It has no calls.
+/// A graph as numbers, in which symbols are positions in `symbols`. Its calls are all fused
+/// kernels.
 struct Structure {
   explicit Structure(const Graph& graph);
 
@@ -19,7 +20,7 @@ struct Structure {
 class StructureCache {
  public:
   struct Entry : Object {
-    /// It runs on the CPU, whichever device the graph was recorded on.
+    /// What was recorded on the lazy device runs on the CPU.
     Ref<GraphProgram> program;
     /// What stands in the program for each of the structure's symbols.
     std::vector<Size> symbols;
@@ -36,7 +37,7 @@ class StructureCache {
   std::atomic<int64_t> build_count_ = 0;
 };
 
-/// The same graph with every value on the CPU.
+/// The same graph with the CPU in place of the lazy device.
 Graph on_host(Graph graph);
 
 }  // namespace taper::detail

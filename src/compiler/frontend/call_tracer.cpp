@@ -222,6 +222,7 @@ int CallTracer::lift(const Tensor& tensor, Source source, const Mask& symbolic) 
   }
   proxy.impl = make_ref<TensorImpl>(proxy.first_value);
   proxy.impl->scope = nullptr;
+  proxy.impl->observer = serial;  // The body of a loop may have an observer of its own now.
   proxy.impl->grad = real.grad;
   proxy.impl->is_inference = real.is_inference;
   if (real.grad) slot_owners_[real.grad.get()] = index;

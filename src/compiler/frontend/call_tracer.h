@@ -43,8 +43,8 @@ class CallTracer final : public Tracer, public TensorObserver, GradObserver {
   Tensor add_argument(const Tensor& tensor);
   /// The proxy for `lookup(handle)`, which later calls evaluate again.
   Tensor add_lookup(const Tensor& handle, Lookup lookup);
-  /// Whether the function made it.
-  bool is_new(const Tensor& tensor) const { return own_impl(tensor)->observer == serial; }
+  /// Whether the function made it, perhaps in the body of a loop.
+  bool is_new(const Tensor& tensor) const { return own_impl(tensor)->observer >= serial; }
   const CallSettings& settings() const { return guards_.settings(); }
   void assume(Guards::Assumption assumption) { guards_.assume(assumption); }
   /// Says that the graph's custom derivatives are code that must run whenever they are needed.

@@ -83,10 +83,12 @@ std::vector<CapturedGraph::Node> nodes_of(const Graph& graph, const GraphNames& 
   const std::vector<std::string> names = value_names(graph, given);
   std::vector<CapturedGraph::Node> nodes;
   for (const GraphNode& node : graph.nodes) {
-    nodes.push_back(
-        {node.primitive->name(), node.attrs.describe(), variables(graph, names, node.inputs),
-         variables(graph, names, node.outputs),
-         node.call_body() ? nodes_of(*node.call_body(), {}) : std::vector<CapturedGraph::Node>()});
+    std::vector<CapturedGraph::Node> inside;
+    for (const auto& body : node.bodies)
+      std::ranges::move(nodes_of(*body, {}), std::back_inserter(inside));
+    nodes.push_back({node.primitive->name(), node.attrs.describe(),
+                     variables(graph, names, node.inputs), variables(graph, names, node.outputs),
+                     std::move(inside)});
   }
   return nodes;
 }

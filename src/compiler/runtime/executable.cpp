@@ -223,16 +223,31 @@ Ref<Executable> build_fused(Graph graph, Factoring factoring) {
   return make_ref<RangeChecked>(std::move(fused), std::move(graph), *ir.fallback);
 }
 
+bool can_fuse(const Graph& graph) {
+  return std::all_of(graph.values.begin(), graph.values.end(),
+                     [](const Layout& layout) { return target_of(layout.device).compile; });
+}
+
+Graph flattened(const Graph& graph) {
+  Graph flat = inline_calls(graph, can_fuse(graph) ? keeps_kernel : nullptr);
+  remove_dead_nodes(flat);
+  return flat;
+}
+
 }  // namespace
+
+std::optional<ThunkSequence> build_thunks(const Graph& graph) {
+  if (!can_fuse(graph)) return std::nullopt;
+  const ScopedValue no_mode(thread_state().mode, nullptr);
+  const Graph flat = flattened(graph);
+  ArrayIr ir = lower(flat, Factoring::kNever);
+  return run_passes(ir);
+}
 
 Ref<Executable> build_executable(const Graph& graph) {
   const ScopedValue no_mode(thread_state().mode, nullptr);
-  const bool fuses =
-      std::all_of(graph.values.begin(), graph.values.end(),
-                  [](const Layout& layout) { return target_of(layout.device).compile; });
-  Graph flat = inline_calls(graph, fuses ? keeps_kernel : nullptr);
-  remove_dead_nodes(flat);
-  if (!fuses) return make_ref<Unfused>(std::move(flat));
+  Graph flat = flattened(graph);
+  if (!can_fuse(graph)) return make_ref<Unfused>(std::move(flat));
   // A plan that advances a generator could not run a second time.
   const bool draws =
       any_node(flat, [](const GraphNode& node) { return node.primitive == &prim::kNextKeys; });

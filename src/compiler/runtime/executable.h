@@ -1,6 +1,7 @@
 // The compiler's back end: from a graph with static sizes to something that runs it.
 #pragma once
 
+#include "compiler/passes/buffer_assignment.h"
 #include "graph/graph.h"
 
 namespace taper::detail {
@@ -20,5 +21,8 @@ class Executable : public Object {
 
 /// The graph must be static (see is_static). It may have calls and dead nodes.
 Ref<Executable> build_executable(const Graph& graph);
+/// The kernels of such a graph, for a caller that provides their memory. Sums are not factored.
+/// Nothing if a device compiles no regions.
+std::optional<passes::ThunkSequence> build_thunks(const Graph& graph);
 
 }  // namespace taper::detail

@@ -16,7 +16,7 @@ namespace taper::detail {
 inline constexpr char kBranchCheck[] = "compile: branch";
 bool is_branch_check(const GraphNode& node);
 
-class GraphProgram final : public Object {
+class GraphProgram final : public Payload {
  public:
   /// `mark` is Trace::mark. `bound` are the values of the graph's last inputs.
   explicit GraphProgram(Graph graph, Ref<Object> mark = {}, Values bound = {});

@@ -13,13 +13,6 @@
 namespace taper::detail::rules {
 namespace {
 
-bool is_view(const Graph& graph, const GraphNode& node) {
-  if (!node.primitive->may_be_view()) return false;
-  const Layout& input = graph.values[node.inputs[0]];
-  return is_symbolic(input) || node.attrs.is_symbolic() ||
-         node.primitive->is_view_of(input, node.attrs);
-}
-
 // For each value, the one whose memory it is a view of, or itself.
 std::vector<int> bases_of(const Graph& graph) {
   std::vector<int> bases(graph.values.size());
@@ -72,12 +65,16 @@ Values traced_cotangents(const TapedRun& run, RuleTracer& tracer, Inputs example
 
 TapedRun::TapedRun(const GraphProgram& program, Values inputs, const Mask& needs,
                    SizeBindings& sizes)
+    : TapedRun([&](Inputs given) { return unfused(program, given, sizes); }, std::move(inputs),
+               needs) {}
+
+TapedRun::TapedRun(const std::function<Values(Inputs)>& function, Values inputs, const Mask& needs)
     : needs(needs) {
   ReverseScope scope;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (needs[i]) inputs[i] = scope.input(inputs[i]);
   }
-  for (const Value& output : unfused(program, inputs, sizes)) {
+  for (const Value& output : function(inputs)) {
     outputs.push_back(scope.output(output));
     differentiable.push_back(outputs.back().level() < without_closed_wrappers(output).level());
   }
@@ -227,12 +224,32 @@ Residuals JointGraph::choose_residuals() const {
   // The copies have no ids yet. A cotangent's is as good, because it is no residual either.
   std::vector<int> copy_of(saved.size(), -1);
   for (const int id : residuals.copied) copy_of[id] = first_backward_id_;
+  residuals.saved = needed_among(saved, copy_of);
+  return residuals;
+}
+
+Residuals JointGraph::choose_step_residuals(std::size_t varying) const {
+  std::vector<bool> saved = worth_saving(bases_of(graph_));
+  // Residuals whose sizes depend on data could not be stacked.
+  const std::vector<bool> varies =
+      varying_values(graph_, any_node(graph_, is_bind_size) ? 0 : varying);
+  for (const GraphNode& node : forward()) {
+    const std::optional<Op> op = prim::op_of(*node.primitive);
+    const bool is_slow = (op >= Op::kExp && op <= Op::kErfc) || op == Op::kPow || op == Op::kAtan2;
+    for (const int id : node.outputs) saved[id] = (saved[id] || is_slow) && varies[id];
+  }
+  return {.saved = needed_among(saved, std::vector<int>(saved.size(), -1))};
+}
+
+std::vector<int> JointGraph::needed_among(const std::vector<bool>& saved,
+                                          const std::vector<int>& copy_of) const {
   std::vector<bool> needed;
   rematerialised(saved, copy_of, needed);
+  std::vector<int> ids;
   for (int id = 0; id < first_backward_id_; ++id) {
-    if (needed[id] && saved[id]) residuals.saved.push_back(id);
+    if (needed[id] && saved[id]) ids.push_back(id);
   }
-  return residuals;
+  return ids;
 }
 
 // What a rule captured from outside stays an input, so that it is read on each run. Such inputs

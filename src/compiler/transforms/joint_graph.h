@@ -11,8 +11,9 @@
 
 namespace taper::detail::rules {
 
-/// The program's outputs, replayed under a tape of their own, and the way back from them.
+/// A function's outputs, made under a tape of their own, and the way back from them.
 struct TapedRun {
+  TapedRun(const std::function<Values(Inputs)>& function, Values inputs, const Mask& needs);
   TapedRun(const GraphProgram& program, Values inputs, const Mask& needs, SizeBindings& sizes);
   /// One for each input. It is undefined if the outputs with cotangents do not depend on it.
   Values pull(Inputs cotangents) const;
@@ -38,6 +39,9 @@ class JointGraph {
              const Mask& wanted, SizeBindings& sizes);
 
   Residuals choose_residuals() const;
+  /// For the body of a loop, whose first `varying` inputs differ from step to step. Only what
+  /// depends on those is worth keeping for each.
+  Residuals choose_step_residuals(std::size_t varying) const;
 
   /// Fills `derived` with the program that gives the outputs, the other residuals and the copies.
   void make_forward(const Residuals& residuals, Derived& derived);
@@ -59,6 +63,8 @@ class JointGraph {
   bool is_forward(const GraphNode& node) const;
   /// The values of forward that eager's backward reads.
   std::vector<bool> read_by_backward() const;
+  std::vector<int> needed_among(const std::vector<bool>& saved,
+                                const std::vector<int>& copy_of) const;
   std::vector<bool> worth_saving(const std::vector<int>& bases) const;
   /// The nodes of forward that backward runs again, in order. `copy_of` has the id that each reads
   /// in place of another, or -1. Sets `needed` for every value that is read.

@@ -31,6 +31,10 @@ Trace RuleTracer::finish(const GraphProgram& original) {
                          "among its arguments. Pass that tensor as an argument");
     }
   }
+  return finish();
+}
+
+Trace RuleTracer::finish() {
   Trace trace = Tracer::finish();
   const auto draws = [](const GraphNode& node) { return node.primitive == &prim::kNextKeys; };
   if (!trace.written.empty() || any_node(trace.graph, draws)) {

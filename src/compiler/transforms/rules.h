@@ -47,6 +47,8 @@ class RuleTracer final : public Tracer {
   /// Marks the defined values as results, and says which those are.
   Mask outputs(Inputs values);
   int value_count() const { return static_cast<int>(graph_.values.size()); }
+  Trace finish();
+  /// Also raises if the rule used a tensor of the trace that gave `original`.
   Trace finish(const GraphProgram& original);
 
  private:

@@ -1,9 +1,9 @@
 #include "taper/ops/nn/recurrent.h"
 
 #include <algorithm>
+#include <numeric>
 
-#include "core/thread_state.h"
-#include "ops/common.h"
+#include "nn/sequence.h"
 #include "taper/ops/nn/activations.h"
 #include "taper/ops/nn/dropout.h"
 #include "taper/ops/nn/linear.h"
@@ -96,30 +96,47 @@ RecurrentState joined(const std::vector<RecurrentState>& states,
   return {join(hidden, 0), cells.empty() ? Tensor() : join(cells, 0)};
 }
 
-// Replaces each step's input gates by its output, and returns the final state. Packed sequences
-// leave the batch as they end or, in reverse, join it as they begin.
-RecurrentState sweep(Recurrence kind, Tensors& steps, const RecurrentState& initial,
+// Replaces each run's input gates by its outputs, and returns the final state. A run is the steps
+// that have one batch size. Packed sequences leave the batch as they end or, in reverse, join it as
+// they begin.
+RecurrentState sweep(Recurrence kind, Tensors& runs, const RecurrentState& initial,
                      const RecurrentWeights& weights, bool reverse, bool is_packed) {
-  RecurrentState state = is_packed && reverse ? rows(initial, 0, steps.back().size(0)) : initial;
+  const auto advance = [&](const RecurrentState& state, const Tensors& gates) {
+    const RecurrentState next = step(kind, gates[0], state, weights);
+    return std::pair(next, next.hidden);
+  };
+  RecurrentState state = is_packed && reverse ? rows(initial, 0, runs.back().size(1)) : initial;
   std::vector<RecurrentState> ended;
-  for (std::size_t i = 0; i < steps.size(); ++i) {
+  for (std::size_t i = 0; i < runs.size(); ++i) {
     poll_interrupt();
-    Tensor& current = steps[reverse ? steps.size() - 1 - i : i];
+    Tensor& current = runs[reverse ? runs.size() - 1 - i : i];
     const Size before = state.hidden.size(0);
-    const Size now = current.size(0);
+    const Size now = current.size(1);
     if (is_packed && now < before) {
       ended.push_back(rows(state, now, before));
       state = rows(state, 0, now);
     } else if (is_packed && now > before) {
       state = joined({state, rows(initial, before, now)}, cat);
     }
-    state = step(kind, current, state, weights);
-    current = state.hidden;
+    std::tie(state, current) = scan_sequence(advance, state, {current}, reverse);
   }
   if (ended.empty()) return state;
   ended.push_back(state);
   std::reverse(ended.begin(), ended.end());
   return joined(ended, cat);
+}
+
+Tensors runs_of(const Tensor& packed, const Ints& batch_sizes) {
+  Tensors runs;
+  int64_t row = 0;
+  for (const int64_t* first = batch_sizes.begin(); first != batch_sizes.end();) {
+    const int64_t batch = *first;
+    const int64_t* const last = std::upper_bound(first, batch_sizes.end(), batch, std::greater<>());
+    const int64_t steps = last - std::exchange(first, last);
+    runs.push_back(reshape(narrow(packed, 0, row, steps * batch), {steps, batch, packed.size(1)}));
+    row += steps * batch;
+  }
+  return runs;
 }
 
 void check_input(const Tensor& x, const RecurrentOptions& options) {
@@ -134,6 +151,9 @@ void check_input(const Tensor& x, const RecurrentOptions& options) {
       (sizes.back() < 1 || !std::is_sorted(sizes.begin(), sizes.end(), std::greater<>()))) {
     fail<ValueError>(kOp, "needs batch sizes that are positive and never rise, got ", sizes);
   }
+  const int64_t rows = std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
+  if (!sizes.empty() && !require_equal(x.size(0), rows, kOp))
+    fail(kOp, "needs batch sizes that add up to the ", x.size(0), " rows of data, got ", sizes);
 }
 
 }  // namespace
@@ -172,10 +192,11 @@ RecurrentResult recurrent(Recurrence kind, const Tensor& x, const RecurrentState
                                  initial.cell.defined() ? initial.cell[i] : Tensor()};
       check_layer(kind, sequence.size(-1), batch, state, weights[i]);
       const Tensor gates = input_gates(kind, sequence, weights[i]);
-      Tensors steps =
-          is_packed ? split_with_sizes(gates, to_shape(options.batch_sizes)) : unbind(gates, time);
-      finals.push_back(sweep(kind, steps, state, weights[i], i > first, is_packed));
-      outputs.push_back(is_packed ? cat(steps) : stack(steps, time));
+      Tensors runs =
+          is_packed ? runs_of(gates, options.batch_sizes) : Tensors{transpose(gates, 0, time)};
+      finals.push_back(sweep(kind, runs, state, weights[i], i > first, is_packed));
+      for (Tensor& run : runs) run = is_packed ? run.flatten(0, 1) : transpose(run, 0, time);
+      outputs.push_back(runs.size() > 1 ? cat(runs) : runs[0].contiguous());
     }
     sequence = directions == 1 ? outputs[0] : cat(outputs, -1);
   }

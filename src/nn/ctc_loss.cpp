@@ -2,6 +2,7 @@
 // gives the backward recursion.
 //
 // A target of S labels has 2S + 1 states: a blank before, between and after the labels.
+#include "nn/sequence.h"
 #include "ops/nn/loss.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
@@ -87,17 +88,19 @@ Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& in
     const Tensor places = arange(count, labels.options());
     const Tensor impossible = full({batch, 2}, -kInfinity, scores.options());
 
-    Tensor paths = expand(where(eq(places, 0), 0, narrow(impossible, 1, 0, 1)), {batch, count});
-    int64_t time = 0;
+    const Tensor start =
+        expand(where(eq(places, 0), 0, narrow(impossible, 1, 0, 1)), {batch, count});
     const Tensor running =
         lt(reshape(arange(scores.size(0), labels.options()), {scores.size(0), 1, 1}), durations);
     // Padding may hold anything, and must not put a NaN in the gradient.
-    for (const Tensor& emitted : unbind(where(running, pick(scores, unsqueeze(states, 0), 2), 0))) {
+    const Tensor emitted = where(running, pick(scores, unsqueeze(states, 0), 2), 0);
+    const auto advance = [&](const Tensor& paths, const Tensors& now) {
       const Tensor padded = cat({impossible, paths}, 1);
       const Tensor arrivals = stack({paths, narrow(padded, 1, 1, count),
                                      where(may_skip, narrow(padded, 1, 0, count), -kInfinity)});
-      paths = where(running[time++], logsumexp(arrivals, 0) + emitted, paths);
-    }
+      return std::pair(where(now[0], logsumexp(arrivals, 0) + now[1], paths), Tensor());
+    };
+    const Tensor paths = scan_sequence(advance, start, {running, emitted}).first;
     const Tensor is_final = eq(places, lengths * 2) | eq(places, lengths * 2 - 1);
     Tensor losses = -logsumexp(where(is_final, paths, -kInfinity), 1);
     if (zero_infinity) losses = where(isposinf(losses), 0, losses);
