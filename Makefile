@@ -93,6 +93,7 @@ bench: all  ## Time taper, beside TORCH_PYTHON's PyTorch and JAX_PYTHON's JAX if
 	$(BIN)/python benchmarks/products.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/floors.py
+	$(BIN)/python benchmarks/loops.py
 	$(BIN)/python benchmarks/compare.py --workloads more_workloads
 	$(BIN)/python benchmarks/compare.py
 

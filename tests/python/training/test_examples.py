@@ -15,6 +15,7 @@ EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
         ("cnn", "test accuracy", 60, 100, "confusion.png"),
         ("private_training", "test accuracy", 45, 100, None),
         ("pinn", "largest error", 0, 0.05, "heat.png"),
+        ("adaptive_ode", "largest error", 0, 0.05, "predators.png"),
     ],
 )
 def test_a_quick_run_learns(name, measure, low, high, picture, tmp_path):
