@@ -23,6 +23,7 @@
 #include "taper/distributed/collectives.h"
 #include "taper/distributed/data_parallel.h"
 #include "taper/func/flat.h"
+#include "taper/func/taylor.h"
 #include "taper/func/transforms.h"
 #include "taper/func/tree.h"
 #include "taper/graph/capture.h"

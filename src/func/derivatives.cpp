@@ -3,10 +3,12 @@
 #include "func/returned.h"
 #include "ops/common.h"
 #include "primitives/window.h"
-#include "taper/func/flat.h"
+#include "taper/func/taylor.h"
 #include "transforms/batch.h"
 #include "transforms/engine.h"
 #include "transforms/forward.h"
+#include "transforms/laplacian.h"
+#include "transforms/taylor.h"
 
 namespace taper::detail::flat {
 namespace {
@@ -183,6 +185,13 @@ Value leave(const BatchScope& scope, const Value& derivative, const Type& type) 
   return scope.output(derivative ? derivative : prim::zeros(type));
 }
 
+// Taylor mode divides derivative k by k!, which must be in the dtype's range.
+void check_order(int64_t order, DType dtype) {
+  const int64_t most = dtype == float16 ? 7 : (to_real(dtype) == float64 ? 170 : 33);
+  if (order < 1 || order > most)
+    fail<ValueError>("jet", "needs a series of 1 to ", most, " terms for ", dtype, ", got ", order);
+}
+
 }  // namespace
 
 Derived grad(const Function& f, const Tensors& primals) {
@@ -310,6 +319,68 @@ Derived jacfwd(const Function& f, const Tensors& primals, Randomness randomness)
     }
   }
   return derived;
+}
+
+Derived jet(const Function& f, const Tensors& primals, const std::vector<Tensors>& series) {
+  check_differentiable(values_of(primals), "jet", "inputs");
+  const int64_t order = std::ssize(series);
+  std::vector<double> factorials{1};
+  for (int64_t k = 2; k <= order; ++k)
+    factorials.push_back(factorials.back() * static_cast<double>(k));
+  Jets jets;
+  Values given;
+  for (std::size_t i = 0; i < primals.size(); ++i) {
+    check_order(order, primals[i].dtype());
+    Jet& input = jets.emplace_back(Jet{value_of(primals[i]), Values(order, Value())});
+    for (int64_t k = 0; k < order; ++k) {
+      if (!series[k][i].defined()) continue;
+      given.push_back(check_tangent(value_of(series[k][i]), input.primal.type(), "jet"));
+      input.terms[k] = k == 0 ? given.back() : given.back() / factorials[k];
+    }
+  }
+  std::optional<Ending> ending;
+  {
+    const TaylorScope scope(order);
+    Arguments arguments("jet", f.others, [&](const Value& x) { return scope.output(x).primal; });
+    for (std::size_t i = 0; i < primals.size(); ++i)
+      arguments.add(primals[i], wrap(scope.input(jets[i])));
+    jets.clear();
+    const Results results = f.call(arguments.tensors());
+    for (const Tensor& output : results.outputs) jets.push_back(scope.output(value_of(output)));
+    ending.emplace(results, arguments);
+  }
+  Values derivatives;
+  Types types;
+  for (int64_t k = 0; k < order; ++k) {
+    for (const Jet& output : jets) {
+      const Value term = output.terms.empty() ? Value() : output.terms[k];
+      derivatives.push_back(term && k > 0 ? term * factorials[k] : term);
+      types.push_back(output.primal.type());
+    }
+  }
+  return {ending->commit("jet"), presentable(derivatives, types, given)};
+}
+
+Derived laplacian(const Function& f, const Tensors& primals) {
+  check_differentiable(values_of(primals), "laplacian", "inputs", false);
+  const Types inputs = types_of(values_of(primals));
+  const Size total = total_elements(inputs);
+  const Values gradients = basis(inputs, 0, total);
+  Values sums;
+  std::optional<Ending> ending;
+  {
+    const LaplacianScope scope(total);
+    Arguments arguments("laplacian", f.others, [&](const Value& x) { return scope.primal(x); });
+    for (std::size_t i = 0; i < primals.size(); ++i)
+      arguments.add(primals[i], wrap(scope.input(value_of(primals[i]), gradients[i])));
+    const Results results = f.call(arguments.tensors());
+    for (const Tensor& output : results.outputs) sums.push_back(scope.laplacian(value_of(output)));
+    ending.emplace(results, arguments);
+  }
+  Results results = ending->commit("laplacian");
+  const Values outputs = values_of(results.outputs);
+  check_differentiable(outputs, "laplacian", "outputs");
+  return {std::move(results), presentable(sums, types_of(outputs))};
 }
 
 }  // namespace taper::detail::flat

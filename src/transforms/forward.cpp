@@ -20,6 +20,8 @@ class Dual final : public Wrapper {
   Value tangent_;
 };
 
+}  // namespace
+
 Value fit_tangent(const Value& tangent, const Type& output, const char* op) {
   Value fitted = prim::convert(tangent, output.dtype);
   if (fitted.device() != output.device) fitted = prim::transfer(fitted, output.device);
@@ -29,8 +31,6 @@ Value fit_tangent(const Value& tangent, const Type& output, const char* op) {
   }
   return prim::broadcast(fitted, output.shape);
 }
-
-}  // namespace
 
 Value Forward::dual(const Value& primal, const Value& tangent) {
   return tangent ? Value(make_ref<Dual>(Ref<Interpreter>::share(this), primal, tangent)) : primal;

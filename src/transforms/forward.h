@@ -40,6 +40,8 @@ class Forward final : public Interpreter {
 inline bool is_dual_level(const Interpreter& interpreter) { return interpreter.level() % 4 == 2; }
 const DualTangents* dual_tangents_of(const Node& node);
 
+/// Gives a rule's result the type of its output.
+Value fit_tangent(const Value& tangent, const Type& output, const char* op);
 /// Raises unless a tangent that the user gave suits its primal, and gives it the primal's dtype.
 Value check_tangent(const Value& tangent, const Type& primal, Piece op);
 

@@ -4,7 +4,7 @@
 
 #include "binding/nanobind.h"
 #include "taper/autograd/backward.h"
-#include "taper/func/flat.h"
+#include "taper/func/taylor.h"
 
 namespace taper::python {
 namespace {
@@ -54,6 +54,12 @@ const Extension extension([](nb::module_& module) {
       any, any, any);
   module.def("_jacfwd", [](Function f, const Tensors& x, int randomness) {
     return to_tuple(flat::jacfwd(function_from(f), x, static_cast<Randomness>(randomness)));
+  });
+  module.def("_jet", [](Function f, const Tensors& x, const std::vector<Tensors>& series) {
+    return to_tuple(flat::jet(function_from(f), x, series));
+  });
+  module.def("_laplacian", [](Function f, const Tensors& x) {
+    return to_tuple(flat::laplacian(function_from(f), x));
   });
   // The callable returns the outputs and their out_dims.
   module.def(

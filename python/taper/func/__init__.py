@@ -3,7 +3,19 @@
 from .._control import fixed_point, root
 from .._tree_nodes import register_pytree_node
 from ._modules import functional_call, replace_all_batch_norm_modules_, stack_module_state
-from ._transforms import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, linearize, vjp, vmap
+from ._transforms import (
+    grad,
+    grad_and_value,
+    hessian,
+    jacfwd,
+    jacrev,
+    jet,
+    jvp,
+    laplacian,
+    linearize,
+    vjp,
+    vmap,
+)
 
 __all__ = [
     "fixed_point",
@@ -13,7 +25,9 @@ __all__ = [
     "hessian",
     "jacfwd",
     "jacrev",
+    "jet",
     "jvp",
+    "laplacian",
     "linearize",
     "register_pytree_node",
     "replace_all_batch_norm_modules_",

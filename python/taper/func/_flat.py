@@ -11,6 +11,7 @@ from .. import _C, _tree
 from .._C import Tensor
 from .._compile.watched import call
 from .._sparse_tensor import require_same_entries, with_fixed_indices
+from .._tree_nodes import items_of
 from .._types import int64
 
 Function = Callable[..., Any]
@@ -129,6 +130,42 @@ def jvp(func: Function, primals: Any, tangents: Any, strict: bool, has_aux: bool
     leaves = matching_leaves("jvp", "tangents", tangents, flat.inputs)
     outputs, aux, pushed = _C._jvp(flat, flat.primals, leaves, strict)
     return *(_tree.unflatten(x, flat.outputs) for x in (outputs, pushed)), *flat.aux(aux)
+
+
+def jet(func: Function, primals: Any, series: Any) -> Any:
+    """What `jet` gives."""
+    flat = of_all_arguments("jet", func, tuple(_items("primals", primals)), False)
+    each = [_items("each series", terms) for terms in _items("series", series)]
+    parts = flat.inputs[3] if flat.inputs else ()
+    if len(each) != len(parts) or len(set(map(len, each))) > 1:
+        raise ValueError(
+            f"jet: needs a series for each of {len(parts)} primals, all of one length, "
+            f"got the lengths {list(map(len, each))}"
+        )
+    given: list[list[Any]] = []
+    for terms in zip(*each):
+        given.append([])
+        for term, part in zip(terms, parts):
+            zeros = [None] * _tree.leaf_count(part)
+            given[-1] += zeros if term is None else matching_leaves("jet", "terms", term, part)
+    outputs, _, found = _C._jet(flat, flat.primals, given)
+    count = len(outputs)
+    lists = [list(found[i::count]) for i in range(count)]
+    return _tree.unflatten(outputs, flat.outputs), _tree.unflatten(lists, flat.outputs)
+
+
+def _items(role: str, items: Any) -> tuple[Any, ...]:
+    if not isinstance(items, (tuple, list)):
+        raise TypeError(f"jet: needs {role} to be a tuple or a list, got {type(items).__name__}")
+    return items_of(items)
+
+
+def laplacian(func: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any) -> Any:
+    """What `laplacian` gives."""
+    flat = _in_arguments("laplacian", func, argnums, has_aux, args, kwargs)
+    _, aux, sums = _C._laplacian(flat, flat.primals)
+    result = _tree.unflatten(sums, flat.outputs)
+    return (result, *flat.aux(aux)) if has_aux else result
 
 
 def jacobian(

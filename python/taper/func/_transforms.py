@@ -120,6 +120,25 @@ def hessian(func: Function, argnums: Argnums = 0) -> Function:
     return jacfwd(jacrev(func, argnums), argnums)
 
 
+def jet(func: Function, primals: Any, series: Any) -> tuple[Any, Any]:
+    """The output of `func(*primals)`, and a list of its derivatives along a curve of arguments.
+
+    `series` has, for each primal, its first, second and further derivatives along the curve. They
+    are not divided by factorials, and None stands for zeros.
+    """
+    return _flat.jet(func, primals, series)  # type: ignore[no-any-return]
+
+
+def laplacian(func: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """For each output, the trace of its Hessian, which is never formed."""
+
+    @_wraps("laplacian", func)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return _flat.laplacian(func, argnums, has_aux, args, kwargs)
+
+    return wrapped
+
+
 def vmap(
     func: Function,
     in_dims: Any = 0,

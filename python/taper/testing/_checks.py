@@ -114,6 +114,34 @@ def second_order(case: Case) -> None:
         gradgradcheck(*_smooth_call(case), rtol=1e-4, check_fwd_over_rev=True, fast_mode=True)
 
 
+def taylor(case: Case) -> None:
+    """`jet` and `laplacian` equal nested forward mode."""
+    if not _has_exact_derivative(case):
+        return
+    f, primals = case.seeded(case.smooth_part(case.inputs)), case.primals(case.inputs)
+    series = [vectors_like(primals, seed) for seed in range(3)]
+
+    def along(t: Tensor) -> Any:
+        terms = zip(primals, *series)
+        return f(*(x + t * (u + t / 2 * (v + t / 3 * w)) for x, u, v, w in terms))
+
+    zero = primals[0].real.new_zeros(())
+    _, found = func.jet(f, primals, tuple(zip(*series)))
+    for order in range(3):
+        along = _slope(along)
+        case.expect([terms[order] for terms in found], along(zero))
+
+    def on_plane(t: Tensor) -> Any:
+        return f(*(x + t[0] * u + t[1].sin() * t[1] * v for x, u, v, _ in zip(primals, *series)))
+
+    bends = [_slope(_slope(lambda t, e=e: on_plane(t * e)))(zero) for e in taper.eye(2).to(zero)]
+    case.expect(func.laplacian(on_plane)(zero.expand(2)), [a + b for a, b in zip(*bends)])
+
+
+def _slope(f: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda t: func.jvp(f, (t,), (taper.ones_like(t),))[1]
+
+
 def _expect_loop(
     case: Case, function: Callable[..., Any], rows: Sequence[Tensors], mapped: Any, dim: int
 ) -> None:
@@ -247,7 +275,7 @@ def compiled(case: Case) -> None:
 CHECKS: dict[str, Callable[[Case], None]] = {
     check.__name__: check
     for check in (
-        *(value, precision, strided, variants, gradient, second_order),
+        *(value, precision, strided, variants, gradient, second_order, taylor),
         *(vmap, vmap_jvp, vmap_vjp, vmap_jvp_vjp, fake, autocast, symbolic, compiled),
     )
 }

@@ -85,7 +85,9 @@ Values apply_under(Interpreter& interpreter, const GraphProgram& program, Inputs
   switch (interpreter.kind()) {
     case Interpreter::Kind::kBatch: return apply_batched(interpreter, program, inputs, sizes);
     case Interpreter::Kind::kForward:
-      return apply_forward(static_cast<Forward&>(interpreter), program, inputs, sizes);
+      if (auto* forward = dynamic_cast<Forward*>(&interpreter))
+        return apply_forward(*forward, program, inputs, sizes);
+      return unfused(program, inputs, sizes);  // Taylor mode.
     default: return apply_reverse(static_cast<Tape&>(interpreter), program, inputs, sizes);
   }
 }
