@@ -91,6 +91,7 @@ bench: all  ## Time taper, beside TORCH_PYTHON's PyTorch and JAX_PYTHON's JAX if
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/sweep.py
 	$(BIN)/python benchmarks/products.py
+	$(BIN)/python benchmarks/sparse_and_taylor.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/floors.py
 	$(BIN)/python benchmarks/loops.py

@@ -97,7 +97,7 @@ def test_arithmetic(layout):
 
 @layouts
 @pytest.mark.parametrize("dtype", [taper.float32, taper.float64, taper.complex128, taper.bfloat16])
-@pytest.mark.parametrize("columns", [(), (0,), (1,), (3,), (7,), (119,)])
+@pytest.mark.parametrize("columns", [(), (0,), (1,), (2,), (3,), (13,), (127,)])
 def test_products(layout, dtype, columns):
     a, b = holes(9, 6, dtype=dtype), normal(6, *columns, dtype=dtype)
     x = a.to_sparse(layout=layout)

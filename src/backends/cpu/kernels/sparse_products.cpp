@@ -49,6 +49,7 @@ struct Operands {
   }
   /// Starts to load what a later entry needs: rows at random places would each wait for memory.
   HWY_INLINE void prefetch(int64_t entry, int64_t from, int64_t elements) const {
+    if (height * width < 1 << 18) return;  // It fits the cache.
     const auto row = static_cast<uint64_t>(columns[std::min(entry + 8, count - 1)]);
     const T* start = dense + std::min<uint64_t>(row, height - 1) * width + from;
     for (int64_t i = 0; i < elements; i += 64 / sizeof(T)) __builtin_prefetch(start + i);
@@ -84,26 +85,40 @@ HWY_INLINE int64_t product_blocks(D d, const Operands<T>& in, T* out, int64_t be
   return from;
 }
 
+// Does the last kCount elements of the row. `width` is a constant for a vector.
+template <int kCount, bool kAdds, class T>
+HWY_INLINE void product_tail(const Operands<T>& in, int64_t row, int64_t begin, int64_t end,
+                             int64_t width) {
+  const T* const dense = in.dense + width - kCount;
+  T* const out = in.out + (row + 1) * width - kCount;
+  // Two sums halve the wait for each addition.
+  T even[kCount] = {}, odd[kCount] = {};
+  const auto add = [&](T* sums, int64_t entry) HWY_ATTR {
+    const T* terms = dense + checked(in.columns[entry], in.height) * width;
+#pragma GCC unroll 3
+    for (int i = 0; i < kCount; ++i) sums[i] += in.first[entry] * terms[i];
+  };
+  for (; begin + 1 < end; begin += 2) add(even, begin), add(odd, begin + 1);
+  if (begin < end) add(even, begin);
+#pragma GCC unroll 3
+  for (int i = 0; i < kCount; ++i) out[i] = kAdds ? out[i] + (even[i] + odd[i]) : even[i] + odd[i];
+}
+
 template <bool kAdds, class T>
 HWY_INLINE void product_run(const Operands<T>& in, int64_t row, int64_t begin, int64_t end) {
+  if (in.width == 1) return product_tail<1, kAdds>(in, row, begin, end, 1);
   T* out = in.out + row * in.width;
   int64_t from = 0;
-  if (in.width >= 4) {
+  if (in.width >= 16) {
     from = product_blocks<4, kAdds>(hn::ScalableTag<T>(), in, out, begin, end, from);
     from = product_blocks<2, kAdds>(hn::ScalableTag<T>(), in, out, begin, end, from);
     from = product_blocks<1, kAdds>(hn::ScalableTag<T>(), in, out, begin, end, from);
-    from = product_blocks<1, kAdds>(hn::CappedTag<T, 4>(), in, out, begin, end, from);
   }
-  for (; from < in.width; ++from) {
-    T sums[2] = {kAdds ? out[from] : 0, 0};
-    int64_t entry = begin;
-    for (; entry + 1 < end; entry += 2) {
-      sums[0] += in.first[entry] * in.dense_row(entry)[from];
-      sums[1] += in.first[entry + 1] * in.dense_row(entry + 1)[from];
-    }
-    if (entry < end) sums[0] += in.first[entry] * in.dense_row(entry)[from];
-    out[from] = sums[0] + sums[1];
-  }
+  from = product_blocks<1, kAdds>(hn::CappedTag<T, 8>(), in, out, begin, end, from);
+  from = product_blocks<1, kAdds>(hn::CappedTag<T, 4>(), in, out, begin, end, from);
+  if (in.width - from == 1) product_tail<1, kAdds>(in, row, begin, end, in.width);
+  if (in.width - from == 2) product_tail<2, kAdds>(in, row, begin, end, in.width);
+  if (in.width - from == 3) product_tail<3, kAdds>(in, row, begin, end, in.width);
 }
 
 template <class T>
@@ -170,7 +185,7 @@ namespace {
 
 HWY_EXPORT(find_sparse_rows);
 
-constexpr int64_t kMinWorkOfTask = 1 << 14;
+constexpr int64_t kMinWorkOfTask = 1 << 12;
 
 template <bool kIsProduct, bool kIsCompressed>
 void sparse_kernel(const KernelCall& call) {
