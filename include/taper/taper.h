@@ -78,6 +78,7 @@
 #include "taper/optim/lr_scheduler.h"
 #include "taper/optim/optimizer.h"
 #include "taper/optim/rules.h"
+#include "taper/sparse/derivatives.h"
 #include "taper/sparse/embedding.h"
 #include "taper/sparse/operators.h"
 #include "taper/sparse/tensor.h"

@@ -13,7 +13,7 @@
 namespace taper::detail::control {
 namespace {
 
-class BodyTracer final : Tracer, TensorObserver, GradObserver {
+class BodyTracer final : public Tracer, TensorObserver, GradObserver {
  public:
   BodyTracer(const char* op, const flat::BodyFunction& function) : op_(op), function_(function) {}
 
@@ -50,6 +50,14 @@ class BodyTracer final : Tracer, TensorObserver, GradObserver {
     return finish_body(*results);
   }
 
+  Value captured_value(const Value& proxy) const {
+    for (const auto& [real, known] : proxies_) {
+      if (known.first.is_same_view(proxy)) return sources_.at(proxy.storage().get());
+    }
+    return {};
+  }
+
+  bool is_body = true;
   /// Whether running the function for real would do more than its graph.
   bool is_impure = false;
 
@@ -63,6 +71,7 @@ class BodyTracer final : Tracer, TensorObserver, GradObserver {
   [[noreturn]] void refuse(const char* what) {
     is_impure = true;
     const ScopedValue naming(state_.operator_name, op_);
+    if (!is_body) fail(op_, "its function ", what, ", which the graph that it needs cannot hold");
     fail(op_, "its function ", what, ", which a graph cannot hold. A graph is needed here, as it ",
          "is for a predicate that differs between examples or has no data");
   }
@@ -164,7 +173,7 @@ class BodyTracer final : Tracer, TensorObserver, GradObserver {
       });
     };
     // In Python, garbage may still hold tensors. The watcher sees those that really get out.
-    if (!function_.call_if_pure && !std::ranges::all_of(trace.escaped, is_result))
+    if (is_body && !function_.call_if_pure && !std::ranges::all_of(trace.escaped, is_result))
       fail(op_, "its function stores a tensor outside itself. Return that tensor instead");
     trace.drop_escaped();
     UserBody body;
@@ -184,7 +193,7 @@ class BodyTracer final : Tracer, TensorObserver, GradObserver {
   }
 
   void check_is_known(const Size& size, const Graph& graph) {
-    if (!size.is_data_dependent()) return;
+    if (!is_body || !size.is_data_dependent()) return;
     SizeBindings outside;
     for (const Size& symbol : Body(graph).symbols) outside.bind(symbol, symbol);
     if (!outside.covers(size)) refuse("gives a result whose size depends on data");
@@ -233,6 +242,18 @@ UserBody trace_function(const char* op, const flat::BodyFunction& function,
                         const Types& arguments) {
   const auto call = [&](const Tensors& given) { return std::optional(function.call(given)); };
   return BodyTracer(op, function).trace(arguments, call).value();
+}
+
+UserBody trace_whole_function(const char* op, const flat::Map& function, const Types& arguments) {
+  const flat::BodyFunction whole{function};
+  BodyTracer tracer(op, whole);
+  tracer.is_body = false;
+  return tracer.trace(arguments, function).value();
+}
+
+Value captured_value(const Mode& mode, const Value& proxy) {
+  const auto* tracer = dynamic_cast<const BodyTracer*>(&mode);
+  return tracer ? tracer->captured_value(proxy) : Value();
 }
 
 std::optional<UserBody> trace_if_pure(const char* op, const flat::BodyFunction& function,

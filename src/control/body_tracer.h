@@ -7,6 +7,7 @@
 
 #include "control/control.h"
 #include "core/generator_state.h"
+#include "core/interpreter.h"
 #include "taper/control/flat.h"
 
 namespace taper::detail::control {
@@ -19,6 +20,10 @@ struct UserBody : TracedBody {
 
 /// Raises, in `op`'s name, if a graph cannot hold the function. Its effects happen once.
 UserBody trace_function(const char* op, const flat::BodyFunction& function, const Types& arguments);
+/// For a function that is no body: sizes may depend on data, and it may keep tensors, to no effect.
+UserBody trace_whole_function(const char* op, const flat::Map& function, const Types& arguments);
+/// If the mode traces a body, in which `proxy` is a tensor from outside, that tensor's value.
+Value captured_value(const Mode& mode, const Value& proxy);
 /// Nothing if it reads elements or has effects, and so must really run each time.
 std::optional<UserBody> trace_if_pure(const char* op, const flat::BodyFunction& function,
                                       const Types& arguments);

@@ -13,6 +13,7 @@
 #include "primitives/layout.h"
 #include "primitives/window.h"
 #include "transforms/call.h"
+#include "transforms/taylor.h"
 
 namespace taper::detail::control {
 namespace {
@@ -174,6 +175,10 @@ Values as_one_node(const Primitive& primitive, Inputs inputs, const Attrs& attrs
 
 Values under_forward(Interpreter& interpreter, const Primitive& primitive, Inputs inputs,
                      const Attrs& attrs) {
+  if (auto* taylor = dynamic_cast<Taylor*>(&interpreter))
+    return under_taylor(*taylor, primitive, inputs, attrs);
+  // The forward Laplacian has one rule for all three.
+  if (!dynamic_cast<Forward*>(&interpreter)) return interpreter.process(primitive, inputs, attrs);
   auto& forward = static_cast<Forward&>(interpreter);
   const auto is_taped = [&](const Value& input) { return as_recorded(forward.primal(input)); };
   if (is_dual_level(forward) && std::ranges::any_of(inputs, is_taped))

@@ -5,6 +5,10 @@
 #include "compiler/transforms/rules.h"
 #include "control/control.h"
 
+namespace taper::detail {
+class Taylor;
+}
+
 namespace taper::detail::control {
 
 using rules::defined_only;
@@ -15,6 +19,7 @@ Values under_batch(Interpreter& batcher, const Primitive& primitive, Inputs inpu
                    const Attrs& attrs);
 Values under_forward(Interpreter& forward, const Primitive& primitive, Inputs inputs,
                      const Attrs& attrs);
+Values under_taylor(Taylor& taylor, const Primitive& primitive, Inputs inputs, const Attrs& attrs);
 Values under_tape(Tape& tape, const Primitive& primitive, Inputs inputs, const Attrs& attrs);
 
 /// A transform of a body. It marks the results that it finds mapped, or to have a derivative. Those

@@ -22,8 +22,8 @@ auto jet(const F& f, const Primal& primal,
   return detail::tree::in_all(f, detail::NoAux(), std::tuple<Primal>(primal), [&](auto& flat) {
     std::vector<Tensors> given;
     for (const Primal& term : series)
-      given.push_back(detail::tree::leaves_like(primal, term, "jet", "primals and series"));
-    const auto [results, terms] = detail::flat::jet(flat.function(), tree_leaves(primal), given);
+      given.push_back(detail::tree::values_like(primal, term, "jet", "primals and series"));
+    const auto [results, terms] = detail::flat::jet(flat.function(), flat.primals(), given);
     std::vector<decltype(flat.outputs(terms))> derivatives;
     const auto count = std::ssize(results.outputs);
     for (auto first = terms.begin(); derivatives.size() < series.size(); first += count)
@@ -37,7 +37,7 @@ auto jet(const F& f, const Primal& primal,
 template <std::size_t... kArgnums, class F, bool kHasAux = false>
 auto laplacian(F f, detail::Aux<kHasAux> aux = {}) {
   return detail::tree::in_arguments<kArgnums...>(std::move(f), aux, [](auto& flat) {
-    const auto [results, sums] = detail::flat::laplacian(flat.function(), tree_leaves(flat.inputs));
+    const auto [results, sums] = detail::flat::laplacian(flat.function(), flat.primals());
     return flat.with_aux(results, flat.outputs(sums));
   });
 }

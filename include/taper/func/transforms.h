@@ -89,12 +89,13 @@ class Flat {
 
   flat::Function function() {
     const auto call = [this](const Tensors& leaves) {
-      parts_.emplace(split(call_(tree_unflatten(inputs, leaves))));
-      return flat::Results{tree_leaves(parts_->first), tree_leaves(parts_->second)};
+      parts_.emplace(split(call_(with_leaves(inputs, leaves, which))));
+      return flat::Results{leaves_of(parts_->first, which), tree_leaves(parts_->second)};
     };
     return {call, others};
   }
-  Outputs outputs(const Tensors& leaves) const { return tree_unflatten(parts_->first, leaves); }
+  Outputs outputs(const Tensors& leaves) const { return with_leaves(parts_->first, leaves, which); }
+  Tensors primals() const { return leaves_of(inputs, which); }
   /// A tuple of the given results and then the auxiliary tree, or one result alone.
   template <class... Given>
   auto with_aux(const flat::Results& results, Given... given) const {
@@ -108,6 +109,7 @@ class Flat {
   }
 
   const Inputs inputs;
+  Leaves which = Leaves::kValues;
   std::function<Tensors()> others;
 
  private:
@@ -166,8 +168,8 @@ inline constexpr auto gradient = []<class F>(F& flat) {
   constexpr bool kIsTensor = std::is_same_v<typename F::Outputs, Tensor>;
   static_assert(kIsTensor, "grad needs a function that returns one Tensor. See has_aux, jacrev");
   if constexpr (kIsTensor) {
-    const flat::Derived derived = flat::grad(flat.function(), tree_leaves(flat.inputs));
-    auto gradients = tree_unflatten(flat.inputs, derived.derivatives);
+    const flat::Derived derived = flat::grad(flat.function(), flat.primals());
+    auto gradients = with_leaves(flat.inputs, derived.derivatives);
     if constexpr (kWithValue) {
       return std::make_tuple(std::move(gradients),
                              flat.with_aux(derived.results, derived.results.outputs[0]));
@@ -180,7 +182,8 @@ inline constexpr auto gradient = []<class F>(F& flat) {
 template <class Derive>
 auto jacobian(Derive derive) {
   return [derive](auto& flat) {
-    const flat::Derived derived = derive(flat.function(), tree_leaves(flat.inputs));
+    flat.which = Leaves::kAll;  // A block is no sparse tensor's values, so its indices are refused.
+    const flat::Derived derived = derive(flat.function(), flat.primals());
     auto block = derived.derivatives.begin();
     const auto row = [&] { return refill(flat.inputs, [&] { return *block++; }); };
     return flat.with_aux(derived.results, graft(flat.outputs(derived.results.outputs), row));
@@ -249,12 +252,13 @@ template <class F, bool kHasAux, class... Primals>
 auto vjp(const F& f, detail::Aux<kHasAux> aux, Primals... primals) {
   return detail::tree::in_all(
       f, aux, std::tuple<Primals...>(std::move(primals)...), [](auto& flat) {
-        auto [results, map] = detail::flat::vjp(flat.function(), tree_leaves(flat.inputs));
+        auto [results, map] = detail::flat::vjp(flat.function(), flat.primals());
         auto outputs = flat.outputs(results.outputs);
         auto pullback = [map = std::move(map), outputs,
                          inputs = flat.inputs](const decltype(outputs)& cotangents) {
-          return tree_unflatten(inputs, map(detail::tree::leaves_like(outputs, cotangents, "vjp",
-                                                                      "outputs and cotangents")));
+          return detail::tree::with_leaves(
+              inputs,
+              map(detail::tree::values_like(outputs, cotangents, "vjp", "outputs and cotangents")));
         };
         return flat.with_aux(results, std::move(outputs), std::move(pullback));
       });
@@ -273,8 +277,8 @@ auto jvp(const F& f, std::tuple<Primals...> primals,
          detail::Aux<kHasAux> aux = {}) {
   return detail::tree::in_all(f, aux, std::move(primals), [&](auto& flat) {
     const detail::flat::Derived derived = detail::flat::jvp(
-        flat.function(), tree_leaves(flat.inputs),
-        detail::tree::leaves_like(flat.inputs, tangents, "jvp", "primals and tangents"));
+        flat.function(), flat.primals(),
+        detail::tree::values_like(flat.inputs, tangents, "jvp", "primals and tangents"));
     return flat.with_aux(derived.results, flat.outputs(derived.results.outputs),
                          flat.outputs(derived.derivatives));
   });
@@ -294,13 +298,14 @@ template <class F, class... Primals>
 auto linearize(const F& f, Primals... primals) {
   return detail::tree::in_all(
       f, detail::NoAux(), std::tuple<Primals...>(std::move(primals)...), [](auto& flat) {
-        auto [results, map] = detail::flat::linearize(flat.function(), tree_leaves(flat.inputs));
+        auto [results, map] = detail::flat::linearize(flat.function(), flat.primals());
         auto outputs = flat.outputs(results.outputs);
         auto pushforward = [map = std::move(map), outputs,
                             inputs = flat.inputs](const Primals&... tangents) {
           const std::tuple<Primals...> given(tangents...);
-          return tree_unflatten(outputs, map(detail::tree::leaves_like(inputs, given, "linearize",
-                                                                       "primals and tangents")));
+          return detail::tree::with_leaves(
+              outputs,
+              map(detail::tree::values_like(inputs, given, "linearize", "primals and tangents")));
         };
         return std::make_tuple(std::move(outputs), std::move(pushforward));
       });
@@ -323,14 +328,15 @@ auto vmap(F f, VmapOptions options = {}) {
       using All = std::tuple<Arguments...>;
       detail::tree::Flat flat(detail::NoAux(), All(std::move(arguments)...),
                               [&](All inputs) { return std::apply(f, inputs); });
+      flat.which = detail::tree::Leaves::kAll;
       const auto mapped = [&](const Tensors& leaves, detail::flat::MappedDims& out_dims) {
         Tensors outputs = flat.function().call(leaves).outputs;
         for (std::size_t i = 0; i < outputs.size(); ++i)
           out_dims.push_back(detail::tree::dim_at(options.out_dims, i, outputs.size(), "out_dims"));
         return outputs;
       };
-      return flat.outputs(detail::flat::vmap(mapped, tree_leaves(flat.inputs), in_dims,
-                                             options.randomness, options.chunk_size));
+      return flat.outputs(detail::flat::vmap(mapped, flat.primals(), in_dims, options.randomness,
+                                             options.chunk_size));
     }
   };
 }

@@ -85,28 +85,35 @@ auto parts_of(T& object) {
   }
 }
 
+/// A derivative of a sparse tensor has the same indices, so it concerns only the other leaves.
+enum class Leaves : uint8_t { kAll, kValues, kIndices };
+
 /// Calls `leaf` with each defined tensor, and `branch` with numbers that tell structures apart.
 template <class T, class Leaf, class Branch>
-void walk(T& tree, const Leaf& leaf, const Branch& branch) {
+void walk(T& tree, const Leaf& leaf, const Branch& branch, Leaves which = Leaves::kAll) {
   if constexpr (std::is_same_v<T, Tensor>) {
     branch(tree.defined());
-    if (tree.defined()) leaf(tree);
+    if (tree.defined() && which != Leaves::kIndices) leaf(tree);
+  } else if constexpr (requires { tree._parts().values; }) {
+    auto [format, sizes, first, second, values] = tree.fields();
+    if (which != Leaves::kValues) walk(first, leaf, branch), walk(second, leaf, branch);
+    walk(values, leaf, branch, which);
   } else if constexpr (Optional<T>) {
     branch(tree.has_value());
-    if (tree) walk(*tree, leaf, branch);
+    if (tree) walk(*tree, leaf, branch, which);
   } else if constexpr (Mapping<T>) {
     for (auto& [key, item] : tree) {
       if constexpr (requires { std::hash<typename T::key_type>(); })
         branch(std::hash<typename T::key_type>()(key));
-      walk(item, leaf, branch);
+      walk(item, leaf, branch, which);
     }
   } else if constexpr (Sequence<T>) {
     if constexpr (std::is_class_v<typename T::value_type>) {
       branch(tree.size());
-      for (auto& item : tree) walk(item, leaf, branch);
+      for (auto& item : tree) walk(item, leaf, branch, which);
     }
   } else if constexpr (Record<T>) {
-    std::apply([&](auto&... parts) { (walk(parts, leaf, branch), ...); }, parts_of(tree));
+    std::apply([&](auto&... parts) { (walk(parts, leaf, branch, which), ...); }, parts_of(tree));
   }
 }
 
@@ -130,9 +137,28 @@ constexpr bool has_tensors() {
 
 /// The tree with `next()` in place of each tensor.
 template <class T, class Next>
-T refill(T tree, const Next& next) {
+T refill(T tree, const Next& next, Leaves which = Leaves::kAll) {
   walk(
-      tree, [&](Tensor& leaf) { leaf = next(); }, [](std::size_t) {});
+      tree, [&](Tensor& leaf) { leaf = next(); }, [](std::size_t) {}, which);
+  return tree;
+}
+
+template <class T>
+Tensors leaves_of(T tree, Leaves which = Leaves::kValues) {
+  Tensors leaves;
+  walk(
+      tree, [&](Tensor& leaf) { leaves.push_back(std::move(leaf)); }, [](std::size_t) {}, which);
+  return leaves;
+}
+
+/// The inverse of leaves_of.
+template <class T>
+T with_leaves(T like, const Tensors& leaves, Leaves which = Leaves::kValues) {
+  std::size_t count = 0;
+  const auto next = [&] { return count++ < leaves.size() ? leaves[count - 1] : Tensor(); };
+  T tree = refill(std::move(like), next, which);
+  if (count != leaves.size())
+    fail<ValueError>("tree_unflatten", "needs ", count, " tensors, got ", leaves.size());
   return tree;
 }
 
@@ -180,21 +206,13 @@ auto graft(const T& tree, const Next& next) {
 /// The tensors of a tree, in order.
 template <class Tree>
 Tensors tree_leaves(Tree tree) {
-  Tensors leaves;
-  detail::tree::walk(
-      tree, [&](Tensor& leaf) { leaves.push_back(std::move(leaf)); }, [](std::size_t) {});
-  return leaves;
+  return detail::tree::leaves_of(std::move(tree), detail::tree::Leaves::kAll);
 }
 
 /// A tree like `like`, with `leaves` in place of its tensors.
 template <class Tree>
 Tree tree_unflatten(Tree like, const Tensors& leaves) {
-  std::size_t count = 0;
-  Tree tree = detail::tree::refill(
-      std::move(like), [&] { return count++ < leaves.size() ? leaves[count - 1] : Tensor(); });
-  if (count != leaves.size())
-    detail::fail<ValueError>("tree_unflatten", "needs ", count, " tensors, got ", leaves.size());
-  return tree;
+  return detail::tree::with_leaves(std::move(like), leaves, detail::tree::Leaves::kAll);
 }
 
 namespace detail::tree {
@@ -205,6 +223,17 @@ Tensors leaves_like(const T& like, const T& tree, const char* op, const char* ro
   if (structure_of(like) != structure_of(tree))
     fail(op, "needs ", role, " with the same lengths, keys and defined tensors");
   return tree_leaves(tree);
+}
+
+void require_same_indices(const Tensors& a, const Tensors& b, const char* op, const char* role);
+
+/// As leaves_like, for a derivative of `like`.
+template <class T>
+Tensors values_like(const T& like, const T& tree, const char* op, const char* role) {
+  leaves_like(like, tree, op, role);
+  require_same_indices(leaves_of(like, Leaves::kIndices), leaves_of(tree, Leaves::kIndices), op,
+                       role);
+  return leaves_of(tree);
 }
 
 }  // namespace detail::tree

@@ -3,8 +3,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "binding/nanobind.h"
+#include "binding/sparse.h"
 #include "taper/autograd/backward.h"
 #include "taper/func/taylor.h"
+#include "taper/sparse/derivatives.h"
 
 namespace taper::python {
 namespace {
@@ -61,6 +63,18 @@ const Extension extension([](nb::module_& module) {
   module.def("_laplacian", [](Function f, const Tensors& x) {
     return to_tuple(flat::laplacian(function_from(f), x));
   });
+  module.def("_sparsity", [](Function f, const Tensors& x) {
+    return nb::steal(sparse_to_python(flat::sparsity(function_from(f), x)));
+  });
+  module.def(
+      "_compressed_derivative",
+      [](Function f, const Tensors& x, int order, nb::handle parts) {
+        const Sparsity known = parts.is_none() ? Sparsity() : sparse_from_python(parts.ptr());
+        const auto derive = order == 1 ? flat::sparse_jacobian : flat::sparse_hessian;
+        const auto [results, derivative] = derive(function_from(f), x, known);
+        return nb::make_tuple(results.aux, nb::steal(sparse_to_python(derivative)));
+      },
+      any, any, any, any);
   // The callable returns the outputs and their out_dims.
   module.def(
       "_vmap",

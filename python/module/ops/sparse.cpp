@@ -2,6 +2,7 @@
 #include "binding/sparse.h"
 
 #include "binding/bind.h"
+#include "sparse/plan.h"
 #include "taper/sparse/operators.h"
 
 namespace taper::python {
@@ -17,6 +18,7 @@ Owned out(const SparseTensor& x) { return Owned(sparse_to_python(x)); }
 Invariants invariants(bool checks) { return checks ? Invariants::kChecked : Invariants::kTrusted; }
 
 const Bindings bindings([] {
+  def("internal._plan_count", "", detail::plan_count);
   def("internal._sparse_coo", "indices, values, size?, is_coalesced, check_invariants",
       [](X indices, X values, Sizes size, bool is_coalesced, bool checks) {
         return out(sparse_coo_tensor(indices, values, size, is_coalesced, invariants(checks)));

@@ -168,6 +168,23 @@ def laplacian(func: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs
     return (result, *flat.aux(aux)) if has_aux else result
 
 
+def sparsity(func: Function, argnums: Argnums, args: Any, kwargs: Any) -> Any:
+    """The parts of what `sparsity` gives."""
+    flat = _in_arguments("sparsity", func, argnums, False, args, kwargs)
+    return _C._sparsity(flat, flat.primals)
+
+
+def sparse_derivative(
+    name: str, func: Function, options: tuple[Argnums, bool, Any], args: Any, kwargs: Any
+) -> tuple[Any, ...]:
+    """Its parts, and any `aux`. The options are `argnums`, `has_aux` and a pattern's parts."""
+    argnums, has_aux, known = options
+    flat = _in_arguments(name, func, argnums, has_aux, args, kwargs)
+    order = 1 if name == "sparse_jacobian" else 2
+    aux, parts = _C._compressed_derivative(flat, flat.primals, order, known)
+    return parts, *flat.aux(aux)
+
+
 def jacobian(
     name: str, func: Function, argnums: Argnums, has_aux: bool, option: Any, args: Any, kwargs: Any
 ) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _C, _tree
+from .._sparse_tensor import SparseTensor
 from ..autograd.grad_mode import set_grad_enabled
 from . import _flat
 from ._flat import Argnums, Function
@@ -118,6 +119,52 @@ def jacfwd(
 def hessian(func: Function, argnums: Argnums = 0) -> Function:
     """The second derivatives, by forward mode over reverse mode."""
     return jacfwd(jacrev(func, argnums), argnums)
+
+
+def sparsity(func: Function, *args: Any, argnums: Argnums = 0, **kwargs: Any) -> SparseTensor:
+    """The entries of the Jacobian that can be other than zero, as a CSR matrix of bools."""
+    return SparseTensor(_flat.sparsity(func, argnums, args, kwargs))
+
+
+def _sparse(name: str, func: Function, argnums: Argnums, has_aux: bool, known: Any) -> Function:
+    if known is not None and not isinstance(known, SparseTensor):
+        raise TypeError(
+            f"{name}: needs sparsity to be a sparse tensor, got {type(known).__name__}. "
+            "Use to_sparse() or sparse.from_scipy()"
+        )
+
+    @_wraps(name, func)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        options = argnums, has_aux, None if known is None else known._parts
+        parts, *aux = _flat.sparse_derivative(name, func, options, args, kwargs)
+        return (SparseTensor(parts), *aux) if has_aux else SparseTensor(parts)
+
+    return wrapped
+
+
+def sparse_jacobian(
+    func: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    *,
+    sparsity: SparseTensor | None = None,
+) -> Function:
+    """The Jacobian as a CSR matrix, over the flattened outputs and inputs.
+
+    Its pattern is found, unless `sparsity` has every entry that can be other than zero.
+    """
+    return _sparse("sparse_jacobian", func, argnums, has_aux, sparsity)
+
+
+def sparse_hessian(
+    func: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    *,
+    sparsity: SparseTensor | None = None,
+) -> Function:
+    """The Hessian of a scalar function as a CSR matrix. A given `sparsity` may be one triangle."""
+    return _sparse("sparse_hessian", func, argnums, has_aux, sparsity)
 
 
 def jet(func: Function, primals: Any, series: Any) -> tuple[Any, Any]:

@@ -116,7 +116,9 @@ def second_order(case: Case) -> None:
 
 def taylor(case: Case) -> None:
     """`jet` and `laplacian` equal nested forward mode."""
-    if not _has_exact_derivative(case):
+    if not _has_exact_derivative(case) or {"gradient", "second_order", "vmap_jvp"} & {
+        *case.info.skips
+    }:
         return
     f, primals = case.seeded(case.smooth_part(case.inputs)), case.primals(case.inputs)
     series = [vectors_like(primals, seed) for seed in range(3)]
@@ -136,6 +138,37 @@ def taylor(case: Case) -> None:
 
     bends = [_slope(_slope(lambda t, e=e: on_plane(t * e)))(zero) for e in taper.eye(2).to(zero)]
     case.expect(func.laplacian(on_plane)(zero.expand(2)), [a + b for a, b in zip(*bends)])
+
+
+def sparsity(case: Case) -> None:
+    """The pattern has every entry of the Jacobian that is not zero, and the sparse one is that."""
+    if not _has_exact_derivative(case) or {"gradient", "fake", "vmap_jvp"} & {*case.info.skips}:
+        return
+
+    def reals(tensors: Sequence[Tensor]) -> Tensors:
+        return tuple(taper.view_as_real(x) if x.is_complex() else x for x in tensors)
+
+    def f(*parts: Tensor) -> Tensor:
+        pairs = zip(parts, case.primals(case.inputs))
+        primals = [taper.view_as_complex(x) if like.is_complex() else x for x, like in pairs]
+        outputs = reals(case.smooth_part(case.inputs)(*primals))
+        flat = taper.cat([y.flatten() for y in outputs])
+        # A result whose size depends on the input has no pattern.
+        return flat.sin().sum(0, keepdim=True) if case.info.data_dependent else flat
+
+    at = reals(case.primals(case.inputs))
+    argnums = tuple(range(len(at)))
+    blocks = case.seeded(func.jacfwd(f, argnums, randomness="same"))(*at)
+    dense = taper.cat([x[..., None].flatten(1) for x in blocks], 1)
+    try:
+        pattern = func.sparsity(f, *map(taper.zeros_like, at), argnums=argnums).to_dense()
+    except RuntimeError as error:
+        if case.info.data_dependent and "cannot hold" in str(error):
+            return  # It reads elements, and so has no graph.
+        raise
+    assert not (dense.nan_to_num() != 0)[~pattern].any(), "the pattern lacks an entry"
+    found = case.seeded(func.sparse_jacobian(f, argnums))(*at)
+    case.expect([found.to_dense()], [dense.where(pattern, 0)])
 
 
 def _slope(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -275,7 +308,8 @@ def compiled(case: Case) -> None:
 CHECKS: dict[str, Callable[[Case], None]] = {
     check.__name__: check
     for check in (
-        *(value, precision, strided, variants, gradient, second_order, taylor),
+        *(value, precision, strided, variants, gradient, second_order),
         *(vmap, vmap_jvp, vmap_vjp, vmap_jvp_vjp, fake, autocast, symbolic, compiled),
+        *(taylor, sparsity),
     )
 }

@@ -368,8 +368,12 @@ Value CallTracer::evaluate(int wanted) {
 
 Value CallTracer::read(const Value& value) {
   if (value.is_literal()) return value;
-  const char* op = thread_state().operator_name;
   require_whole_graph("reads the elements of a tensor");
+  return specialize_on(value);
+}
+
+Value CallTracer::specialize_on(const Value& value) {
+  const char* op = thread_state().operator_name;
   const ScopedValue here(thread_state().mode, this);
   const Value real = evaluate(id_of(value));
   Value seen;

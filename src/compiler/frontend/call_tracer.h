@@ -49,6 +49,9 @@ class CallTracer final : public Tracer, public TensorObserver, GradObserver {
   void assume(Guards::Assumption assumption) { guards_.assume(assumption); }
   /// Says that the graph's custom derivatives are code that must run whenever they are needed.
   void keep_rules_out() { keeps_rules_out_ = true; }
+  /// The elements of a value, for which alone the program then holds. Unlike `read`, it is no
+  /// branch of the user's, and so fullgraph allows it.
+  Value specialize_on(const Value& value);
   /// Runs the function.
   void run(const std::function<void()>& body);
 

@@ -65,7 +65,9 @@ def spd(x):
         network,
         lambda x: x.cumprod(0) * x.prod(),
         lambda x: taper.linalg.solve(spd(x), x).atan() + spd(x).logdet(),
-        lambda x: taper.linalg.cholesky(spd(x)).sigmoid() + taper.linalg.eigvalsh(spd(x) + x.diag()),
+        lambda x: (
+            taper.linalg.cholesky(spd(x)).sigmoid() + taper.linalg.eigvalsh(spd(x) + x.diag())
+        ),
         lambda x: x.abs() ** x.sin() + x.exp().lgamma(),
         lambda x: taper.linalg.matrix_exp(taper.outer(x, x.flip(0)) / 4),
     ],
@@ -90,6 +92,44 @@ def test_the_work_is_quadratic_in_the_order(f):
         return len(graph.nodes)
 
     assert steps(24) < 4.5 * steps(12)
+
+
+def rollout(x):
+    """The state starts at rest and without a derivative, where the slope of sqrt is infinite."""
+
+    def step(state, weight):
+        return (state[0].sqrt() + (x * weight).sin() ** 2, state[1] + 1), state[0] * state[1].sqrt()
+
+    start = taper.zeros_like(x.detach()), ZERO
+    last, each = taper.scan(step, start, normal(4, 3), reverse=True)
+    return last[0] + each.cumsum(0).sum(0)
+
+
+def newton(x):
+    start = taper.ones_like(x.detach()), taper.tensor(0)
+    step = lambda y, n: ((y + x.exp() / y) / 2, n + 1)  # noqa: E731
+    return taper.while_loop(lambda y, n: n < 4, step, start)[0]
+
+
+def branching(x):
+    return taper.cond(x[0] > 0, lambda: x.sin() * x[1], lambda: taper.ones_like(x))
+
+
+def solved(x):
+    return taper.func.fixed_point(lambda y: (x + y).cos() / 2, taper.zeros_like(x.detach()))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, taper.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("f", [rollout, newton, branching, solved])
+def test_loops_and_branches(f, wrap):
+    def both(jet, laplacian):
+        return func.vmap(lambda x: (jet(f, x, x.cos(), 3), laplacian(f)(x)))
+
+    xs = taper.stack([normal(3), -normal(3)])
+    want = both(nested, trace)(xs)
+    assert_close(wrap(both(line, func.laplacian))(xs), want)
+    assert_close(wrap(line)(f, xs[0], xs[0].cos(), 3), [term[0] for term in want[0]])
+    assert_close(wrap(func.laplacian(f))(xs[0]), want[1][0])
 
 
 def test_trees_and_several_arguments():

@@ -16,6 +16,7 @@ EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
         ("private_training", "test accuracy", 45, 100, None),
         ("pinn", "largest error", 0, 0.05, "heat.png"),
         ("adaptive_ode", "largest error", 0, 0.05, "predators.png"),
+        ("collocation", "largest defect", 0, 1e-6, "collocation.png"),
     ],
 )
 def test_a_quick_run_learns(name, measure, low, high, picture, tmp_path):
