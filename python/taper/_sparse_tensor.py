@@ -292,9 +292,18 @@ class SparseTensor:
         kind, sizes, first, second, values = self._parts
         values = values.detach().narrow(self._batch_dim(), 0, 0).clone()
         if second is None:
-            self._parts = COALESCED_COO, sizes, first[..., :0].clone(), None, values
-        else:
-            self._parts = kind, sizes, _functions.zeros_like(first), second[..., :0].clone(), values
+            return self._become((COALESCED_COO, sizes, first[..., :0].clone(), None, values))
+        starts = _functions.zeros_like(first)
+        return self._become((kind, sizes, starts, second[..., :0].clone(), values))
+
+    def copy_(self, src: SparseTensor) -> SparseTensor:
+        """Takes the entries of a sparse tensor of its shape."""
+        if not is_sparse(src) or src.shape != self.shape:
+            raise RuntimeError(f"copy_: needs a sparse tensor of shape {list(self.shape)}")
+        return self._become(src.to_sparse(layout=self.layout).to(self.values()).clone()._parts)
+
+    def _become(self, parts: Parts) -> SparseTensor:
+        self._parts = parts
         if self._owner is not None:
             self._owner.grad = self  # type: ignore[assignment]
         return self
@@ -435,6 +444,11 @@ class SparseTensor:
         raise NotImplementedError(_refusal(name))
 
 
+def _as_for_values(name: str) -> None:
+    summary = f"`{name}` of its values."
+    setattr(SparseTensor, name, property(lambda x: getattr(x.values(), name), doc=summary))
+
+
 def _on_values(name: str, summary: str, needs_distinct: bool) -> None:
     def method(self: SparseTensor, *args: Any, **kwargs: Any) -> SparseTensor:
         source = self.coalesce() if needs_distinct else self
@@ -444,6 +458,8 @@ def _on_values(name: str, summary: str, needs_distinct: bool) -> None:
     setattr(SparseTensor, name, method)
 
 
+for _name in ("is_cpu", "is_cuda", "is_leaf", "is_meta", "grad_fn"):
+    _as_for_values(_name)
 for _name in _KEEP_ZERO:
     _on_values(_name, f"`{_name}` of each element.", _name not in ("neg", "conj"))
 for _name in _DTYPES:

@@ -37,40 +37,48 @@ Analysis::Analysis(const Graph& source, const Origins& inputs) : graph(inline_ca
   for (std::size_t position = 0; position < graph.nodes.size(); ++position) {
     const GraphNode& node = graph.nodes[position];
     const Primitive& primitive = *node.primitive;
-    // A loop might never end.
     const bool is_opaque = (primitive.has_effect() && !is_bind_size(node)) ||
                            primitive.higher_order() || &primitive == &prim::kEmpty;
     Origin origin = is_opaque ? Origin::kUnknown : Origin::kFixed;
     for (const int id : node.inputs) origin = std::max(origin, origins[id]);
     for (const int id : node.outputs) origins[id] = origin;
-    if (origin == Origin::kTangent && primitive.higher_order()) analyse_bodies(position);
+    if (&primitive == &control::kScan || (origin == Origin::kTangent && primitive.higher_order()))
+      analyse_bodies(position);
   }
 }
 
+// Only a scan is followed step by step, and so only its results can be known. Those include the
+// indices that reverse mode keeps.
 void Analysis::analyse_bodies(std::size_t position) {
   const GraphNode& node = graph.nodes[position];
   const auto& control = node.attrs.as<ControlAttrs>();
-  for (const int id : node.outputs) origins[id] = Origin::kUnknown;
+  const bool is_scan = node.primitive == &control::kScan;
+  for (const int id : node.outputs)
+    origins[id] = is_scan && !control.counted ? Origin::kFixed : Origin::kUnknown;
   for (const control::Body& body : control.bodies) {
-    Origins inputs;
+    Origins inputs, before;
     for (std::size_t i = 0; i < body.graph().inputs.size(); ++i)
       inputs.push_back(origins[operand_of(node, i)]);
-    // Only a scan's steps are followed one by one.
-    for (int64_t i = 0; i < control.carried && node.primitive != &control::kScan; ++i)
+    for (int64_t i = 0; i < control.carried && !is_scan; ++i)
       inputs[i] = std::max(inputs[i], Origin::kUnknown);
-    for (Origins before; before != inputs;) {
+    Analysis& inner = bodies[position].emplace_back(body.graph(), inputs);
+    const auto origin_of = [&](std::size_t i) { return inner.origins[inner.graph.outputs[i]]; };
+    while (true) {
       before = inputs;
-      Analysis inner(body.graph(), inputs);
-      const auto origin_of = [&](std::size_t i) { return inner.origins[inner.graph.outputs[i]]; };
       for (int64_t i = 0; i < control.carried; ++i) inputs[i] = std::max(inputs[i], origin_of(i));
-      if (inputs != before) continue;
-      for (std::size_t i = 0; i < node.outputs.size(); ++i) {
-        const Origin own = std::cmp_less(i, control.carried) ? inputs[i] : origin_of(i);
-        origins[node.outputs[i]] = std::max(origins[node.outputs[i]], own);
-      }
-      bodies[position].push_back(std::move(inner));
+      if (inputs == before) break;
+      inner = Analysis(body.graph(), inputs);
+    }
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      const Origin own = std::cmp_less(i, control.carried) ? inputs[i] : origin_of(i);
+      origins[node.outputs[i]] = std::max(origins[node.outputs[i]], own);
     }
   }
+}
+
+bool Analysis::matters(const GraphNode& node) const {
+  return has_tangent(node) ||
+         std::ranges::any_of(node.outputs, [&](int id) { return is_needed[id]; });
 }
 
 bool Analysis::has_tangent(const GraphNode& node) const {
@@ -96,13 +104,17 @@ void Analysis::consult(const GraphNode& node) {
 void Analysis::find_needed_in_bodies(std::size_t position) {
   const GraphNode& node = graph.nodes[position];
   for (Analysis& body : bodies[position]) {
-    std::vector<bool> carried(node.attrs.as<ControlAttrs>().carried), before;
+    const int64_t carried = node.attrs.as<ControlAttrs>().carried;
+    std::vector<bool> outputs, before;
+    for (const int id : node.outputs) outputs.push_back(is_needed[id]);
     do {
-      before = carried;
-      body.find_needed(carried);
-      for (std::size_t i = 0; i < carried.size(); ++i)
-        carried[i] = body.is_needed[body.graph.inputs[i]];
-    } while (carried != before);
+      before = outputs;
+      body.find_needed(outputs);
+      for (int64_t i = 0; i < carried; ++i) {
+        const int input = body.graph.inputs[i];
+        outputs[i] = body.is_needed[input] = outputs[i] || body.is_needed[input];
+      }
+    } while (outputs != before);
     for (std::size_t i = 0; i < body.graph.inputs.size(); ++i) {
       if (body.is_needed[body.graph.inputs[i]]) is_needed[operand_of(node, i)] = true;
     }
@@ -117,11 +129,12 @@ void Analysis::find_needed(const std::vector<bool>& needed_outputs) {
     const GraphNode& node = graph.nodes[position];
     if (is_bind_size(node) && origins[node.outputs[0]] <= Origin::kGiven)
       is_needed[node.outputs[0]] = true;
+    if (!matters(node)) continue;
     if (bodies.contains(position)) {
       find_needed_in_bodies(position);
     } else if (has_tangent(node)) {
       consult(node);
-    } else if (std::ranges::any_of(node.outputs, [&](int id) { return is_needed[id]; })) {
+    } else {
       for (const int id : node.inputs) is_needed[id] = true;
     }
   }
@@ -149,9 +162,8 @@ void Analysis::encode(const SizeBindings& sizes, std::vector<Size>& symbols, Cac
     key.push_back(node.primitive->id());
     add_list(node.inputs);
     for (const int id : node.outputs) add_value(id);
-    const bool matters = has_tangent(node) ||
-                         std::ranges::any_of(node.outputs, [&](int id) { return is_needed[id]; });
-    if (matters) encode_attrs(node, sizes, symbols, key);
+    if (!matters(node)) continue;
+    encode_attrs(node, sizes, symbols, key);
     const auto found = bodies.find(position);
     for (std::size_t i = 0; found != bodies.end() && i < found->second.size(); ++i) {
       SizeBindings inner;

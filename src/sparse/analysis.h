@@ -31,13 +31,15 @@ struct Analysis {
   /// Appends all that the pattern depends on, apart from the elements of the needed inputs.
   void encode(const SizeBindings& sizes, std::vector<Size>& symbols, CacheKey& key) const;
   bool has_tangent(const GraphNode& node) const;
+  /// Whether it gives a tangent or a needed value.
+  bool matters(const GraphNode& node) const;
 
   /// It has no calls.
   Graph graph;
   /// By the value's id.
   Origins origins;
   std::vector<bool> is_needed;
-  /// For the loops and branches that get a tangent, by the node's position.
+  /// For scans, and for other loops and branches that get a tangent, by the node's position.
   std::unordered_map<std::size_t, std::vector<Analysis>> bodies;
 
  private:

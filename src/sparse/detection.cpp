@@ -1,7 +1,8 @@
 // The rules for single primitives are in dependence.cpp. Those for control flow are here:
 //
 //   scan        takes its steps one by one, so an index that counts them is known
-//   while_loop  takes one step on sets that contain their own results, which stands for any number
+//   while_loop  takes one step on sets that contain their own results, which stands for any number.
+//               So does a scan whose length is not known, as that of a while_loop's gradient is.
 //   cond        takes every branch
 #include "sparse/detection.h"
 
@@ -9,6 +10,7 @@
 
 #include "control/control.h"
 #include "core/thread_state.h"
+#include "primitives/create.h"
 #include "primitives/index.h"
 #include "primitives/layout.h"
 #include "primitives/window.h"
@@ -20,7 +22,8 @@ namespace {
 using control::ControlAttrs;
 
 // What is known of some values: a tangent's dependence, or a needed value's elements. Where a size
-// depends on unknown data, a dependence is 0-d and stands for every element.
+// depends on unknown data, a dependence is 0-d and stands for every element. If that is a scan's
+// length, it may instead have one row, which stands for every step.
 using Facts = Values;
 
 std::optional<Shape> plain_shape(const Shape& listed, const SizeBindings& sizes) {
@@ -57,20 +60,20 @@ class Detector {
     for (std::size_t i = 0; i < inputs.size(); ++i) facts[graph.inputs[i]] = std::move(inputs[i]);
     for (std::size_t position = 0; position < graph.nodes.size(); ++position) {
       const GraphNode& node = graph.nodes[position];
-      const bool is_needed =
-          std::ranges::any_of(node.outputs, [&](int id) { return analysis.is_needed[id]; });
-      if (!is_needed && !analysis.has_tangent(node)) continue;
+      if (!analysis.matters(node)) continue;
       poll_interrupt();
       Facts operands;
       for (const int id : node.inputs) operands.push_back(facts[id]);
       for (const int id : node.inputs) {
         if (last[id] == position) facts[id] = Value();
       }
-      Facts results = is_needed ? evaluate(graph, node, operands, sizes)
-                                : propagate(analysis, position, std::move(operands), sizes);
+      Facts results = analysis.has_tangent(node) || node.primitive->higher_order()
+                          ? propagate(analysis, position, std::move(operands), sizes)
+                          : evaluate(graph, node, operands, sizes);
       for (std::size_t i = 0; i < results.size(); ++i) {
-        if (is_needed || analysis.origins[node.outputs[i]] == Origin::kTangent)
-          facts[node.outputs[i]] = std::move(results[i]);
+        const int id = node.outputs[i];
+        if (analysis.is_needed[id] || analysis.origins[id] == Origin::kTangent)
+          facts[id] = std::move(results[i]);
       }
     }
     Facts outputs;
@@ -121,12 +124,34 @@ class Detector {
       site.known.push_back(is_usable ? operands[i] : Value());
       site.inputs.push_back(origin == Origin::kTangent ? std::move(operands[i]) : Value());
     }
-    if (!is_sized) return everything_to_everything(site);
+    if (node.primitive == &control::kScan) is_sized = has_sized_steps(analysis.graph, node, sizes);
+    if (!is_sized) {
+      const Value all = rules_.unite_all(site.inputs);
+      Facts outputs;
+      for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+        const bool varies = analysis.origins[node.outputs[i]] == Origin::kTangent;
+        outputs.push_back(varies ? rules_.unite(all, {}, site.output_shapes[i]) : Value());
+      }
+      return outputs;
+    }
     if (node.primitive->higher_order())
       return through_bodies(analysis.bodies.at(position), site, sizes);
     if (!node.primitive->first_index()) return rules_.apply(std::move(site));
     if (!are_in_range(site)) site.known = Values(site.known.size(), Value());
     return rules_.apply(std::move(site));
+  }
+
+  static bool has_sized_steps(const Graph& graph, const GraphNode& scan,
+                              const SizeBindings& sizes) {
+    const auto& control = scan.attrs.as<ControlAttrs>();
+    for (const ValueIds* ids : {&scan.inputs, &scan.outputs}) {
+      const int64_t end = ids == &scan.inputs ? control.carried + control.scanned : ids->ssize();
+      for (int64_t i = 0; i < ids->ssize(); ++i) {
+        const bool is_stacked = i >= control.carried && i < end;
+        if (!plain_shape(graph.values[(*ids)[i]].shape.sub(is_stacked), sizes)) return false;
+      }
+    }
+    return true;
   }
 
   // An index out of range may be in a step that is never taken.
@@ -146,13 +171,6 @@ class Detector {
     return true;
   }
 
-  Facts everything_to_everything(const DependenceSite& site) {
-    const Value all = rules_.unite_all(site.inputs);
-    Facts outputs;
-    for (const Shape& shape : site.output_shapes) outputs.push_back(rules_.unite(all, {}, shape));
-    return outputs;
-  }
-
   Facts through_bodies(const std::vector<Analysis>& bodies, const DependenceSite& site,
                        const SizeBindings& sizes) {
     const auto& control = site.attrs.as<ControlAttrs>();
@@ -167,12 +185,11 @@ class Detector {
       }
       SizeBindings inner;
       inner.bind_through(control.bodies[b].bindings(), sizes);
-      if (&site.primitive == &control::kWhileLoop)
-        return through_while(body, site, std::move(inputs), inner);
-      if (&site.primitive == &control::kScan) {
+      if (first == 0) {
         const std::optional<Shape> length = plain_shape({control.length}, sizes);
-        if (!length) return everything_to_everything(site);
-        return through_scan(body, site, std::move(inputs), inner, length->front().concrete());
+        return length && &site.primitive == &control::kScan
+                   ? through_scan(body, site, std::move(inputs), inner, length->front().concrete())
+                   : through_any_steps(body, site, std::move(inputs), inner);
       }
       const Facts results = run(body, std::move(inputs), inner);
       for (std::size_t i = 0; i < outputs.size(); ++i)
@@ -192,15 +209,20 @@ class Detector {
     const auto carried = static_cast<std::size_t>(control.carried);
     Facts outputs;
     for (std::size_t i = 0; i < site.output_shapes.size(); ++i) {
-      const bool is_stacked =
-          i >= carried && body.origins[body.graph.outputs[i]] == Origin::kTangent;
-      outputs.push_back(is_stacked ? empty_dependence(site.output_shapes[i]) : Value());
+      const int id = body.graph.outputs[i];
+      outputs.push_back(Value());
+      if (i < carried) continue;
+      if (body.origins[id] == Origin::kTangent)
+        outputs[i] = empty_dependence(site.output_shapes[i]);
+      if (body.is_needed[id])
+        outputs[i] = prim::empty({site.output_shapes[i], body.graph.values[id].dtype});
     }
     // With a count, any state on the way may be the last.
     const auto keep_state = [&] {
       for (std::size_t i = 0; i < carried; ++i) {
-        if (!body.is_needed[body.graph.inputs[i]])
-          outputs[i] = rules_.unite(outputs[i], inputs[i], site.output_shapes[i]);
+        outputs[i] = body.is_needed[body.graph.inputs[i]]
+                         ? inputs[i]
+                         : rules_.unite(outputs[i], inputs[i], site.output_shapes[i]);
       }
     };
     for (int64_t step = 0; step < length; ++step) {
@@ -214,17 +236,17 @@ class Detector {
       SizeBindings own = sizes;
       const Facts results = run(body, std::move(operands), own);
       for (std::size_t i = 0; i < results.size(); ++i) {
-        const Value dependence = dependence_of(body, results, i);
         if (i >= carried) {
-          if (dependence)
-            prim::write(prim::select(outputs[i], 0, position),
-                        prim::broadcast(dependence, site.output_shapes[i].sub(1)));
+          if (body.is_needed[body.graph.outputs[i]] && !results[i]) outputs[i] = Value();
+          if (!outputs[i] || !results[i]) continue;
+          prim::write(prim::select(outputs[i], 0, position),
+                      prim::broadcast(results[i], site.output_shapes[i].sub(1)));
         } else if (body.is_needed[body.graph.inputs[i]]) {
           // In reverse, the steps that a count leaves out come first.
           inputs[i] = control.counted && control.reverse ? Value() : results[i];
         } else {
           const Value skipped = control.counted && control.reverse ? before[i] : Value();
-          inputs[i] = rules_.unite(dependence, skipped, site.output_shapes[i]);
+          inputs[i] = rules_.unite(dependence_of(body, results, i), skipped, site.output_shapes[i]);
         }
       }
     }
@@ -232,24 +254,35 @@ class Detector {
     return outputs;
   }
 
-  Facts through_while(const Analysis& body, const DependenceSite& site, Facts inputs,
-                      SizeBindings& sizes) {
-    Facts state(site.output_shapes.size(), Value());
-    for (std::size_t i = 0; i < state.size(); ++i) {
-      if (body.origins[body.graph.inputs[i]] != Origin::kTangent) continue;
-      state[i] = inputs[i] ? prim::copy(inputs[i], range(0, inputs[i].rank()))
-                           : empty_dependence(site.output_shapes[i]);
-      for (IndexSets::Id& id : ids_of(state[i])) id = sets_.open_union(id);
-      inputs[i] = state[i];
+  Facts through_any_steps(const Analysis& body, const DependenceSite& site, Facts inputs,
+                          SizeBindings& sizes) {
+    const auto& control = site.attrs.as<ControlAttrs>();
+    Facts outputs(control.carried, Value());
+    for (int64_t i = 0; i < control.carried + control.scanned; ++i) {
+      const int id = body.graph.inputs[i];
+      const Value given = std::exchange(inputs[i], {});
+      if (body.origins[id] != Origin::kTangent) continue;
+      const Shape shape = plain_shape(body.graph.values[id].shape, sizes).value();
+      if (i >= control.carried) {
+        const bool has_rows = given && given.rank() > 0;
+        inputs[i] = rules_.unite(
+            has_rows ? prim::squeeze(rules_.unite_along(given, {0}), 0) : given, {}, shape);
+        continue;
+      }
+      inputs[i] = outputs[i] =
+          given ? prim::copy(given, range(0, given.rank())) : empty_dependence(shape);
+      for (IndexSets::Id& set : ids_of(outputs[i])) set = sets_.open_union(set);
     }
     const Facts results = run(body, std::move(inputs), sizes);
-    for (std::size_t i = 0; i < state.size(); ++i) {
-      if (!dependence_of(body, results, i)) continue;
-      const Value next = prim::contiguous(prim::broadcast(results[i], site.output_shapes[i]));
-      const std::span<const IndexSets::Id> open = ids_of(state[i]), stepped = ids_of(next);
-      for (std::size_t j = 0; j < open.size(); ++j) sets_.close_union(open[j], stepped[j]);
+    for (int64_t i = 0; i < results.ssize(); ++i) {
+      const Value stepped = dependence_of(body, results, i);
+      if (i >= control.carried) outputs.push_back(stepped ? prim::unsqueeze(stepped, 0) : stepped);
+      if (i >= control.carried || !stepped) continue;
+      const Value next = prim::contiguous(prim::broadcast(stepped, site.output_shapes[i]));
+      const std::span<const IndexSets::Id> open = ids_of(outputs[i]);
+      for (std::size_t j = 0; j < open.size(); ++j) sets_.close_union(open[j], ids_of(next)[j]);
     }
-    return state;
+    return outputs;
   }
 
   IndexSets& sets_;

@@ -144,6 +144,10 @@ def test_hessians(name):
 
     for x in (normal(12), -normal(12)):
         assert_close(func.sparse_hessian(energy)(x).to_dense(), func.hessian(energy)(x))
+    # Two inputs can meet only in a row that has both.
+    pattern = func.sparsity(FUNCTIONS[name][0], x).to_dense().double()
+    found = func.sparsity(func.grad(energy), x).to_dense()
+    assert not found[pattern.T @ pattern + taper.eye(12) == 0].any()
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -305,11 +309,13 @@ def test_bad_input_is_refused(derivative, message):
 def scanned(x, y, generator):
     reverse, count = bool(generator.integers(2)), taper.tensor(generator.integers(0, 4))
 
-    def step(state, row):
-        mixed = taper.cond(count > 1, lambda: state.roll(1), lambda: state * y[0])
-        return (mixed + row).sin(), state * row.flip(0)
+    def step(carry, row):
+        state, place = carry
+        mixed = taper.cond(count > 1, lambda: state.roll(1), lambda: state * y[0, place])
+        return ((mixed + row).sin(), (place + 3) % 4), (state * row[place], place)
 
-    return taper.scan(step, y[1], x, reverse=reverse)[1]
+    (_, last), (rows, places) = taper.scan(step, (y[1], count), x, reverse=reverse)
+    return rows * y.gather(1, places[:, None]) + y[2, last]
 
 
 def looped(x, y, generator):
