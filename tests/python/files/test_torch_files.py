@@ -233,3 +233,12 @@ def test_many_objects_may_share_one_long_item_but_not_copy_it():
     copies = pickle.dumps(words, 2)[:-1] + b"0(" + b"c_codecs\nencode\nh\0\x85R0" * 99 + b"t."
     with pytest.raises(RuntimeError, match="^load: the pickle expands"):
         taper.load(zip_of({"data.pkl": copies}))
+
+
+def test_sparse_tensors():
+    loaded = taper.load(SAMPLES / "sparse.pt")
+    assert isinstance(loaded.pop("blocks"), Record) and loaded["parameter"].requires_grad
+    layouts = [str(x.layout).removeprefix("sparse_") for x in loaded.values()]
+    assert layouts == ["csr", "csc", "coo", "coo", "csr"]
+    loaded["batch"] = loaded["batch"][1]
+    assert all(x.to_dense().tolist() == [[0, 1, 0], [2, 0, 3]] for x in loaded.values())

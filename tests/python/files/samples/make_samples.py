@@ -114,3 +114,14 @@ narrow |= {"view": narrow["uint16"][1:], "complex32": torch.tensor([1 + 2j]).to(
 narrow["bits"] = torch.zeros(2, dtype=torch.uint8).view(torch.bits8)
 torch.serialization.set_crc32_options(False)
 torch.save(narrow, HERE / "narrow.pt")
+
+matrix = torch.tensor([[0.0, 1, 0], [2, 0, 3]])
+sparse = {
+    "csr": matrix.to_sparse_csr(),
+    "csc": matrix.to_sparse_csc(),
+    "parameter": torch.nn.Parameter(matrix.to_sparse()),
+    "rows": torch.sparse_coo_tensor([[1, 0, 1]], [[2.0, 0, 0], [0, 1, 0], [0, 0, 3]]),
+    "batch": matrix.expand(2, 2, 3).to_sparse_csr(),
+    "blocks": matrix.to_sparse_bsr((1, 1)),
+}
+torch.save(sparse, HERE / "sparse.pt")
