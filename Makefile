@@ -36,7 +36,7 @@ THREADED := threads autograd compile
 VECTORISED := kernels operators products
 
 .PHONY: all demo test test-xpu lint format docs conformance bench sanitize fuzz wheel
-.PHONY: test-pythons check-install help packages
+.PHONY: export-table test-pythons check-install help packages
 .PRECIOUS: build-python%/installed build-python%/build.ninja
 .NOTPARALLEL:
 
@@ -85,6 +85,9 @@ conformance: all $(CASES)  ## Compare with TORCH_PYTHON's PyTorch, and write doc
 	$(BIN)/python tools/conformance/layers.py --torch $(TORCH_PYTHON)
 	$(BIN)/python tools/conformance/optimisers.py --torch $(TORCH_PYTHON)
 
+export-table: all  ## Take every operator through a file, C and ONNX, and write docs/export-operators.md
+	$(BIN)/python tools/export_table.py docs/export-operators.md
+
 bench: all  ## Time taper, beside TORCH_PYTHON's PyTorch and JAX_PYTHON's JAX if they exist
 	$(BUILD) microbenchmarks
 	build/benchmarks/microbenchmarks --benchmark_min_time=0.1
@@ -118,12 +121,17 @@ sanitize-python: build-address/build.ninja  ## Run TESTS, in Python, under the s
 	  $(BIN)/pytest -q -n $(JOBS) --capture=sys \
 	  $(or $(TESTS),tests/python/operators tests/python/test_fusion.py)
 
-fuzz: $(addprefix fuzz-,einsum npy safetensors checkpoint pytorch)  ## Fuzz each reader in turn
+fuzz: $(addprefix fuzz-,einsum npy safetensors program checkpoint pytorch)  ## Fuzz each reader in turn
 
 fuzz-einsum fuzz-npy fuzz-safetensors: fuzz-%: build-address/build.ninja
 	cmake --build build-address -j $(JOBS) --target fuzz_$*
 	mkdir -p build-fuzz/$*
 	build-address/tests/fuzz/fuzz_$* $(FUZZ) tests/fuzz/seeds tests/python/files/samples
+
+fuzz-program: fuzz-%: all build-address/build.ninja
+	cmake --build build-address -j $(JOBS) --target fuzz_program
+	$(BIN)/python tests/fuzz/program_seeds.py build-fuzz/program
+	TAPER_IR=verify build-address/tests/fuzz/fuzz_program $(FUZZ) -max_len=30000
 
 fuzz-checkpoint fuzz-pytorch: fuzz-%: all
 	$(BIN)/pip install --quiet --disable-pip-version-check atheris
@@ -189,7 +197,7 @@ build-thread/build.ninja: | packages
 build-aarch64/build.ninja: | packages
 	@tools/install_packages.sh g++-aarch64-linux-gnu qemu-user
 	tests/emulated/unpack_packages.sh arm64 $(@D)/packages \
-	  $$(grep -e -dev packages.txt | grep -vE 'mpi|python')
+	  $$(grep -e -dev packages.txt | grep -vE 'mpi|python|ceres')
 	$(CONFIGURE) -B $(@D) --toolchain $(CURDIR)/tests/emulated/aarch64.cmake -DTAPER_MPI=OFF
 
 $(CASES): $(addprefix tools/conformance/,record.py invariants.py enlarging.py)

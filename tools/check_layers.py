@@ -30,6 +30,7 @@ LIBRARY = [
     "control",
     "sparse",
     "nn optim io distributed",
+    "export",
 ]
 CPU = [
     "backends/cpu/runtime",
@@ -49,7 +50,9 @@ def stacked(rows: list[str]) -> dict[str, set[str]]:
     }
 
 
-MAY_USE = stacked(LOWER + CPU) | stacked(LOWER + GPU) | stacked([*LIBRARY, "taper.h", *MODULE])
+MAY_USE = (
+    stacked(LOWER + CPU) | stacked(LOWER + GPU) | stacked([*LIBRARY, "taper.h eigen.h", *MODULE])
+)
 
 
 def layer_of(path: Path) -> str:
@@ -81,7 +84,7 @@ def faults(path: Path) -> Iterator[str]:
         if target is None:
             if bracket == '"':
                 yield f"includes {name}, which does not exist"
-            elif is_public and not re.fullmatch(r"\w+", name):
+            elif is_public and layer != "eigen.h" and not re.fullmatch(r"\w+", name):
                 yield f"is public, and includes the third-party header {name}"
         elif is_public and not target.is_relative_to(ROOT / "include"):
             yield f"is public, and includes the private header {name}"

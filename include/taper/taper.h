@@ -2,6 +2,7 @@
 #pragma once
 
 #include "taper/autograd/backward.h"
+#include "taper/autograd/custom_op.h"
 #include "taper/autograd/forward_ad.h"
 #include "taper/autograd/function.h"
 #include "taper/autograd/gradcheck.h"
@@ -22,6 +23,8 @@
 #include "taper/core/threads.h"
 #include "taper/distributed/collectives.h"
 #include "taper/distributed/data_parallel.h"
+#include "taper/export/bound_call.h"
+#include "taper/export/exported_program.h"
 #include "taper/func/flat.h"
 #include "taper/func/taylor.h"
 #include "taper/func/transforms.h"

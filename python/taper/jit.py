@@ -1,15 +1,19 @@
-"""`capture` and `compile` under TorchScript's names."""
+"""`capture`, `compile` and `export` under TorchScript's names."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
-from . import _tree, nn
+from . import _tree, _types, nn
 from ._C import Tensor
 from ._C._functions import where
+from ._capture import Dim as _SymbolicDim
 from ._capture import Graph
 from ._compile import compile
 from .autograd.grad_mode import enable_grad, no_grad
+from .export import _program
+from .export._dims import Dim
 from .random import get_rng_state, set_rng_state
 
 __all__ = [
@@ -18,6 +22,8 @@ __all__ = [
     "export",
     "ignore",
     "is_scripting",
+    "load",
+    "save",
     "script",
     "trace",
     "unused",
@@ -25,6 +31,7 @@ __all__ = [
 
 
 _T = TypeVar("_T")
+_File = str | os.PathLike[str] | IO[bytes]
 
 
 class TracingCheckError(RuntimeError):
@@ -39,6 +46,11 @@ class _TracedFunction(Graph):
     ) -> None:
         super().__init__(function, args, kwargs)
         self._compiled = compile(function)
+        self._function, self._examples = function, _tree.tree_map(_stand_in, (args, kwargs))
+
+    def save(self, f: _File, _extra_files: Mapping[str, Any] | None = None) -> None:
+        """As `jit.save`."""
+        save(self, f, _extra_files)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Does what the function does."""
@@ -63,6 +75,25 @@ class TracedModule(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.graph(*args, **kwargs)
+
+    def save(self, f: _File, _extra_files: Mapping[str, Any] | None = None) -> None:
+        """As `jit.save`."""
+        save(self, f, _extra_files)
+
+
+def _stand_in(x: Any) -> Any:
+    """A tensor of the same type that takes no memory."""
+    if not isinstance(x, Tensor):
+        return x
+    return x.new_zeros(()).expand(x.shape).requires_grad_(x.requires_grad)
+
+
+def _free_dims(x: Any) -> Any:
+    """Any dimension may change, if the function allows it. Only the first may become 1."""
+    if not isinstance(x, Tensor):
+        parts = _tree._take_apart(x)
+        return parts and [_free_dims(child) for child in parts[2]]
+    return [Dim.AUTO if not d else _SymbolicDim() if n > 1 else None for d, n in enumerate(x.shape)]
 
 
 def _as_arguments(inputs: Any) -> tuple[Any, ...]:
@@ -128,6 +159,36 @@ def trace(
                 positional, named = (args, kwargs) if inputs is None else given
                 _check(func, graph, positional, named, check_tolerance)
     return TracedModule(func, graph) if isinstance(func, nn.Module) else graph
+
+
+def save(m: Any, f: _File, _extra_files: Mapping[str, Any] | None = None) -> None:
+    """Exports what `trace` or `load` gave, as it is now, to the file that `export.save` writes."""
+    traced = m.graph if isinstance(m, TracedModule) else m
+    if isinstance(m, _program.ProgramModule):
+        with no_grad():
+            for own, present in zip(m._program.state_dict.values(), m._state()):
+                own.copy_(present)
+        program = m._program
+    elif isinstance(traced, _TracedFunction):
+        args, kwargs = traced._examples
+        dims = _free_dims([*args, *kwargs.values()])
+        program = _program.export(traced._function, args, kwargs, dynamic_shapes=dims)
+    else:
+        raise TypeError(
+            f"jit.save: needs a function or a module that jit.trace has made one graph of, got "
+            f"{type(m).__name__}. A file needs example inputs, which jit.script does not have"
+        )
+    _program.save(program, f, extra_files=_extra_files)
+
+
+def load(f: _File, map_location: Any = None, _extra_files: dict[str, Any] | None = None) -> Any:
+    """A module that runs a saved program on the CPU. `_extra_files` gets the bytes it asks for."""
+    if map_location is not None and _types.device(map_location).type != "cpu":
+        raise NotImplementedError(f"jit.load: a program runs on the cpu, got {map_location!r}")
+    program, extra = _program.read_file(f)
+    if _extra_files is not None:
+        _extra_files.update({name: extra[name] for name in _extra_files if name in extra})
+    return program.module()
 
 
 def script(obj: _T) -> _T:

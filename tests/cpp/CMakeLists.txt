@@ -18,6 +18,9 @@ foreach(source IN LISTS test_sources)
   target_sources(test_${area} PRIVATE ${source})
 endforeach()
 
+find_package(Eigen3 REQUIRED)
+target_link_libraries(test_export PRIVATE Eigen3::Eigen)
+
 foreach(area IN ITEMS kernels operators products)
   foreach(simd IN ITEMS avx2 portable)
     add_test(NAME ${area}_${simd} COMMAND test_${area})

@@ -15,3 +15,5 @@ add_custom_target(fuzzers)
 taper_fuzzer(einsum ops/linalg/einsum.cpp ops/linalg/einsum_equation.cpp)
 taper_fuzzer(npy io/npy.cpp io/encoding.cpp)
 taper_fuzzer(safetensors io/safetensors.cpp io/encoding.cpp)
+taper_fuzzer(program export/exported_program.cpp export/format/container.cpp
+             export/format/operations.cpp export/format/reader.cpp)

@@ -18,6 +18,7 @@ _NOT_OPERATORS |= {"set_default_dtype", "set_num_threads", "get_num_threads"}
 _TRACED = {"_vjp", "_linearize", "_backward"}
 _TRACED |= {"_autograd_grad", "_checkpoint", "_CapturedGraph.run", "_DualLevel.close"}
 _TRACED |= {"_is_plain_eager", "_total_norm", "_require_all", "_broadcast_shapes", "_as_subclass"}
+_TRACED |= {"_ExportedProgram.run", "_custom_op", "_have_elements"}
 _TRACED |= {"_clip_gradients", "_is_known_true"}
 _TRACED |= {"_is_autocast_enabled", "_autocast_dtype", "_set_autocast", "_swap_recording_floor"}
 _TRACED |= {"_swap_inference", "_swap_default_device", "_swap_overrides_disabled", "_optim_check"}

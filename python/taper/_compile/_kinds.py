@@ -81,7 +81,7 @@ PLAIN = frozenset(
         ),
         *(type, types.ModuleType, types.FunctionType, types.CellType, types.GenericAlias),
         *(threading.local, weakref.ref, contextvars.ContextVar, *C_DESCRIPTORS, BOUND_IN_C),
-        *(Tensor, _C._CompiledFunction, _C._GeneratorBase, _C._CapturedGraph),
+        *(Tensor, _C._CompiledFunction, _C._GeneratorBase, _C._CapturedGraph, _C._ExportedProgram),
         *(*COLLECTIONS, *DICT_VIEWS, *PARTS),
     }
 )

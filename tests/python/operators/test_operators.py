@@ -69,9 +69,9 @@ def test_every_public_operator_has_a_row():
 
 
 def test_the_table_reaches_every_primitive():
-    # A mode sees what a call runs, and never the call itself. Control flow has its own tests.
+    # A mode sees what a call runs, and never the call itself. The others have their own tests.
     unseen = set(taper._C._internal._primitive_names().split())
-    unseen -= {"call", "scan", "while_loop", "cond"}
+    unseen -= {"call", "scan", "while_loop", "cond", "custom_op"}
 
     class Watcher(taper.DispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):

@@ -42,10 +42,17 @@ struct Lu {
   }
 };
 
+void check_pivot(int64_t pivot, int64_t rows) {
+  if (pivot < 1 || pivot > rows) fail("lu", "needs pivots from 1 to ", rows, ", got ", pivot);
+}
+
 template <class T>
 struct LuSolve {
   static void run(BatchItem& item) {
-    Dense<T>::solve_lu(readable<T>(item, 2), item.input<int32_t>(3), starting_point<T>(item),
+    const Matrix<int32_t> pivots = item.input<int32_t>(3);
+    // A loaded program may give any numbers.
+    for (int64_t i = 0; i < pivots.rows; ++i) check_pivot(pivots(i), pivots.rows);
+    Dense<T>::solve_lu(readable<T>(item, 2), pivots, starting_point<T>(item),
                        flags_of(item) & prim::kTransposed);
   }
 };
@@ -55,8 +62,7 @@ void order_rows(BatchItem& item) {
   const Matrix<int64_t> order = item.output<int64_t>(0);
   std::iota(order.data, order.data + order.rows, 0);
   for (int64_t i = 0; i < pivots.rows; ++i) {
-    if (pivots(i) < 1 || pivots(i) > order.rows)
-      fail("lu", "needs pivots from 1 to ", order.rows, ", got ", pivots(i));
+    check_pivot(pivots(i), order.rows);
     order.swap_rows(i, pivots(i) - 1);
   }
 }
