@@ -148,17 +148,16 @@ class GPT2:
         if layer in cache:
             key, value = (torch.cat(pair, 1) for pair in zip(cache[layer], (key, value)))
         cache[layer] = key, value
-        visible = torch.ones(len(x), key.shape[1], dtype=torch.bool).tril(key.shape[1] - len(x))
+        new, seen = x.shape[0], key.shape[1]
+        visible = torch.ones(new, seen, dtype=torch.bool).tril(seen - new)
         mixed = F.scaled_dot_product_attention(query, key, value, visible, scale=scale)
         return self.affine(mixed.transpose(0, 1).flatten(1), f"h.{layer}.attn.c_proj")
 
     def logits(self, tokens: list[int], cache: Cache) -> Tensor:
         """The scores of what follows each token. The tokens come after those in the cache."""
         seen = cache[0][0].shape[1] if cache else 0
-        x = (
-            self.weights["wte.weight"][tokens]
-            + self.weights["wpe.weight"][seen : seen + len(tokens)]
-        )
+        x = self.weights["wte.weight"][tokens]
+        x = x + self.weights["wpe.weight"][seen : seen + x.shape[0]]
         for layer in range(self.config["n_layer"]):
             x = x + self.attend(self.norm(x, f"h.{layer}.ln_1"), layer, cache)
             hidden = self.affine(self.norm(x, f"h.{layer}.ln_2"), f"h.{layer}.mlp.c_fc")
