@@ -3,6 +3,7 @@
 #include <mutex>
 #include <set>
 
+#include "core/size_expression.h"
 #include "export/program.h"
 #include "export/retrace.h"
 #include "export/whole_capture.h"
@@ -36,6 +37,21 @@ struct CapturedCase {
   /// For each of the signature's writes.
   std::vector<Port> written;
 };
+
+// A symbol learns from the guards, so a guard that is rebuilt, as x - 2 == 1, may become 1 == 1.
+// What was learnt is therefore checked too, of the symbol alone, which rebuilding leaves as it is.
+std::vector<SizeCondition> learnt_about(const Dimension& dimension) {
+  const Size& size = dimension.size;
+  if (!size.is_symbolic()) return {};
+  const auto& symbol = static_cast<const Symbol&>(*as_atom(size));
+  if (symbol.replacement) return {{SizeCondition::kEqual, size, simplified(size)}};
+  std::vector<SizeCondition> facts;
+  if (symbol.interval.lower > dimension.min)
+    facts.push_back({SizeCondition::kAtMost, symbol.interval.lower, size});
+  if (symbol.interval.upper < dimension.max)
+    facts.push_back({SizeCondition::kAtMost, size, symbol.interval.upper});
+  return facts;
+}
 
 class Exporter {
  public:
@@ -196,6 +212,10 @@ class Exporter {
     std::vector<GraphNode> checks;
     for (const SizeCondition& guard : parts.guards)
       checks.push_back(guard_check(guard, options_.name));
+    for (const Dimension& dimension : made.signature.dimensions) {
+      for (const SizeCondition& fact : learnt_about(dimension))
+        checks.push_back(guard_check(fact, options_.name));
+    }
     made.graph.nodes.insert(made.graph.nodes.begin(), checks.begin(), checks.end());
     return made;
   }

@@ -6,7 +6,7 @@ import dataclasses
 import io
 
 import pytest
-from export_helpers import reloaded
+from export_helpers import reloaded, session_of
 
 import taper
 from taper import export, func, nn
@@ -42,6 +42,21 @@ def test_bounds_and_guards_are_checked_at_each_call():
         g(taper.ones(5))
     with pytest.raises(RuntimeError, match="n <= 8"):
         g(taper.ones(10))
+
+
+@pytest.mark.parametrize(
+    "holds", [lambda n, m: n - 2 == 1, lambda n, m: n // 4 == 0, lambda n, m: n + 1 == m]
+)
+def test_a_guard_survives_what_it_says_of_a_size(holds):
+    def f(x, y):
+        return x.sum() + y.sum() * (2 if holds(x.shape[0], y.shape[0]) else 3)
+
+    args = taper.ones(3), taper.ones(4)
+    program = reloaded(export.export(f, args, dynamic_shapes=[{0: Dim.AUTO}] * 2))
+    for run in program.module(), lambda *x: session_of(taper.onnx.export(program))(*x)[0]:
+        assert run(*args) == f(*args)
+        with pytest.raises(Exception, match="exported for|invalid dim"):
+            run(taper.ones(5), taper.ones(4))
 
 
 def test_a_dimension_that_turns_out_fixed_is_refused_unless_it_is_auto():
