@@ -13,7 +13,7 @@ INCLUDE = re.compile(r'^\s*#\s*(?:include|define HWY_TARGET_INCLUDE)\s*([<"])([^
 
 # Folders of src/ and include/taper/. Each may use its own row and the rows above it. A file belongs
 # to the deepest folder that is listed.
-LOWER = ["core", "backends", "dispatch", "loop_ir", "primitives"]
+LOWER = ["core", "profiler", "backends", "dispatch", "loop_ir", "primitives"]
 LIBRARY = [
     *LOWER,
     "transforms",

@@ -81,6 +81,7 @@
 #include "taper/optim/lr_scheduler.h"
 #include "taper/optim/optimizer.h"
 #include "taper/optim/rules.h"
+#include "taper/profiler/profiler.h"
 #include "taper/sparse/derivatives.h"
 #include "taper/sparse/embedding.h"
 #include "taper/sparse/operators.h"

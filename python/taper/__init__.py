@@ -86,6 +86,7 @@ _LAZY_NAMES: dict[str, str] = {
     "set_num_interop_threads": "._settings",
     "set_flush_denormal": "._settings",
     "are_deterministic_algorithms_enabled": "._settings",
+    "is_deterministic_algorithms_warn_only_enabled": "._settings",
     "get_float32_matmul_precision": "._settings",
     "set_float32_matmul_precision": "._settings",
     "use_deterministic_algorithms": "._settings",
@@ -95,6 +96,9 @@ _LAZY_NAMES: dict[str, str] = {
     "Dim": "._capture",
     "Graph": "._capture",
     "capture": "._capture",
+    **dict.fromkeys(("uint16", "uint32", "uint64"), "._storage_dtypes"),
+    **dict.fromkeys(("float8_e4m3fn", "float8_e4m3fnuz"), "._storage_dtypes"),
+    **dict.fromkeys(("float8_e5m2", "float8_e5m2fnuz"), "._storage_dtypes"),
     "load": ".serialization",
     "save": ".serialization",
 }
@@ -117,13 +121,13 @@ def broadcast_shapes(*shapes: _builtins.int | _typing.Sequence[_builtins.int]) -
 
 def __getattr__(name: str) -> _typing.Any:
     if name in _LAZY_NAMES:
-        value = getattr(_importlib.import_module(_LAZY_NAMES[name], __name__), name)
+        value = getattr(_importlib.import_module(_LAZY_NAMES[name], __package__), name)
     elif name.startswith("_foreach_") and hasattr(Tensor, name.removeprefix("_foreach_")):
         from ._foreach import for_each
 
         value = for_each(name.removeprefix("_foreach_"))
     else:
-        return _paths.submodule_importer(__name__)(name)
+        return _paths.submodule_importer(__package__)(name)
     return globals().setdefault(name, value)
 
 

@@ -44,6 +44,9 @@ class finfo(_Limits):
 
     def __init__(self, type: Any = None) -> None:
         kind = get_default_dtype() if type is None else _types.float64 if type is float else type
+        if hasattr(kind, "_limits"):
+            vars(self).update(kind._limits())
+            return
         if not isinstance(kind, _types.dtype) or kind.to_real()._name not in _FORMATS:
             raise TypeError(f"finfo: needs a floating-point dtype, got {type}. Use iinfo")
         self.dtype = kind.to_real()._name

@@ -1,10 +1,12 @@
 """Sharing memory with other libraries, through DLPack and Python's buffers."""
 
+import math
 from typing import Any
 
 from . import _numpy, _types
 from ._C import Tensor, _internal
 from ._C._functions import get_default_dtype
+from ._storage import UntypedStorage
 
 _DLPACK_CPU = 1, 0
 # DLPack's numbers for the CPU, for OpenCL, and for a device that it does not know.
@@ -119,6 +121,11 @@ def asarray(
     """A tensor of a tensor, array, capsule, buffer or sequence, on its memory where that can be."""
     if isinstance(obj, Tensor):
         shared = obj.detach() if requires_grad is False else obj
+    elif isinstance(obj, UntypedStorage):
+        # A part of a file may start anywhere, and the caller may go on to view it as wider numbers.
+        is_aligned = obj.data_ptr() % math.gcd(len(obj), 8) == 0
+        raw = obj._bytes.detach() if is_aligned or copy is False else obj._bytes.clone()
+        shared = raw.view(dtype or _types.uint8)
     elif hasattr(obj, "__array_interface__"):
         array = _numpy.as_supported_array(obj)
         if copy is False and array is not obj:

@@ -3,12 +3,19 @@ takes the other, so it only remembers them."""
 
 import types
 
-_asked = types.SimpleNamespace(deterministic=False, precision="highest", interop_threads=1)
+_asked = types.SimpleNamespace(
+    deterministic=False, warn_only=False, precision="highest", interop_threads=1
+)
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
     """Asks for results that repeat. They always do, on a given device and thread count."""
-    _asked.deterministic = mode
+    _asked.deterministic, _asked.warn_only = mode, warn_only
+
+
+def is_deterministic_algorithms_warn_only_enabled() -> bool:
+    """The `warn_only` that `use_deterministic_algorithms` was last given."""
+    return bool(_asked.warn_only)
 
 
 def are_deterministic_algorithms_enabled() -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ._C import Tensor, _internal
 from ._C._functions import empty
+from ._types import device as _device
 from ._types import dtype
 
 
@@ -24,6 +25,32 @@ class UntypedStorage:
         return len(self._bytes)
 
     size = __len__ = nbytes
+
+    @property
+    def device(self) -> _device:
+        """The CPU."""
+        return self._bytes.device
+
+    @staticmethod
+    def from_file(filename: Any, shared: bool = False, nbytes: int = 0) -> "UntypedStorage":
+        """A mapping of the first `nbytes` of a file. If `shared`, writes reach the file."""
+        import mmap
+
+        with open(filename, "r+b" if shared else "rb") as file:
+            if not 0 <= nbytes <= (size := file.seek(0, 2)):
+                raise RuntimeError(f"from_file: {filename!r} has {size} bytes, and needs {nbytes}")
+            if nbytes == 0:
+                return UntypedStorage(b"")
+            access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
+            mapping = mmap.mmap(file.fileno(), nbytes, access=access)
+        return UntypedStorage(_internal._from_buffer(memoryview(mapping)))
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if not isinstance(index, slice):
+            return self._bytes[index].item()
+        if index.step not in (None, 1):
+            raise ValueError(f"UntypedStorage: a slice needs a step of 1, got {index.step}")
+        return UntypedStorage(_internal._from_buffer(self._bytes.numpy()[index]))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "UntypedStorage":
         return UntypedStorage(self._bytes.clone())
@@ -46,6 +73,26 @@ def untyped_storage(self: Tensor) -> UntypedStorage:
     if storage is None:
         raise RuntimeError("untyped_storage: needs a CPU tensor outside transforms and modes")
     return storage
+
+
+def view_with_another_width(tensor: Tensor, kind: dtype) -> Tensor:
+    """`tensor.view(kind)`, which makes the last dimension longer or shorter."""
+    storage, old, new = _storage_of(tensor), tensor.itemsize, kind.itemsize
+    if storage is None:
+        raise NotImplementedError(
+            f"view: from {tensor.dtype} to {kind}, of another width, needs a CPU tensor outside "
+            "transforms and modes"
+        )
+    counts = [*tensor.shape[-1:], *tensor.stride()[:-1], tensor.storage_offset()]
+    if tensor.stride()[-1:] != (1,) or any(count * old % new for count in counts):
+        raise RuntimeError(
+            f"view: from {tensor.dtype} to {kind} needs a last dimension of stride 1, and rows of "
+            f"whole elements. Got the shape {list(tensor.shape)}, the strides {tensor.stride()} "
+            f"and the offset {tensor.storage_offset()}"
+        )
+    length, *strides, offset = (count * old // new for count in counts)
+    shape = (*tensor.shape[:-1], length)
+    return _internal._on_storage(storage._bytes, kind, shape, (*strides, 1), offset)
 
 
 def _layout(tensor: Tensor) -> tuple[dtype, tuple[int, ...], tuple[int, ...], int]:

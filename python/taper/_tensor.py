@@ -92,6 +92,10 @@ def backward(
     inputs: Any = None,
 ) -> None:
     """Adds this tensor's gradient to `.grad` of `inputs`, or of all leaves."""
+    if type(self) is not Tensor and _internal._overrides_functions(self):
+        options = {"retain_graph": retain_graph, "create_graph": create_graph, "inputs": inputs}
+        overrides.handle_torch_function(backward, [self], self, gradient=gradient, **options)
+        return
     _backward.backward(self, gradient, retain_graph, create_graph, inputs)
 
 

@@ -18,7 +18,7 @@ class dtype:
         self.itemsize = itemsize
         self.is_floating_point = "float" in name
         self.is_complex = "complex" in name
-        self.is_signed = name not in ("bool", "uint8")
+        self.is_signed = not name.startswith(("bool", "uint"))
 
     def __repr__(self) -> str:
         return f"taper.{self._name}"
@@ -47,6 +47,8 @@ DTYPES = (
     *(float16, bfloat16, float32, float64, complex64, complex128),
 )
 _DEVICE_TYPES = ("cpu", "meta", "lazy", "xpu")
+# PyTorch's devices that a program may name, and on which no tensor can be.
+_ABSENT_DEVICE_TYPES = ("cuda", "mps", "hip", "hpu", "ipu", "mtia", "xla")
 
 # What the default of a bound parameter may mention.
 DEFAULT_NAMES: dict[str, Any] = {"inf": math.inf, "nan": math.nan, **{d._name: d for d in DTYPES}}
@@ -62,14 +64,12 @@ class device:
         name, colon, number = str(type).partition(":")
         if colon and index is None and number.isdecimal():
             index, colon = int(number), ""
-        count = 256 if name == "xpu" else 1
-        if name not in _DEVICE_TYPES or colon or not 0 <= (index or 0) < count:
-            hint = ". GPUs are reached through OpenCL, as xpu" if name in ("cuda", "mps") else ""
-            raise RuntimeError(
-                f"device: got {type!r}, and needs cpu, meta, lazy, xpu or xpu:N{hint}"
-            )
+        count = 256 if name == "xpu" or name in _ABSENT_DEVICE_TYPES else 1
+        known = _DEVICE_TYPES + _ABSENT_DEVICE_TYPES
+        if name not in known or colon or not 0 <= (index or 0) < count:
+            raise RuntimeError(f"device: got {type!r}, and needs cpu, meta, lazy, xpu or xpu:N")
         self.type, self.index = name, index
-        self._code = _DEVICE_TYPES.index(name) << 8 | (index or 0)
+        self._code = known.index(name) << 8 | (index or 0)
 
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"

@@ -1,5 +1,6 @@
 """`capture`, `compile` and `export` under TorchScript's names."""
 
+import contextvars
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,12 +20,16 @@ from .random import get_rng_state, set_rng_state
 __all__ = [
     "TracedModule",
     "TracingCheckError",
+    "annotate",
     "export",
     "ignore",
+    "interface",
     "is_scripting",
+    "is_tracing",
     "load",
     "save",
     "script",
+    "script_if_tracing",
     "trace",
     "unused",
 ]
@@ -32,6 +37,16 @@ __all__ = [
 
 _T = TypeVar("_T")
 _File = str | os.PathLike[str] | IO[bytes]
+
+_is_tracing = contextvars.ContextVar("is_tracing", default=False)
+
+
+def _as_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    token = _is_tracing.set(True)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _is_tracing.reset(token)
 
 
 class TracingCheckError(RuntimeError):
@@ -54,7 +69,7 @@ class _TracedFunction(Graph):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Does what the function does."""
-        return self._compiled(*args, **kwargs)
+        return _as_traced(self._compiled, *args, **kwargs)
 
 
 class TracedModule(nn.Module):
@@ -140,15 +155,21 @@ def trace(
     check_inputs: Iterable[Any] | None = None,
     check_tolerance: float = 1e-5,
     example_kwarg_inputs: dict[str, Any] | None = None,
+    *,
+    strict: bool = True,
+    optimize: bool | None = None,
 ) -> Any:
-    """The graph of a function or a module for the examples. A call runs `compile(func)`."""
+    """The graph of a function or a module for the examples. A call runs `compile(func)`.
+
+    `strict=False` allows lists and dicts among the results, which are always safe here.
+    """
     if example_inputs is None and example_kwarg_inputs is None:
         raise TypeError("jit.trace: needs example_inputs or example_kwarg_inputs")
     args = () if example_inputs is None else _as_arguments(example_inputs)
     kwargs = example_kwarg_inputs or {}
     with enable_grad():
         try:
-            graph = _TracedFunction(func, args, kwargs)
+            graph = _as_traced(_TracedFunction, func, args, kwargs)
         except RuntimeError as error:
             if "the function cannot be one graph" not in str(error):
                 raise
@@ -157,7 +178,7 @@ def trace(
             for inputs in check_inputs or [None]:
                 given = ((), inputs) if isinstance(inputs, dict) else (_as_arguments(inputs), {})
                 positional, named = (args, kwargs) if inputs is None else given
-                _check(func, graph, positional, named, check_tolerance)
+                _as_traced(_check, func, graph, positional, named, check_tolerance)
     return TracedModule(func, graph) if isinstance(func, nn.Module) else graph
 
 
@@ -172,7 +193,7 @@ def save(m: Any, f: _File, _extra_files: Mapping[str, Any] | None = None) -> Non
     elif isinstance(traced, _TracedFunction):
         args, kwargs = traced._examples
         dims = _free_dims([*args, *kwargs.values()])
-        program = _program.export(traced._function, args, kwargs, dynamic_shapes=dims)
+        program = _as_traced(_program.export, traced._function, args, kwargs, dynamic_shapes=dims)
     else:
         raise TypeError(
             f"jit.save: needs a function or a module that jit.trace has made one graph of, got "
@@ -196,7 +217,22 @@ def script(obj: _T) -> _T:
     return obj
 
 
-export = ignore = unused = script
+export = unused = interface = script_if_tracing = script
+
+
+def ignore(drop: Any = False) -> Any:
+    """As `script`, with or without brackets."""
+    return script if isinstance(drop, bool) else drop
+
+
+def annotate(the_type: Any, the_value: _T) -> _T:
+    """The value, whose type only TorchScript would need to be told."""
+    return the_value
+
+
+def is_tracing() -> bool:
+    """Whether `trace`, or what it returned, is running the caller."""
+    return _is_tracing.get()
 
 
 def is_scripting() -> bool:

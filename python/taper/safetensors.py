@@ -97,15 +97,22 @@ def load(data: bytes) -> dict[str, Tensor]:
     return _tensors_of(Source(bytes(data), "the file"), "safetensors.load", "cpu")
 
 
+def _checked(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    for name, tensor in tensors.items():
+        if isinstance(tensor, Tensor) and tensor.dtype not in _types.DTYPES:
+            raise TypeError(f"safetensors: cannot write {name!r} as {tensor.dtype}. Use taper.save")
+    return dict(tensors)
+
+
 def save_file(tensors: Mapping[str, Tensor], filename: _Path, metadata: _Metadata = None) -> None:
     """Writes a file atomically. Tensors may have any strides, and may share memory."""
-    _internal._write_safetensors(os.fsdecode(filename), dict(tensors), dict(metadata or {}))
+    _internal._write_safetensors(os.fsdecode(filename), _checked(tensors), dict(metadata or {}))
 
 
 def save(tensors: Mapping[str, Tensor], metadata: _Metadata = None) -> bytes:
     """The bytes of a file."""
     buffer = io.BytesIO()
-    _internal._write_safetensors(buffer.write, dict(tensors), dict(metadata or {}))
+    _internal._write_safetensors(buffer.write, _checked(tensors), dict(metadata or {}))
     return buffer.getvalue()
 
 

@@ -25,6 +25,7 @@
 #include "transforms/batch.h"
 #include "transforms/call.h"
 #include "transforms/forward.h"
+#include "transforms/node_hook.h"
 
 namespace taper::detail {
 namespace {
@@ -132,6 +133,8 @@ class Application final : public Callable {
     }
     return parts;
   }
+
+  Tensors saved_at(const Site& site) const { return fetch(for_backward_, site); }
 
   std::string describe() const override { return function_->name(); }
   bool has_jvp() const override { return function_->has_jvp; }
@@ -516,6 +519,13 @@ bool is_plain_eager() {
 FunctionOfNode function_of(const Payload* payload) {
   const auto* application = dynamic_cast<const Application*>(payload);
   return application ? application->parts() : FunctionOfNode();
+}
+
+Tensors saved_tensors_of(const Ref<Node>& node) {
+  Tensors saved;
+  if (const auto* application = dynamic_cast<const Application*>(node->attrs.payload()))
+    with_site(node, [&](const Site& site) { saved = application->saved_at(site); });
+  return saved;
 }
 
 Tensors apply_function(Ref<const UserFunction> function, const Tensors& inputs) {

@@ -17,5 +17,7 @@ struct FunctionOfNode {
   SmallVector<const Tensor*, 2> tensors;
 };
 FunctionOfNode function_of(const Payload* payload);
+/// What a Function's node has saved for backward. Raises once that is freed.
+Tensors saved_tensors_of(const Ref<Node>& node);
 
 }  // namespace taper::detail

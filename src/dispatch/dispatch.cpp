@@ -4,6 +4,7 @@
 #include "dispatch/bools.h"
 #include "dispatch/deferral.h"
 #include "dispatch/primitive_observer.h"
+#include "profiler/span.h"
 
 namespace taper::detail {
 
@@ -203,6 +204,9 @@ Values Backend::execute(const Primitive& primitive, Inputs inputs, const Attrs& 
     const auto plain = [](const Size& size) { return size.concrete(); };
     return Backend::execute(primitive, inputs, attrs.map_symbolic_sizes(plain));
   }
+  Span span;
+  if (is_profiling()) [[unlikely]]
+    span.open_kernel(primitive.name(), inputs);
   OutputSpecs specs;
   primitive.infer(inputs, attrs, specs);
   if (can_update_in_place(primitive, inputs))
@@ -217,6 +221,8 @@ Values Backend::execute(const Primitive& primitive, Inputs inputs, const Attrs& 
     is_long = is_long || bytes >= kLongWorkBytes;
     has_work = has_work || bytes > 0;
   }
+  if (is_profiling()) [[unlikely]]
+    count_work({.flops = flops_of(primitive, inputs, attrs, outputs)});
   if (has_work && primitive.higher_order()) [[unlikely]] {
     primitive.higher_order()->run(Values(inputs.begin(), inputs.end()), attrs, outputs);
   } else if (has_work && (is_long || is_long_work(inputs))) {
@@ -250,6 +256,11 @@ bool try_execute_in_place(const Primitive& primitive, Inputs inputs) {
   prepare_for_write(target);
   if (thread_state().primitive_observer)
     thread_state().primitive_observer->after_primitive(primitive, inputs, inputs.first(1));
+  Span span;
+  if (is_profiling()) [[unlikely]] {
+    span.open_kernel(primitive.name(), inputs);
+    count_work({.flops = flops_of(primitive, inputs, kNoAttrs, inputs.first(1))});
+  }
   const LongWork long_work(is_long_work(inputs));
   backend_for(target.device()).run({inputs, kNoAttrs, inputs.first(1), &primitive});
   ++target.storage()->version;

@@ -1,3 +1,6 @@
+#include <cstring>
+#include <memory>
+
 #include "dispatch/deferral.h"
 #include "distributed/world.h"
 #include "taper/ops/arithmetic.h"
@@ -128,6 +131,47 @@ void check_whole(const Tensor& whole, const Tensor& part, const char* op) {
     fail<ValueError>(op, got, " does not hold ", get_world_size(), " times ", each);
 }
 
+// A message is this header and then the elements, in words of eight bytes.
+struct Header {
+  int64_t sender;
+  std::size_t hash;
+  char type[112];
+};
+
+struct Message {
+  Message(const Tensor& tensor, int64_t peer, int64_t tag, const char* op)
+      : type(describe(tensor, op)), bytes((tensor.numel() * itemsize(tensor.dtype())).concrete()) {
+    constexpr int64_t kMaxTag = 32767;  // The most that every MPI allows.
+    check_ready(op);
+    const int64_t count = (bytes + int64_t{sizeof(Header)} + 7) / 8;
+    if (peer < 0 || peer >= transport().size)
+      fail<ValueError>(op, "there is no rank ", peer, " among ", transport().size);
+    if (tag < 0 || tag > kMaxTag)
+      fail<ValueError>(op, "needs a tag up to ", kMaxTag, ", got ", tag);
+    if (count > INT32_MAX) fail<ValueError>(op, "a message holds under 16 GiB, got ", type);
+    words = std::make_unique_for_overwrite<int64_t[]>(count);
+    std::memset(words.get(), 0, sizeof(Header));
+    exchange = {.target = words.get(),
+                .source = words.get(),
+                .count = count,
+                .element = Element::kInt64,
+                .tag = static_cast<int>(tag)};
+  }
+
+  Header& header() const { return *reinterpret_cast<Header*>(words.get()); }
+  void* elements() const { return &header() + 1; }
+
+  std::string type;
+  int64_t bytes;
+  std::unique_ptr<int64_t[]> words;
+  Exchange exchange{};
+};
+
+void* address_of(const Tensor& dense) {
+  prepare_for_write(value_of(dense).innermost());
+  return value_of(dense).innermost().bytes();
+}
+
 }  // namespace
 
 Work average_in_background(const Tensor& tensor, const char* op) {
@@ -187,6 +231,36 @@ Work reduce_scatter_tensor(const Tensor& output, const Tensor& input, ReduceOp h
   check_whole(input, output, op);
   agree(op, describe(output, how, op));
   return reduce(output, input, how, op);
+}
+
+Work send(const Tensor& tensor, int64_t destination, int64_t tag) {
+  const auto message = std::make_shared<Message>(tensor, destination, tag, "send");
+  Header& header = message->header();
+  header.sender = transport().rank;
+  header.hash = std::hash<std::string>()(message->type);
+  message->type.copy(header.type, sizeof(header.type) - 1);
+  const Tensor source = staged(tensor, tensor.dtype());
+  if (message->bytes > 0) std::memcpy(message->elements(), address_of(source), message->bytes);
+  message->exchange.kind = Exchange::kSend;
+  message->exchange.root = static_cast<int>(destination);
+  return start_exchange("send", message->exchange, [message] {});
+}
+
+Work recv(const Tensor& tensor, int64_t source, int64_t tag, std::function<void(int64_t)> sender) {
+  const auto message = std::make_shared<Message>(tensor, source == -1 ? 0 : source, tag, "recv");
+  message->exchange.kind = Exchange::kReceive;
+  message->exchange.root = static_cast<int>(source);
+  return start_exchange("recv", message->exchange, [message, tensor, sender = std::move(sender)] {
+    const Header& header = message->header();
+    if (header.hash != std::hash<std::string>()(message->type)) {
+      fail("recv", "the tensor is ", message->type, ", and the message is ",
+           header.type[0] ? header.type : "longer");
+    }
+    const Tensor received = empty(tensor.shape(), {tensor.dtype(), Device()});
+    if (message->bytes > 0) std::memcpy(address_of(received), message->elements(), message->bytes);
+    write_back(tensor, received);
+    if (sender) sender(header.sender);
+  });
 }
 
 }  // namespace taper::distributed

@@ -47,6 +47,13 @@ World& world() {
   return instance;
 }
 
+// Null for all ranks.
+constinit thread_local const distributed::ProcessGroup* current_group = nullptr;
+
+int64_t group_size() {
+  return current_group ? std::ssize(current_group->ranks) : world().transport->size;
+}
+
 using Opener = Transport* (*)();
 
 // The plug-in is beside libtaper. Open MPI's own plug-ins need its symbols to be global.
@@ -61,7 +68,8 @@ Opener find_opener(std::string& problem) {
   return reinterpret_cast<Opener>(opener);
 }
 
-void* start(const Exchange& exchange) {
+void* start(Exchange exchange) {
+  if (current_group) exchange.group = current_group->_number;
   const std::lock_guard lock(world().mutex);
   return world().transport->start(exchange);
 }
@@ -91,7 +99,7 @@ void wait_for(void* handle, const char* op, double timeout) try {
 template <class Record>
 std::vector<Record> swap_records(const Record& own, const char* op, double timeout) {
   // If the wait is given up, MPI may still write here.
-  auto* records = new std::vector<Record>(world().transport->size + 1, own);
+  auto* records = new std::vector<Record>(group_size() + 1, own);
   wait_for(start({Exchange::kAllGather, records->data(), &records->back(), sizeof(Record),
                   Element::kUint8}),
            op, timeout);
@@ -184,6 +192,8 @@ void check_ready(const char* op) {
   require_eager(op);
 }
 
+const Transport& transport() { return *world().transport; }
+
 void agree(const char* op, const std::string& details) {
   const std::string problem = disagreement(op, text(op, "(", details, ")"), world().timeout);
   if (!problem.empty()) fail(op, problem);
@@ -271,9 +281,40 @@ void destroy_process_group() {
   if (!problem.empty()) fail(op, problem);
 }
 
-int64_t get_rank() { return joined("get_rank").transport->rank; }
+ProcessGroup new_group(std::vector<int64_t> ranks) {
+  const char* op = "new_group";
+  check_ready(op);
+  const ScopedValue among_all(current_group, nullptr);
+  std::sort(ranks.begin(), ranks.end());
+  const Ints listed(ranks.begin(), ranks.end());
+  if (ranks.empty() || ranks[0] < 0 || ranks.back() >= get_world_size() ||
+      std::adjacent_find(ranks.begin(), ranks.end()) != ranks.end()) {
+    fail<ValueError>(op, "needs distinct ranks below ", get_world_size(), ", got ", listed);
+  }
+  agree(op, text(listed));
+  if (!listed.contains(get_rank())) return {std::move(ranks)};
+  const std::lock_guard lock(world().mutex);
+  return {ranks, world().transport->add_group({ranks.begin(), ranks.end()})};
+}
+
+InGroup::InGroup(const ProcessGroup& group) : outer_(current_group) {
+  if (group._number < 0) fail<ValueError>("InGroup", "this rank is not in the group");
+  current_group = &group;
+}
+
+InGroup::~InGroup() { current_group = outer_; }
+
+int64_t get_rank() {
+  const int64_t rank = joined("get_rank").transport->rank;
+  if (!current_group) return rank;
+  const std::vector<int64_t>& ranks = current_group->ranks;
+  return std::find(ranks.begin(), ranks.end(), rank) - ranks.begin();
+}
 int64_t get_node_local_rank() { return joined("get_node_local_rank").local_rank; }
-int64_t get_world_size() { return joined("get_world_size").transport->size; }
+int64_t get_world_size() {
+  joined("get_world_size");
+  return group_size();
+}
 
 void barrier() {
   check_ready("barrier");

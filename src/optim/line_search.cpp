@@ -4,11 +4,7 @@
 #include <cmath>
 
 namespace taper::detail {
-namespace {
 
-constexpr double kSufficientDecrease = 1e-4, kCurvature = 0.9;
-
-// The minimum, within the bounds, of the cubic with the two points' values and slopes.
 double cubic_minimum(const LinePoint& a, const LinePoint& b, double lower, double upper) {
   if (a.length > b.length) return cubic_minimum(b, a, lower, upper);
   const double bend = a.slope + b.slope - 3 * (a.loss - b.loss) / (a.length - b.length);
@@ -18,17 +14,15 @@ double cubic_minimum(const LinePoint& a, const LinePoint& b, double lower, doubl
   return std::isnan(minimum) ? (lower + upper) / 2 : std::min(std::max(minimum, lower), upper);
 }
 
-}  // namespace
-
 LinePoint search_strong_wolfe(const std::function<LinePoint(double)>& probe,
                               const LinePoint& origin, double first_length, double resolution,
-                              int64_t budget) {
+                              int64_t budget, const WolfeConditions& conditions) {
   // A loss of NaN counts as too far.
   const auto decreases = [&](const LinePoint& point) {
-    return point.loss <= origin.loss + kSufficientDecrease * point.length * origin.slope;
+    return point.loss <= origin.loss + conditions.decrease * point.length * origin.slope;
   };
   const auto is_flat = [&](const LinePoint& point) {
-    return std::abs(point.slope) <= -kCurvature * origin.slope;
+    return std::abs(point.slope) <= -conditions.curvature * origin.slope;
   };
 
   // Go further until an acceptable step must lie between two points.

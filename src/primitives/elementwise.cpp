@@ -6,8 +6,32 @@
 namespace taper::detail::prim {
 namespace {
 
-// The first operand that varies along every axis of the result decides the order of its axes.
-// Failing that, the one that varies along the most does.
+// Zero where an operand does not vary along an axis of the result.
+int64_t step_of(const Value& input, int64_t axis, int64_t rank) {
+  const int64_t own = axis - rank + input.rank();
+  return own < 0 || input.shape()[own].is(1) ? 0 : std::abs(input.strides()[own].estimate());
+}
+
+// Whether PyTorch's result is contiguous, which a later view may need. There the first operand that
+// varies along two axes orders them, and an axis is compared with the nearest one that can be.
+bool keeps_axes_in_order(Inputs inputs, int64_t rank) {
+  const auto is_outside_the_later = [&](int64_t axis) {
+    for (int64_t later = axis + 1; later < rank; ++later) {
+      for (const Value& input : inputs) {
+        const int64_t outer = step_of(input, axis, rank), inner = step_of(input, later, rank);
+        if (outer != 0 && inner != 0 && outer != inner) return outer > inner;
+      }
+    }
+    return true;
+  };
+  for (int64_t axis = 0; axis < rank - 1; ++axis) {
+    if (!is_outside_the_later(axis)) return false;
+  }
+  return true;
+}
+
+// Otherwise the first operand that varies along every axis of the result decides the order of its
+// axes. Failing that, the one that varies along the most does.
 Shape result_strides(Inputs inputs, const Shape& shape) {
   const Value* guide = nullptr;
   int64_t most = 1;
@@ -22,7 +46,8 @@ Shape result_strides(Inputs inputs, const Shape& shape) {
       guide = &input;
     }
   }
-  if (!guide || guide->is_contiguous()) return contiguous_strides(shape);
+  if (!guide || guide->is_contiguous() || keeps_axes_in_order(inputs, shape.ssize()))
+    return contiguous_strides(shape);
   const int64_t lead = shape.ssize() - guide->rank();
   Ints order = range(0, lead);
   for (const int64_t axis : stride_order(guide->shape(), guide->strides())) {

@@ -13,6 +13,7 @@
 #include "transforms/forward.h"
 #include "transforms/fusion.h"
 #include "transforms/wrappers.h"
+#include "transforms/write_log.h"
 
 namespace taper {
 namespace detail {
@@ -185,6 +186,15 @@ void write_to_storage(TensorImpl& target, const Value& source, const Value& whol
   if (has_history) root.replace(over_memory(next, memory));
 }
 
+// The elements that a write to `target` may change, if it is an alias without history.
+const Value& elements_of_alias(TensorImpl& target) {
+  static const Value none;
+  const TensorImpl& root = target.root();
+  return root.shares_storage && root.value.is_plain() && !target.is_gathered()
+             ? target.value.innermost()
+             : none;
+}
+
 void write(const Tensor& tensor, const Value& source, Value whole, const Update* update, Piece op) {
   TensorImpl& target = *tensor._impl();
   target.current();
@@ -199,6 +209,7 @@ void write(const Tensor& tensor, const Value& source, Value whole, const Update*
         thread_state().write_observer->writes_in_place(target.root(), update ? source : whole);
     write_functionally(target, std::move(whole), update, in_place);
   } else {
+    const LoggedWrite logged(elements_of_alias(target));
     write_to_storage(target, update ? source : whole, whole, update);
   }
   for (WriteObserver* at = thread_state().write_observer; at; at = at->outer)
@@ -294,6 +305,7 @@ const Tensor& binary_in_place(Op op, const Tensor& tensor, const Operand& other,
       !thread_state().write_observer && !is_tracked(impl.root().value) && !is_read_only(target)) {
     const Value operand = operand_value(other, dtype);
     const Value plain[] = {target.innermost(), operand.innermost()};
+    const LoggedWrite logged(elements_of_alias(impl));
     if (!is_tracked(operand) && try_execute_in_place(prim::primitive_of(op), plain)) return tensor;
   }
   check_broadcasts_to(tensor, other, name);

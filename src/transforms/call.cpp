@@ -4,6 +4,7 @@
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
+#include "profiler/span.h"
 #include "transforms/batch.h"
 #include "transforms/engine.h"
 
@@ -160,6 +161,17 @@ Kernel usable_kernel(const FusedKernel* fused, Inputs inputs) {
 
 struct OutputTypes : Object {
   std::vector<Type> types;
+  /// Those of the body, for a profile.
+  int64_t flops = 0;
+};
+
+struct CountedShapes final : Mode {
+  Values process(const Primitive& primitive, Inputs inputs, const Attrs& attrs) override {
+    Values outputs = execute_without_data(primitive, inputs, attrs);
+    cost += {.flops = flops_of(primitive, inputs, attrs, outputs)};
+    return outputs;
+  }
+  profiler::Cost cost;
 };
 
 // Never destroyed: other threads may still be running at exit.
@@ -175,11 +187,12 @@ Ref<const OutputTypes> output_types(const Callable& callable, Inputs inputs) {
   if (Ref<OutputTypes> found = known_output_types.find(key)) return found;
   const auto known = make_ref<OutputTypes>();
   {
-    ShapesOnly mode;
+    CountedShapes mode;
     const ModeScope scope(mode);
     const ScopedValue unobserved(thread_state().primitive_observer, nullptr);
     for (const Value& output : callable.body(inputs))
       known->types.push_back({to_shape(concrete(output.shape())), output.dtype(), output.device()});
+    known->flops = mode.cost.flops;
   }
   known_output_types.insert(key, known, 0);
   return known;
@@ -192,6 +205,11 @@ Values run_call(Inputs inputs, const Attrs& attrs) {
   if (!kernel) return callable.body(inputs);
   Values outputs;
   const Ref<const OutputTypes> known = output_types(callable, inputs);
+  Span span;
+  if (is_profiling()) {
+    span.open_kernel(fused->tag, inputs);
+    count_work({.flops = known->flops});
+  }
   for (const Type& type : known->types) {
     const int64_t bytes = numel(type.shape).concrete() * itemsize(type.dtype);
     outputs.push_back(

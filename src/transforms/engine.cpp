@@ -13,15 +13,25 @@
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
+#include "profiler/span.h"
 #include "transforms/call.h"
 #include "transforms/forward.h"
 #include "transforms/fusion.h"
+#include "transforms/node_hook.h"
+#include "transforms/write_log.h"
 
 namespace taper::detail {
 namespace {
 
 using Callbacks = std::vector<std::function<void()>>;
 constinit std::atomic<int> early_leaves_count = 0;
+
+struct RunningPass {
+  /// Given when it is first asked for.
+  int64_t number = -1;
+  Callbacks at_end;
+};
+constinit thread_local RunningPass* running_pass = nullptr;
 
 template <class T>
 struct PoolAllocator {
@@ -81,7 +91,7 @@ class NodeSite final : public Site {
     }
     if (!slot.saved) fail(*node_, "its ", side, " ", i, " was not saved for backward");
     const uint32_t version = slot.saved.innermost().storage()->version;
-    if (version != slot.version) {
+    if (version != slot.version && !is_untouched_since(slot.saved.innermost(), slot.version)) {
       fail(*node_,
            "a value needed for the gradient has been modified by an inplace operation: ", side, " ",
            i, " (", slot.type, ") was saved at version ", slot.version, " and is now at version ",
@@ -142,6 +152,8 @@ class Engine {
   }
 
   Values run(std::span<const Edge> roots, Inputs cotangents) {
+    RunningPass running;
+    const ScopedValue innermost(running_pass, &running);
     if (pass_.prune) find_needed(roots);
     if (pass_.feed_sinks && targets_.empty() && early_leaves_count > 0) find_first_users(roots);
     for (std::size_t i = 0; i < roots.size(); ++i) {
@@ -156,6 +168,8 @@ class Engine {
       if (!latest.mapped().node->is_leaf()) propagate(latest.mapped());
       if (!first_users_.empty()) deliver_complete_leaves(*latest.mapped().node);
     }
+    // NOLINTNEXTLINE(modernize-loop-convert): a callback may add another.
+    for (std::size_t i = 0; i < running.at_end.size(); ++i) std::exchange(running.at_end[i], {})();
     return std::move(results_);
   }
 
@@ -266,6 +280,10 @@ class Engine {
       if (target.sequence == node.sequence && pending.reached[target.index])
         results_[target.position] = defined(target.index);
     }
+    const bool accumulates = node.is_leaf() && pass_.feed_sinks;
+    const NodeHooks node_hooks = accumulates ? hooks_of(node) : NodeHooks();
+    run_prehooks(node_hooks, pending);
+    const Values received = node_hooks.empty() ? Values() : pending.cotangents;
     bool given_up = false;
     for (const auto& [index, sink] : listeners) {
       if (sink->removed || !sink->is_sink() || !pass_.feed_sinks || !pending.reached[index])
@@ -278,6 +296,45 @@ class Engine {
         sink->receive(std::exchange(given_up, true) ? Value() : std::move(defined(index)));
       }
     }
+    for (const Ref<NodeHook>& hook : node_hooks) {
+      Values none;
+      hook->after(none, received);
+    }
+  }
+
+  using NodeHooks = SmallVector<Ref<NodeHook>, 1>;
+
+  static NodeHooks hooks_of(const Node& node) {
+    NodeHooks hooks;
+    for (const Node::Listener& each : node.listeners) {
+      if (each.listener->is_sink()) continue;
+      if (auto* hook = dynamic_cast<NodeHook*>(each.listener.get()))
+        hooks.push_back(Ref<NodeHook>::share(hook));
+    }
+    return hooks;
+  }
+
+  void run_prehooks(const NodeHooks& hooks, Pending& pending) const {
+    const Node& node = *pending.node;
+    for (const Ref<NodeHook>& hook : hooks) {
+      hook->before(pending.cotangents);
+      for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+        if (Value& each = pending.cotangents[i])
+          each = fit_cotangent(as_gradient(each, node), node.outputs[i].type, "hook", i);
+      }
+    }
+  }
+
+  void run_posthooks(const NodeHooks& hooks, const Pending& pending, const Mask& needs,
+                     Values& terms) const {
+    const Node& node = *pending.node;
+    for (const Ref<NodeHook>& hook : hooks) {
+      for (std::size_t i = 0; i < terms.size(); ++i) {
+        terms[i] =
+            needs[i] && terms[i] ? fit_cotangent(terms[i], node.inputs[i].type, node, i) : Value();
+      }
+      hook->after(terms, pending.cotangents);
+    }
   }
 
   // Large elementwise nodes in a row share their passes over memory. Returns whether any came next.
@@ -285,6 +342,8 @@ class Engine {
     constexpr int kMaxNodes = 32;
     const auto next = [&] { return std::prev(pending_.end()); };
     if (!can_fuse(next()->second) || !can_start_fusion(next()->second.cotangents[0])) return false;
+    Span span;
+    if (is_profiling()) span.open_backward("FusedBackward", next()->first);
     fused(next()->second.cotangents[0], [&] {
       for (int count = 0; count < kMaxNodes && !pending_.empty() && can_fuse(next()->second);
            ++count) {
@@ -310,15 +369,20 @@ class Engine {
     Mask needs;
     for (const Node::Slot& input : node.inputs) needs.push_back(is_needed(input.edge));
     if (!needs.contains(true)) return;
+    Span span;
+    if (is_profiling()) span.open_backward(to_string(node), node.sequence);
+    const NodeHooks hooks = hooks_of(node);
+    run_prehooks(hooks, pending);
     const NodeSite site(pending.node, needs, pass_.create_graph);
     const bool is_zero = std::none_of(pending.cotangents.begin(), pending.cotangents.end(),
                                       [](const Value& value) { return static_cast<bool>(value); });
     Values terms;
-    if (!is_zero && !accumulates_directly(site, pending)) {
+    if (!is_zero && (!hooks.empty() || !accumulates_directly(site, pending))) {
       terms = node.primitive->vjp(site, pending.cotangents);
     }
-    pending.cotangents.clear();
     terms.resize(needs.size());
+    run_posthooks(hooks, pending, needs, terms);
+    pending.cotangents.clear();
     const Callable* callable = callable_of(*node.primitive, node.attrs);
     const bool undefined_is_unused = !is_zero && callable && callable->undefined_is_unused();
     for (std::size_t i = 0; i < needs.size(); ++i) {
@@ -376,6 +440,23 @@ Values run_backward(std::span<const Edge> roots, Inputs cotangents, std::span<co
 void after_backward(std::function<void()> callback) {
   if (!thread_state().callbacks_of_pass) fail("after_backward", "no backward pass is running");
   thread_state().callbacks_of_pass->push_back(std::move(callback));
+}
+
+void after_this_pass(std::function<void()> callback) {
+  if (!running_pass) fail("queue_callback", "no backward pass is running");
+  running_pass->at_end.push_back(std::move(callback));
+}
+
+int64_t current_pass() {
+  static constinit std::atomic<int64_t> count = 0;
+  if (running_pass && running_pass->number < 0) running_pass->number = count++;
+  return running_pass ? running_pass->number : -1;
+}
+
+void with_site(const Ref<Node>& node, const std::function<void(const Site&)>& function) {
+  Mask needs;
+  for (const Node::Slot& input : node->inputs) needs.push_back(static_cast<bool>(input.edge.node));
+  function(NodeSite(node, needs, /*create_graph=*/true));
 }
 
 EarlyLeaves::EarlyLeaves() { ++early_leaves_count; }

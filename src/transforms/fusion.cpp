@@ -13,6 +13,7 @@
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
 #include "primitives/reduce.h"
+#include "profiler/span.h"
 #include "transforms/call.h"
 
 namespace taper::detail {
@@ -37,6 +38,7 @@ struct Deferred {
 };
 
 void allocate(const Value& out) {
+  if (is_profiling()) count_work({.bytes = out.storage()->nbytes.concrete()});
   out.storage()->allocate_on_host(out.storage()->nbytes.concrete());
 }
 
@@ -251,6 +253,12 @@ class FusionQueue final : public Mode {
 
   void flush() {
     std::vector<Deferred> work = std::exchange(work_, {});
+    Span span;
+    if (is_profiling() && !work.empty()) {
+      span.open_kernel("fused", {});
+      for (const Deferred& each : work)
+        count_work({.flops = flops_of(*each.primitive, each.inputs, each.attrs, {&each.out, 1})});
+    }
     for (std::span<Deferred> rest = work; !rest.empty();) {
       Chain chain(rest);
       if (chain.size() > 1) {

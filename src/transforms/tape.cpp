@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cctype>
 
+#include "profiler/span.h"
 #include "transforms/call.h"
 #include "transforms/forward.h"
 
@@ -96,6 +97,7 @@ void Tape::record(const Primitive& primitive, Inputs inputs, Inputs inner, Value
   node->primitive = &primitive;
   node->attrs = attrs;
   node->origin = thread_state().operator_name;
+  if (is_profiling()) note_node(node->sequence);
   Mask needs;
   for (const Value& input : inputs) needs.push_back(owns(input));
   node->inputs.reserve(inputs.size());

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <functional>
+#include <vector>
 
 #include "taper/tensor/tensor.h"
 
@@ -49,6 +50,29 @@ int64_t get_node_local_rank();
 /// The number of processes.
 int64_t get_world_size();
 
+/// Some of the ranks.
+struct ProcessGroup {
+  /// Their numbers among all ranks, in increasing order.
+  std::vector<int64_t> ranks;
+  int _number = -1;
+};
+/// All ranks must call it with the same list, whether or not they are on it.
+ProcessGroup new_group(std::vector<int64_t> ranks);
+
+/// In its scope, this thread's collectives involve only the group's ranks. `get_rank`,
+/// `get_world_size` and a broadcast's source then count within the group.
+class InGroup {
+ public:
+  /// This rank must be in the group, which must outlive the scope.
+  explicit InGroup(const ProcessGroup& group);
+  InGroup(const InGroup&) = delete;
+  InGroup& operator=(const InGroup&) = delete;
+  ~InGroup();
+
+ private:
+  const ProcessGroup* outer_;
+};
+
 /// Returns when all ranks have called it.
 void barrier();
 /// Replaces each rank's tensor with the combination of all.
@@ -63,5 +87,12 @@ Work all_gather_into_tensor(const Tensor& output, const Tensor& input);
 Work reduce_scatter(const Tensor& output, const Tensors& inputs, ReduceOp op = ReduceOp::kSum);
 /// The same, with the inputs stacked or joined along the first dimension.
 Work reduce_scatter_tensor(const Tensor& output, const Tensor& input, ReduceOp op = ReduceOp::kSum);
+
+/// Sends a copy of the tensor to one of all the ranks. Messages with one tag arrive in order.
+Work send(const Tensor& tensor, int64_t destination, int64_t tag = 0);
+/// Fills the tensor with a message from `source`, or from any rank if that is -1. Raises if the
+/// message has another shape or dtype. `sender`, if given, is told which rank it came from.
+Work recv(const Tensor& tensor, int64_t source, int64_t tag = 0,
+          std::function<void(int64_t)> sender = {});
 
 }  // namespace taper::distributed

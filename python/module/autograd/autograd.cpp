@@ -2,6 +2,8 @@
 #include "autograd/function.h"
 #include "autograd/hooks.h"
 #include "binding/bind.h"
+#include "primitives/create.h"
+#include "primitives/layout.h"
 #include "taper/autograd/forward_ad.h"
 #include "tensor/collector.h"
 
@@ -75,12 +77,42 @@ Owned hook_table(X tensor, bool after_accumulation, PyObject* spare) {
   const Edge& edge = gradient_edge(tensor, "register_hook");
   for (const Node::Listener& entry : edge.node->listeners) {
     const Held* table = hook_table_of(*entry.listener);
+    if (dynamic_cast<const NodeHook*>(entry.listener.get())) continue;
     if (table && entry.index == edge.index && entry.listener->is_sink() == after_accumulation) {
       return Owned(Py_NewRef(table->get().ptr()));
     }
   }
   add_hook(tensor, HookTable{make_ref<Held>(spare)}, after_accumulation);
   return Owned(Py_NewRef(spare));
+}
+
+Ref<Node> node_of(const GradFn& edge) { return Ref<Node>::share(const_cast<Node*>(&edge._node())); }
+
+// The node's table, which is `spare` if it had none.
+nb::object node_hook_table(const GradFn& edge, nb::handle spare) {
+  const Ref<Node> node = node_of(edge);
+  for (const Node::Listener& entry : node->listeners) {
+    if (const auto* hooks = dynamic_cast<const NodeHookTable*>(entry.listener.get()))
+      return nb::borrow(hooks->table->get());
+  }
+  node->listeners.push_back({0, make_ref<NodeHookTable>(spare)});
+  return nb::borrow(spare);
+}
+
+// Zeros with the type and the history of one of a node's outputs.
+Tensor stand_in(const GradFn& edge, int output) {
+  const Ref<Node> node = node_of(edge);
+  if (output < 0 || output >= std::ssize(node->outputs))
+    fail<ValueError>("GradientEdge", *node, " has no output ", output);
+  return wrap(
+      Value(make_ref<Recorded>(prim::zeros(node->outputs[output].type), Edge{node, output})));
+}
+
+// The table has checked that the list is as long as before.
+void take_back(const nb::object& tensors, Values& values) {
+  const auto given = nb::cast<Tensors>(tensors);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = given.at(i).defined() ? value_of(given[i]) : Value();
 }
 
 nb::object as_object(GradFn node) { return node ? nb::cast(std::move(node)) : nb::none(); }
@@ -113,6 +145,14 @@ const Extension extension([](nb::module_& module) {
   });
 
   module.def("_grad_fn", [](X tensor) { return as_object(autograd::grad_fn(tensor)); });
+  module.def("_gradient_edge", [](X tensor) {
+    const Edge& edge = gradient_edge(tensor, "get_gradient_edge");
+    return GradFn(edge.node, edge.index);
+  });
+  module.def("_current_pass", current_pass);
+  module.def("_after_this_pass", [](const nb::callable& callback) {
+    after_this_pass([kept = Kept(callback)] { kept.get()(); });
+  });
   static const PyType_Slot edge_slots[] = {
       {Py_tp_traverse, reinterpret_cast<void*>(+[](PyObject* self, visitproc visit, void* arg) {
          Py_VISIT(Py_TYPE(self));
@@ -123,6 +163,9 @@ const Extension extension([](nb::module_& module) {
       .def("name", [](const GradFn& self) { return nb::str(self.name().c_str()); })
       .def("output_nr", &GradFn::output_nr)
       .def("variable", &GradFn::variable)
+      .def("hook_table", node_hook_table)
+      .def("stand_in", stand_in)
+      .def("saved_tensors", [](const GradFn& self) { return saved_tensors_of(node_of(self)); })
       .def("sequence", [](const GradFn& self) { return self._node().sequence; })
       .def("context",
            [](const GradFn& self) {
@@ -138,4 +181,13 @@ const Extension extension([](nb::module_& module) {
 });
 
 }  // namespace
+
+void NodeHookTable::before(Values& cotangents) {
+  take_back(table->get().attr("before")(wrap_all(cotangents)), cotangents);
+}
+
+void NodeHookTable::after(Values& terms, Inputs cotangents) {
+  take_back(table->get().attr("after")(wrap_all(terms), wrap_all(cotangents)), terms);
+}
+
 }  // namespace taper::python

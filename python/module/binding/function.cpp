@@ -2,10 +2,12 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "binding/interception.h"
 #include "binding/signature.h"
 #include "core/thread_state.h"
 #include "primitives/create.h"
 #include "taper/ops/shape/storage.h"
+#include "tensor/impl.h"
 #include "tensor/writes.h"
 #include "transforms/fusion.h"
 
@@ -34,6 +36,8 @@ struct Definition {
   std::string space, name;
   /// The operator that errors name. Empty for an internal function, which runs other operators.
   std::string operator_name;
+  /// Whether `__torch_function__` may take its calls.
+  bool is_overridable;
   std::vector<Form> forms;
 
   const char* op() const { return operator_name.empty() ? nullptr : operator_name.c_str(); }
@@ -70,6 +74,10 @@ struct FunctionObject {
 PyTypeObject* function_type = nullptr;
 PyObject* root_module = nullptr;
 std::unordered_map<std::string, PyObject*> functions;
+
+// The count of threads, which the GIL guards, spares the others a look at their own flag.
+int threads_in_function_mode = 0;
+constinit thread_local bool is_in_function_mode = false;
 
 std::vector<void (*)()>& all_bindings() {
   static std::vector<void (*)()> bindings;
@@ -170,6 +178,9 @@ bool may_outgrow(const Tensor& written, const Call& call) {
 PyObject* run(Form& form, const Definition& definition, const Call& call, const Slots& slots) {
   const char* op = definition.name.c_str();
   const detail::ScopedValue naming(detail::thread_state().operator_name, definition.op());
+  detail::Span span;
+  if (detail::is_profiling() && definition.op())
+    open_operator(span, definition.op(), {call.arguments, call.positional});
   const auto invoke = [&] {
     return Owned(form.overload.invoke(form.overload.function, slots.items));
   };
@@ -210,7 +221,7 @@ PyObject* call_function(PyObject* self, PyObject* const* arguments, std::size_t 
 
   try {
     const std::size_t total = call.positional + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
-    const bool overridable = definition.space != "property" && definition.op();
+    const bool overridable = definition.is_overridable;
     for (std::size_t i = 0; overridable && i < total; ++i) {
       if (overrides_functions(arguments[i]))
         return call_override(self, arguments, call.positional, keywords);
@@ -314,7 +325,11 @@ void add_form(const std::string& space, const std::string& name, const Form& for
         Owned(PyType_GenericAlloc(space == "Tensor" ? method_type : function_type, 0)).release();
     auto* object = reinterpret_cast<FunctionObject*>(function);
     object->vectorcall = call_function;
-    object->definition = new Definition{space, name, operator_name_of(name), {}};
+    const std::string operator_name = operator_name_of(name);
+    // Of the properties, only the transposes are operators.
+    const bool is_operator = space != "property" || name.ends_with('T') || name.ends_with('H');
+    object->definition =
+        new Definition{space, name, operator_name, is_operator && !operator_name.empty(), {}};
     publish(*object->definition, function);
   }
   definition_of(function).forms.push_back(form);
@@ -360,7 +375,26 @@ PyObject* call_bound(const char* space, const char* name, PyObject* const* argum
   return call_function(functions.at(text(space, ".", name)), arguments, count, nullptr);
 }
 
+bool is_function_mode_on() { return threads_in_function_mode > 0 && is_in_function_mode; }
+
+bool swap_function_mode(bool is_on) {
+  threads_in_function_mode += int{is_on} - int{is_in_function_mode};
+  return std::exchange(is_in_function_mode, is_on);
+}
+
+void open_operator(detail::Span& span, const char* name, std::span<PyObject* const> arguments) {
+  detail::Values inputs;
+  for (PyObject* argument : arguments) {
+    // Only the layout, so that the operator still finds itself the only holder of the memory.
+    if (is_tensor(argument))
+      inputs.push_back(
+          detail::Value(detail::own_impl(tensor_of(argument))->value.layout(), nullptr));
+  }
+  span.open(profiler::Category::kOperator, name, inputs);
+}
+
 bool overrides_functions(PyObject* argument) {
+  if (is_function_mode_on()) return true;
   PyTypeObject* type = Py_TYPE(argument);
   if (type == tensor_type || type == &PyLong_Type || type == &PyFloat_Type) return false;
   if (type == &PyTuple_Type || type == &PyList_Type) {

@@ -1,4 +1,5 @@
 // The type behind taper.compile, and the functions of taper.lazy.
+#include "binding/interception.h"
 #include "binding/nanobind.h"
 #include "compile/caller.h"
 #include "taper/compiler/lazy.h"
@@ -18,10 +19,16 @@ struct Function {
   detail::Ref<detail::CompiledFunction> cache;
 };
 
+// The GIL guards it.
+bool is_forced_eager = false;
+
 PyObject* call(PyObject* self, PyObject* arguments, PyObject* keywords) {
   return guarded<PyObject*>(nullptr, [&] {
     const Function* function = nb::inst_ready(self) ? nb::inst_ptr<Function>(self) : nullptr;
     if (!function || !function->body) detail::fail("compile", "this object has no function");
+    // The mode must see each operator, on every call.
+    if (is_forced_eager || is_function_mode_on())
+      return PyObject_Call(function->body.ptr(), arguments, keywords);
     return call_compiled(*function->cache, function->body.ptr(), function->history.ptr(), arguments,
                          keywords)
         .release();
@@ -56,6 +63,8 @@ const Extension extension([](nb::module_& module) {
       .def("_clear", [](const Function& self) { self.cache->clear(); })
       .def("_body_count", [](const Function& self) { return self.cache->body_count(); })
       .def("_trace_count", [](const Function& self) { return self.cache->trace_count(); });
+  module.def("_swap_forced_eager",
+             [](bool forced) { return std::exchange(is_forced_eager, forced); });
   module.def("_lazy_mark_step", lazy::mark_step);
   module.def("_lazy_compile_count", lazy::compile_count);
 });

@@ -47,12 +47,27 @@ const Extension extension([](nb::module_& parent) {
   module.def("get_node_local_rank", get_node_local_rank);
   module.def("get_world_size", get_world_size);
   module.def("barrier", [] { return barrier(), PythonWork(Work()); });
+  nb::class_<ProcessGroup>(module, "Group");
+  module.def("new_group", [](const nb::list& ranks) {
+    std::vector<int64_t> numbers;
+    for (const nb::handle rank : ranks) numbers.push_back(nb::cast<int64_t>(rank));
+    return new_group(std::move(numbers));
+  });
+  module.def("in_group", [](const ProcessGroup& group, const nb::callable& function) {
+    const InGroup scope(group);
+    return function();
+  });
+  module.def("recv", [](const Tensor& tensor, int64_t source, int64_t tag, nb::handle sender) {
+    return PythonWork(
+        recv(tensor, source, tag, [kept = Kept(sender)](int64_t rank) { kept.get()(rank); }));
+  });
   module.def("broadcast_all", broadcast_all);
   const auto collective = [&]<class... Parameters>(const char* name, Work (*start)(Parameters...)) {
     module.def(name, [start](Parameters... arguments) { return PythonWork(start(arguments...)); });
   };
   collective("all_reduce", all_reduce);
   collective("broadcast", broadcast);
+  collective("send", distributed::send);
   collective("all_gather", all_gather);
   collective("all_gather_into_tensor", all_gather_into_tensor);
   collective("reduce_scatter", reduce_scatter);

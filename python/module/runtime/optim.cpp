@@ -3,6 +3,8 @@
 
 #include "binding/nanobind.h"
 #include "optim/fields.h"
+#include "optim/line_search.h"
+#include "profiler/span.h"
 #include "taper/ops/factories.h"
 #include "taper/optim/lbfgs.h"
 #include "taper/sparse/embedding.h"
@@ -62,6 +64,8 @@ optim::Rule read_rule(const char* name, nb::handle group) {
 // With `only_prepares`, makes the state and takes no step.
 void update_group(const char* name, nb::handle group, nb::dict states, bool only_prepares) {
   const optim::Rule rule = read_rule(name, group);
+  detail::Span span;
+  if (detail::is_profiling()) span.open(profiler::Category::kOperator, detail::text(name, ".step"));
   const GroupReader reader(group, name);
   const GradMode recording(reader.group_flag("differentiable") && !only_prepares);
   optim::State state{.counts_on_device =
@@ -173,6 +177,22 @@ const Extension extension([](nb::module_& module) {
   module.def("_optim_update", update_group);
   module.def("_lbfgs_check", [](nb::handle group) { read_lbfgs(group); });
   module.def("_lbfgs_step", step_lbfgs);
+  module.def("_cubic_minimum", [](double a, double a_loss, double a_slope, double b, double b_loss,
+                                  double b_slope, double lower, double upper) {
+    return detail::cubic_minimum({a, a_loss, a_slope}, {b, b_loss, b_slope}, lower, upper);
+  });
+  // `probe(length)` gives the loss and the slope. Returns the best length.
+  module.def(
+      "_strong_wolfe", [](const nb::callable& probe, double loss, double slope, double first,
+                          double resolution, int64_t budget, double decrease, double curvature) {
+        const auto at = [&](double length) {
+          const nb::object point = probe(length);
+          return detail::LinePoint{length, nb::cast<double>(point[0]), nb::cast<double>(point[1])};
+        };
+        return detail::search_strong_wolfe(at, {0, loss, slope}, first, resolution, budget,
+                                           {decrease, curvature})
+            .length;
+      });
 });
 
 }  // namespace

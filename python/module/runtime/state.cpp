@@ -1,9 +1,13 @@
 // Generators, threads and the settings of the calling thread.
 #include "binding/bind.h"
+#include "binding/interception.h"
 #include "binding/nanobind.h"
 #include "core/thread_state.h"
+#include "dispatch/deferral.h"
+#include "dispatch/dispatch.h"
 #include "taper/core/threads.h"
 #include "taper/tensor/modes.h"
+#include "tensor/access.h"
 
 namespace taper::python {
 
@@ -46,6 +50,27 @@ const Bindings bindings([] {
   def("internal._swap_overrides_disabled", "disabled", [](bool disabled) {
     return std::exchange(detail::thread_state().overrides_disabled, disabled);
   });
+  def("internal._swap_function_mode", "is_on", swap_function_mode);
+  def("internal._is_compiling", "", [] { return thread_state().tensor_observer != nullptr; });
+  def("internal._is_in_transform", "", [] { return thread_state().transform != nullptr; });
+  // An Interpreter::Kind for each running transform, innermost first.
+  def("internal._transform_kinds", "", [] {
+    Shape kinds;
+    for (const detail::Interpreter* at = thread_state().transform; at; at = at->parent)
+      kinds.push_back(static_cast<int64_t>(at->kind()));
+    return kinds;
+  });
+  // The kind of the transform whose wrapper it is, and what that wraps. Without one, -1 and itself.
+  def("internal._unwrapped", "input", [](const Tensor& x) {
+    const detail::Value& value = detail::without_closed_wrappers(detail::value_of(x));
+    constexpr int64_t kFirstTransformLevel = 4;
+    if (value.level() < kFirstTransformLevel) return Owned(Py_BuildValue("iN", -1, to_python(x)));
+    return Owned(Py_BuildValue("iN", static_cast<int>(value.wrapper()->interpreter->kind()),
+                               to_python(detail::wrap(value.wrapper()->inner))));
+  });
+  def("internal._is_in_mode", "", detail::is_watched);
+  // A compiled function that reaches this runs its body.
+  def("internal._leave_graph", "", [] {});
   def("internal._overrides_functions", "argument", overrides_functions);
 });
 

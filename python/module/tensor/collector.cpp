@@ -272,6 +272,7 @@ Held::Held(nb::handle object) : object_(object) { ++held_count; }
 Held::~Held() { --held_count; }
 
 Held* hook_table_of(const CotangentListener& listener) {
+  if (const auto* hooks = dynamic_cast<const NodeHookTable*>(&listener)) return hooks->table.get();
   const auto* user = dynamic_cast<const UserHook*>(&listener);
   const HookTable* hooks = user ? user->hook->target<HookTable>() : nullptr;
   return hooks ? hooks->table.get() : nullptr;

@@ -4,6 +4,7 @@
 #include "autograd/hooks.h"
 #include "binding/nanobind.h"
 #include "taper/autograd/function.h"
+#include "transforms/node_hook.h"
 
 namespace taper::python {
 
@@ -23,7 +24,14 @@ struct HookTable {
   Tensor operator()(const Tensor& tensor) const { return nb::cast<Tensor>(table->get()(tensor)); }
   detail::Ref<Held> table;
 };
-/// Null unless the listener is a HookTable.
+/// A node's Python hooks, which are a `_NodeHooks` of taper/autograd/_nodes.py.
+struct NodeHookTable final : detail::NodeHook {
+  explicit NodeHookTable(nb::handle object) : table(detail::make_ref<Held>(object)) {}
+  void before(detail::Values& cotangents) override;
+  void after(detail::Values& terms, detail::Inputs cotangents) override;
+  const detail::Ref<Held> table;
+};
+/// Null unless the listener is one of those two.
 Held* hook_table_of(const detail::CotangentListener& listener);
 
 /// Gives back a saved tensor, from a tuple of the unpack hook and what the pack hook returned.

@@ -2,7 +2,9 @@
 #include "binding/bind.h"
 #include "binding/memory_format.h"
 #include "ops/common.h"
+#include "taper/ops/shape/storage.h"
 #include "tensor/impl.h"
+#include "tensor/writes.h"
 
 namespace taper::python {
 namespace {
@@ -166,6 +168,8 @@ void define_queries() {
   /// Whether `retain_grad` was called on it.
   def("property.retains_grad", "input", [](X x) { return x._impl()->retains_grad; });
   def("property._base", "input", [](X x) { return Tensor(x._impl()->base); });
+  def("internal._increment_version", "input",
+      [](X x) { ++value_of(x).innermost().storage()->version; });
   def("property._version", "input",
       [](X x) { return int64_t{value_of(x).innermost().storage()->version}; });
   /// The address of the first element of a CPU tensor.
@@ -204,6 +208,16 @@ const Bindings bindings([] {
 });
 
 }  // namespace
+
+Tensor resize_in_format(const Tensor& x, const Shape& shape, const std::string& format) {
+  const Ints order = memory_order(empty(shape, {x.dtype(), Device("meta")}), format);
+  if (order.empty()) return resize_(x, shape);
+  Shape in_memory;
+  for (const int64_t axis : order) in_memory.push_back(shape[axis]);
+  resize_(x, in_memory);
+  become(x, x.permute(inverse_permutation(order)));
+  return x;
+}
 
 Tensor finish_in_format(const Tensor& made, const Options& options, const std::string& format) {
   return finish(value_of(converted(made, {}, {}, false, false, format)), options);

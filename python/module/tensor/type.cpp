@@ -1,5 +1,8 @@
 // The Tensor type itself: its life cycle, and the slots that are worth a direct path.
+#include <array>
+
 #include "binding/bind.h"
+#include "binding/interception.h"
 #include "binding/sparse.h"
 #include "taper/ops/arithmetic.h"
 #include "taper/ops/factories.h"
@@ -121,9 +124,20 @@ PyObject* arithmetic(PyObject* left, PyObject* right) {
       PyObject* other = is_tensor(left) ? right : left;
       if (!accepts<Operand>(other) && !overrides_functions(other)) Py_RETURN_NOTIMPLEMENTED;
       PyObject* const arguments[] = {left, right};
-      return call_bound(is_tensor(left) ? "Tensor" : "", name, arguments, 2);
+      if (!is_tensor(left) && overrides_functions(right)) {
+        static PyObject* const reflected = package_attribute("taper.overrides", "_reflected");
+        return PyObject_CallFunction(reflected, "sOO", name, right, left);
+      }
+      // If no `__torch_function__` takes the call, the other operand's own method may.
+      static PyObject* const declined = package_attribute("taper.overrides", "_Declined");
+      PyObject* result = call_bound(is_tensor(left) ? "Tensor" : "", name, arguments, 2);
+      if (result || !PyErr_ExceptionMatches(declined)) return result;
+      PyErr_Clear();
+      Py_RETURN_NOTIMPLEMENTED;
     }
     const detail::ScopedValue naming(detail::thread_state().operator_name, name);
+    detail::Span span;
+    if (detail::is_profiling()) open_operator(span, name, std::array{left, right});
     const Operand a = Argument<Operand>::get(&left);
     const Operand b = Argument<Operand>::get(&right);
     return to_python(kWhich == 0 ? a + b : (kWhich == 1 ? a - b : (kWhich == 2 ? a * b : a / b)));
@@ -139,6 +153,8 @@ PyObject* subscript(PyObject* self, PyObject* key) {
   return guarded<PyObject*>(nullptr, [&] {
     if (overrides_functions(self) || overrides_functions(key))
       return through_override("__getitem__", {self, key});
+    detail::Span span;
+    if (detail::is_profiling()) open_operator(span, "index", {&self, 1});
     return get_item(self, key);
   });
 }
@@ -149,6 +165,8 @@ int assign_subscript(PyObject* self, PyObject* key, PyObject* value) {
     if (overrides_functions(self) || overrides_functions(key) || overrides_functions(value)) {
       const Owned ignored(through_override("__setitem__", {self, key, value}));
     } else {
+      detail::Span span;
+      if (detail::is_profiling()) open_operator(span, "index_put_", {&self, 1});
       set_item(self, key, value);
     }
     return 0;

@@ -3,6 +3,7 @@
 import functools
 import sys
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,9 @@ __all__ = ["CompiledFunction", "compile"]
 _BACKENDS = ("inductor", "aot_eager", "eager")
 _MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
+# For `compiler.reset`.
+_living: "weakref.WeakSet[CompiledFunction]" = weakref.WeakSet()
+
 
 class CompiledFunction(_CompiledFunction):
     """A function that runs as cached, fused programs."""
@@ -22,6 +26,7 @@ class CompiledFunction(_CompiledFunction):
         super().__init__(function, **options)
         functools.update_wrapper(self, function, updated=())
         self._options = options
+        _living.add(self)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -79,7 +79,7 @@ class Attributes:
             return self._load_from_super(value, name)
         if type(self.special(value, "__getattribute__")) is types.FunctionType:
             return _FOUND
-        if kind is types.ModuleType and is_ours(value.__name__):
+        if kind is types.ModuleType and is_ours(value.__package__ or value.__name__):
             getattr(value, name, None)  # taper imports some of its parts at first use.
         found = self.find(value, name)
         if found is not MISSING:

@@ -19,7 +19,7 @@ _TRACED = {"_vjp", "_linearize", "_backward"}
 _TRACED |= {"_autograd_grad", "_checkpoint", "_CapturedGraph.run", "_DualLevel.close"}
 _TRACED |= {"_is_plain_eager", "_total_norm", "_require_all", "_broadcast_shapes", "_as_subclass"}
 _TRACED |= {"_ExportedProgram.run", "_custom_op", "_have_elements"}
-_TRACED |= {"_clip_gradients", "_is_known_true"}
+_TRACED |= {"_clip_gradients", "_is_known_true", "_is_in_transform"}
 _TRACED |= {"_is_autocast_enabled", "_autocast_dtype", "_set_autocast", "_swap_recording_floor"}
 _TRACED |= {"_swap_inference", "_swap_default_device", "_swap_overrides_disabled", "_optim_check"}
 # Each call asks these again.
@@ -30,11 +30,13 @@ _READ_ELEMENTS = {
 }
 _COLLECTIVES = {"all_reduce", "broadcast", "broadcast_all", "barrier"}
 _COLLECTIVES |= {"all_gather", "all_gather_into_tensor", "reduce_scatter", "reduce_scatter_tensor"}
+_COLLECTIVES |= {"send", "recv", "in_group"}
 _REASONS = {
     "_from_buffer": "it makes a tensor on an array's memory",
     "_hook_table": "it registers a hook on a tensor",
     **dict.fromkeys(("_to_string", "_sparse_text"), "it prints a tensor"),
     "_swap_anomaly": "it turns anomaly detection on",
+    "_swap_function_mode": "it enters a TorchFunctionMode",
 }
 _QUIET = frozenset({Tensor, SymInt, *ATOMS})
 
@@ -73,6 +75,10 @@ def follow_function(call: Call) -> None:
     elif name == "_version" and is_library(call.calls.code):
         if not contents.tracer.is_new(args[0]):
             plain(contents.result_of(call.function, args, "the version of a tensor"))
+    elif name in ("_open_range", "_close_range", "_is_compiling"):
+        pass  # A program has no ranges: its kernels are fused across them.
+    elif name == "_leave_graph":
+        raise NotUnderstood("it calls a function under compiler.disable", breaks_graph=True)
     elif name in _SETTINGS:
         plain(contents.result_of(call.function, (), name))
     elif name in _TRACED or (name in ("_make_dual", "_unpack_dual") and call.calls.has_dual_level):

@@ -6,6 +6,7 @@ from typing import Any
 from .. import _C
 from .._C import Tensor
 from ..overrides import handle_torch_function, has_torch_function
+from ._nodes import GradientEdge, tensor_at
 
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
@@ -14,12 +15,18 @@ Gradients = Tensor | Sequence[Tensor | None] | None
 def _listed(name: str, role: str, tensors: Any, optional: bool = False) -> list[Any]:
     if tensors is None:
         return []
-    single = isinstance(tensors, Tensor) or hasattr(type(tensors), "__torch_function__")
+    if type(tensors) is Tensor:
+        return [tensors]
+    single = isinstance(tensors, (Tensor, GradientEdge)) or hasattr(
+        type(tensors), "__torch_function__"
+    )
     items = (
         [tensors] if single else list(tensors.values() if isinstance(tensors, dict) else tensors)
     )
-    for item in items:
-        if not hasattr(type(item), "__torch_function__") and not (optional and item is None):
+    for i, item in enumerate(items):
+        if type(item) is GradientEdge:
+            items[i] = tensor_at(item)
+        elif not hasattr(type(item), "__torch_function__") and not (optional and item is None):
             raise TypeError(f"{name}: needs {role} to be tensors, got {type(item).__name__}")
     return items
 

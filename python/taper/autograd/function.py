@@ -93,6 +93,8 @@ class FunctionCtx:
             raise RuntimeError("saved_tensors: can be read only while backward or jvp runs")
         return self._saved
 
+    saved_for_forward = saved_tensors
+
     def _hand_over(self, is_hoisted: Callable[[Tensor], bool]) -> tuple[Any, ...]:
         """Shows its tensors to the extension module, and gives up the saved and the hoisted."""
         attributes: list[Tensor] = []

@@ -19,7 +19,7 @@ Function = Callable[..., Any]
 Tensors = tuple[Tensor, ...]
 
 
-def _as_tuple(name: str, role: str, tensors: Any) -> Tensors:
+def _tensors_of(name: str, role: str, tensors: Any) -> Tensors:
     items = tensors if isinstance(tensors, tuple) else (tensors,)
     for i, item in enumerate(items):
         if not isinstance(item, Tensor):
@@ -39,10 +39,10 @@ class _Recorded:
         # A view tells apart a tensor that is passed twice.
         self.inputs = tuple(
             x.view_as(x) if create_graph and x.requires_grad else x.detach().requires_grad_()
-            for x in _as_tuple(name, "the inputs", inputs)
+            for x in _tensors_of(name, "the inputs", inputs)
         )
         self.result = func(*self.inputs)
-        self.outputs = _as_tuple(name, "the outputs", self.result)
+        self.outputs = _tensors_of(name, "the outputs", self.result)
 
     def present(self, tensors: Sequence[Any], like: Any) -> Any:
         """The results, as a tuple if `like` is one."""
@@ -54,7 +54,7 @@ class _Recorded:
             if len(like) != 1 or like[0].numel() != 1:
                 raise RuntimeError(f"{self.name}: v can be None only for one tensor of one element")
             return (ones_like(like[0]),)
-        vectors = _as_tuple(self.name, "v", v)
+        vectors = _tensors_of(self.name, "v", v)
         got, needed = ([list(x.shape) for x in each] for each in (vectors, like))
         if got != needed:
             raise RuntimeError(f"{self.name}: needs v to have the shapes {needed}, got {got}")
@@ -127,7 +127,7 @@ class _Recorded:
 def _by_forward_mode(name: str, func: Function, inputs: Any, vectorize: bool, strict: bool) -> Any:
     if not vectorize or strict:
         raise NotImplementedError(f"{name}: forward mode needs vectorize=True and strict=False")
-    tensors = _as_tuple(name, "the inputs", inputs)
+    tensors = _tensors_of(name, "the inputs", inputs)
     argnums = tuple(range(len(tensors))) if isinstance(inputs, tuple) else 0
     transform = _func.jacfwd if name == "jacobian" else _func.hessian
     return transform(func, argnums)(*tensors)

@@ -7,14 +7,12 @@ from . import constraints, transforms, utils
 from ._bounded import Beta, ContinuousBernoulli, Dirichlet, Kumaraswamy, Uniform, VonMises
 from ._combined import (
     ExpRelaxedCategorical,
-    Independent,
     LogisticNormal,
     LogitRelaxedBernoulli,
     LogNormal,
     MixtureSameFamily,
     RelaxedBernoulli,
     RelaxedOneHotCategorical,
-    TransformedDistribution,
 )
 from ._discrete import (
     Bernoulli,
@@ -39,6 +37,7 @@ from ._location_scale import (
 )
 from ._multivariate import LKJCholesky, LowRankMultivariateNormal, MultivariateNormal, Wishart
 from ._positive import Chi2, Exponential, FisherSnedecor, Gamma, InverseGamma, Pareto, Weibull
+from ._transformed import Independent, TransformedDistribution
 from .constraint_registry import biject_to, transform_to
 from .distribution import Distribution, ExponentialFamily
 from .kl import kl_divergence, register_kl

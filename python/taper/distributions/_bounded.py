@@ -9,6 +9,7 @@ from taper import Tensor
 from . import constraints
 from ._discrete import _WithOdds
 from ._location_scale import EULER
+from ._scalar_transforms import AffineTransform, PowerTransform
 from ._special import (
     _digamma_gap,
     _in_widest,
@@ -25,7 +26,8 @@ from ._special import (
     _weighted,
     _working_dtype,
 )
-from .distribution import Distribution, Shape
+from ._transformed import _InClosedForm
+from .distribution import Distribution, ExponentialFamily, Shape
 from .utils import _inside_unit_interval
 
 
@@ -75,7 +77,7 @@ class Uniform(Distribution):
         return self.low + value * (self.high - self.low)
 
 
-class Dirichlet(Distribution):
+class Dirichlet(ExponentialFamily):
     """Probability vectors, with density proportional to the product of x^(concentration - 1)."""
 
     arg_constraints = {"concentration": constraints.independent(constraints.positive, 1)}
@@ -152,6 +154,13 @@ class Dirichlet(Distribution):
         off_simplex = total * (x.sum(-1, True) - 1)
         return (parts - whole + (a.shape[-1] - 1) * log_total + off_simplex).squeeze(-1)
 
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.concentration,)
+
+    def _log_normalizer(self, a: Tensor) -> Tensor:
+        return a.lgamma().sum(-1) - a.sum(-1).lgamma()
+
 
 class _TwoConcentrations(Distribution):
     arg_constraints = {
@@ -171,7 +180,7 @@ class _TwoConcentrations(Distribution):
         )
 
 
-class Beta(_TwoConcentrations):
+class Beta(_TwoConcentrations, ExponentialFamily):
     """The density proportional to x^(concentration1 - 1) (1 - x)^(concentration0 - 1)."""
 
     @property
@@ -203,8 +212,15 @@ class Beta(_TwoConcentrations):
         x = x.to(dtype)
         return _log_beta_density(a.to(dtype), b.to(dtype), _log(x), _log_complement(x)).to(result)
 
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return self.concentration1, self.concentration0
 
-class Kumaraswamy(_TwoConcentrations):
+    def _log_normalizer(self, a: Tensor, b: Tensor) -> Tensor:
+        return _log_beta(a, b)
+
+
+class Kumaraswamy(_TwoConcentrations, _InClosedForm):
     """The distribution function 1 - (1 - x^concentration1)^concentration0."""
 
     def _moment(self, n: int) -> Tensor:
@@ -253,8 +269,19 @@ class Kumaraswamy(_TwoConcentrations):
     def icdf(self, value: Tensor) -> Tensor:
         return (-((-value).log1p() / self.concentration0).expm1()) ** (1 / self.concentration1)
 
+    def _construction(self) -> tuple[Any, ...]:
+        a, b = self.concentration1, self.concentration0
+        uniform = Uniform(taper.zeros_like(a), 1.0, False)
+        return uniform, PowerTransform(1 / b), AffineTransform(1.0, -1.0), PowerTransform(1 / a)
 
-class ContinuousBernoulli(_WithOdds):
+    def _upper_tail(self, x: Tensor) -> Tensor:
+        return (self.concentration0 * self._log_rest(x)).exp()
+
+    def _upper_quantile(self, tail: Tensor) -> Tensor:
+        return (-(tail.log() / self.concentration0).expm1()) ** (1 / self.concentration1)
+
+
+class ContinuousBernoulli(_WithOdds, ExponentialFamily):
     """The density on [0, 1] proportional to exp(logits * x).
 
     For probabilities between the `lims`, series replace formulas that cancel. Just outside them
@@ -339,6 +366,15 @@ class ContinuousBernoulli(_WithOdds):
         return self._by_logit(
             lambda t: value + t * value * (1 - value) * (0.5 + t * (1 - 2 * value) / 6), formula
         )
+
+    _mean_carrier_measure = 0
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.logits,)
+
+    def _log_normalizer(self, logit: Tensor) -> Tensor:
+        return ContinuousBernoulli(logits=logit, validate_args=False)._log_norm()
 
 
 class VonMises(Distribution):

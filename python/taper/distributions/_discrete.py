@@ -18,8 +18,8 @@ from ._special import (
     _weighted,
     _working_dtype,
 )
-from .distribution import Distribution, Shape
-from .utils import _LOG_OF_ZERO, _Derived, logits_to_probs, probs_to_logits
+from .distribution import Distribution, ExponentialFamily, Shape
+from .utils import _LOG_OF_ZERO, _Derived, _softplus, logits_to_probs, probs_to_logits
 
 
 class _WithOdds(Distribution):
@@ -79,7 +79,7 @@ class _WithOdds(Distribution):
         return taper.nn.functional.logsigmoid(given), taper.nn.functional.logsigmoid(-given)
 
 
-class Bernoulli(_WithOdds):
+class Bernoulli(_WithOdds, ExponentialFamily):
     """1 with probability `probs`, and otherwise 0."""
 
     support = constraints.boolean
@@ -113,6 +113,15 @@ class Bernoulli(_WithOdds):
 
     def _possible_values(self) -> Tensor:
         return taper.arange(2, dtype=self._param.dtype, device=self._param.device)
+
+    _mean_carrier_measure = 0
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.logits,)
+
+    def _log_normalizer(self, logit: Tensor) -> Tensor:
+        return _softplus(logit)
 
 
 class Geometric(_WithOdds):
@@ -263,7 +272,7 @@ class NegativeBinomial(_WithOdds):
         return taper.where(x == 0, _weighted(r, log_q), mixed).to(self._param.dtype)
 
 
-class Poisson(Distribution):
+class Poisson(ExponentialFamily):
     """The number of independent events, of which `rate` are expected."""
 
     arg_constraints = {"rate": constraints.nonnegative}
@@ -294,6 +303,15 @@ class Poisson(Distribution):
 
     def _cdf(self, x: Tensor) -> Tensor:
         return taper.igammac(x.floor() + 1, self.rate)
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.rate.log(),)
+
+    def _log_normalizer(self, log_rate: Tensor) -> Tensor:
+        return log_rate.exp()
+
+    entropy = Distribution.entropy  # It has no closed form.
 
 
 class _OverCategories(_WithOdds):

@@ -8,8 +8,10 @@ import taper
 from taper import Tensor
 
 from . import constraints
+from ._scalar_transforms import AbsTransform, AffineTransform, ExpTransform
 from ._special import _digamma_gap, _in_widest, _log1p_square, _log_beta, _polynomial
-from .distribution import Distribution, Shape
+from ._transformed import _InClosedForm
+from .distribution import Distribution, ExponentialFamily, Shape
 
 EULER = 0.5772156649015329
 HALF_LOG_2PI = math.log(2 * math.pi) / 2
@@ -76,7 +78,7 @@ class _Symmetric(_LocationScale):
         return -self._mirrored().icdf(tail)
 
 
-class Normal(_Symmetric):
+class Normal(_Symmetric, ExponentialFamily):
     """The Gaussian distribution with mean `loc` and standard deviation `scale`."""
 
     _standard_variance, _standard_entropy = 1.0, 0.5 + HALF_LOG_2PI
@@ -96,6 +98,15 @@ class Normal(_Symmetric):
 
     def icdf(self, value: Tensor) -> Tensor:
         return self.loc + self.scale * taper.special.ndtri(value)
+
+    _mean_carrier_measure = 0
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return self.loc / self.scale.square(), -0.5 / self.scale.square()
+
+    def _log_normalizer(self, a: Tensor, b: Tensor) -> Tensor:
+        return (-math.pi / b).log() / 2 - a.square() / (4 * b)
 
 
 class Cauchy(_Symmetric):
@@ -137,7 +148,7 @@ class Laplace(_Symmetric):
         return self.loc + self.scale * taper.where(value < 0.5, depth, -depth)
 
 
-class Gumbel(_LocationScale):
+class Gumbel(_LocationScale, _InClosedForm):
     """The limit of the maximum of many light-tailed variables."""
 
     _standard_mean, _standard_variance, _standard_entropy = EULER, math.pi**2 / 6, 1 + EULER
@@ -157,6 +168,12 @@ class Gumbel(_LocationScale):
 
     def _upper_quantile(self, tail: Tensor) -> Tensor:
         return self.loc - self.scale * (-(-tail).log1p()).log()
+
+    def _construction(self) -> tuple[Any, ...]:
+        from taper.distributions import Uniform  # Its file is built on this one.
+
+        uniform, log = Uniform(taper.zeros_like(self.loc), 1.0, False), ExpTransform().inv
+        return uniform, log, AffineTransform(0.0, -1.0), log, AffineTransform(self.loc, -self.scale)
 
 
 class StudentT(_LocationScale):
@@ -264,24 +281,30 @@ class GeneralizedPareto(_LocationScale):
         return self._at_hazard(-tail.log())
 
 
-class _Folded(Distribution):
+class _Folded(_InClosedForm):
     """The absolute value of a symmetric variable."""
 
     arg_constraints = {"scale": constraints.positive}
     support = constraints.nonnegative
     has_rsample = True
-    scale: Tensor
     _family: type[_LocationScale]
     _standard_mean: float
     _standard_variance: float
 
     def __init__(self, scale: Any, validate_args: bool | None = None) -> None:
-        self._set_parameters(validate_args, scale=scale)
+        self.base_dist, self.transforms = self._family(0.0, scale, False), [AbsTransform()]
+        Distribution.__init__(self, self.base_dist.batch_shape, (), validate_args)
+        if self._validate_args:
+            self._require(constraints.positive, self.scale, "scale")
 
     @property
-    def base_dist(self) -> Distribution:
-        """The symmetric distribution."""
-        return self._family(0.0, self.scale, False)
+    def scale(self) -> Tensor:
+        """That of the symmetric distribution."""
+        return self.base_dist.scale  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        shown = self.scale.item() if self.scale.numel() == 1 else self.scale.shape
+        return f"{type(self).__name__}(scale: {shown})"
 
     @property
     def mean(self) -> Tensor:

@@ -10,7 +10,7 @@ from . import constraints
 from ._bounded import Beta
 from ._location_scale import HALF_LOG_2PI
 from ._special import _in_widest, _log_beta
-from .distribution import Distribution, Shape
+from .distribution import Distribution, ExponentialFamily, Shape
 from .utils import _Derived, _diagonal, broadcast_all
 
 
@@ -39,7 +39,12 @@ def _whitened_square(factor: Tensor, vectors: Tensor) -> Tensor:
 class _WithCovariance(Distribution):
     """A family with a covariance matrix. It works with the Cholesky factor, not broadcast."""
 
-    _factor: Any
+    # Subclasses in other libraries replace it, under this name.
+    _unbroadcasted_scale_tril: Any
+
+    @property
+    def _factor(self) -> Any:
+        return self._unbroadcasted_scale_tril
 
     def _over_batch(self, matrix: Tensor) -> Tensor:
         return matrix.expand((*self.batch_shape, -1, -1))
@@ -66,11 +71,10 @@ class _WithCovariance(Distribution):
         if name == "precision_matrix":
             # With rows and columns reversed, the factor's inverse transpose is again lower.
             reversed_factor = linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1).mT
-            self._factor = linalg.solve_triangular(
-                reversed_factor, _identity_like(matrix), upper=False
-            )
+            factor = linalg.solve_triangular(reversed_factor, _identity_like(matrix), upper=False)
         else:
-            self._factor = matrix if name == "scale_tril" else linalg.cholesky(matrix)
+            factor = matrix if name == "scale_tril" else linalg.cholesky(matrix)
+        self._unbroadcasted_scale_tril = factor
 
     @_Derived
     def scale_tril(self) -> Tensor:
@@ -138,11 +142,11 @@ class MultivariateNormal(_Gaussian):
         self.loc = loc
         matrices = dict(zip(_MATRICES, (covariance_matrix, precision_matrix, scale_tril)))
         self._set_matrix(loc.shape[:-1], 1, validate_args, matrices)
-        self.loc = loc.expand(self._extended_shape())
+        self.loc = loc.expand((*self.batch_shape, *self.event_shape))
 
     @property
     def variance(self) -> Tensor:
-        return self._factor.square().sum(-1).expand(self._extended_shape())
+        return self._factor.square().sum(-1).expand(self.loc.shape)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         return self.loc + _times(self._factor, self._noise(taper.randn, self.loc, sample_shape))
@@ -204,7 +208,7 @@ class LowRankMultivariateNormal(_Gaussian):
         return _half_log_det(self._capacitance) + self._diag.log().sum(-1) / 2
 
 
-class Wishart(_WithCovariance):
+class Wishart(_WithCovariance, ExponentialFamily):
     """The sum of the outer products of `df` normal vectors with the given covariance."""
 
     arg_constraints = {"df": constraints.positive, **_MATRICES}
@@ -273,6 +277,16 @@ class Wishart(_WithCovariance):
         trace = _diagonal(taper.cholesky_solve(x, self._factor)).sum(-1)
         power = self.df - self.event_shape[0] - 1
         return (power * linalg.slogdet(x)[1] - trace) / 2 - self._log_norm()
+
+    _mean_carrier_measure = 0
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return -self.precision_matrix / 2, (self.df - self.event_shape[0] - 1) / 2
+
+    def _log_normalizer(self, a: Tensor, b: Tensor) -> Tensor:
+        half_df = b + (self.event_shape[0] + 1) / 2
+        return half_df.mvlgamma(self.event_shape[0]) - half_df * linalg.slogdet(-a)[1]
 
 
 class LKJCholesky(Distribution):

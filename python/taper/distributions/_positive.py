@@ -8,6 +8,7 @@ from taper import Tensor
 
 from . import constraints
 from ._location_scale import EULER
+from ._scalar_transforms import AffineTransform, ExpTransform, PowerTransform
 from ._special import (
     _digamma_gap,
     _in_widest,
@@ -21,7 +22,8 @@ from ._special import (
     _weighted,
     _working_dtype,
 )
-from .distribution import Distribution, Shape
+from ._transformed import _InClosedForm
+from .distribution import Distribution, ExponentialFamily, Shape
 from .utils import _softplus
 
 # zeta(2), zeta(3), ...
@@ -54,7 +56,7 @@ class _ShapeAndRate(Distribution):
         return self.concentration.to(dtype), self.rate.to(dtype), x.to(dtype)
 
 
-class Gamma(_ShapeAndRate):
+class Gamma(_ShapeAndRate, ExponentialFamily):
     """The density proportional to x^(concentration - 1) exp(-rate x)."""
 
     support = constraints.nonnegative
@@ -93,6 +95,15 @@ class Gamma(_ShapeAndRate):
     def _upper_tail(self, x: Tensor) -> Tensor:
         return taper.igammac(self.concentration, self.rate * x)
 
+    _mean_carrier_measure = 0
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return self.concentration - 1, -self.rate
+
+    def _log_normalizer(self, a: Tensor, b: Tensor) -> Tensor:
+        return (a + 1).lgamma() - (a + 1) * (-b).log()
+
 
 class Chi2(Gamma):
     """The sum of `df` squared standard normal variables."""
@@ -106,7 +117,7 @@ class Chi2(Gamma):
         return self.concentration * 2
 
 
-class InverseGamma(_ShapeAndRate):
+class InverseGamma(_ShapeAndRate, _InClosedForm):
     """The reciprocal of a gamma variable."""
 
     support = constraints.positive
@@ -144,8 +155,11 @@ class InverseGamma(_ShapeAndRate):
     def _upper_tail(self, x: Tensor) -> Tensor:
         return taper.igamma(self.concentration, self.rate / x)
 
+    def _construction(self) -> tuple[Any, ...]:
+        return Gamma(self.concentration, self.rate, False), PowerTransform(-1.0)
 
-class Exponential(Distribution):
+
+class Exponential(ExponentialFamily):
     """The waiting time for an event of constant `rate`."""
 
     arg_constraints = {"rate": constraints.positive}
@@ -191,8 +205,17 @@ class Exponential(Distribution):
     def _upper_quantile(self, tail: Tensor) -> Tensor:
         return -tail.log() / self.rate
 
+    _mean_carrier_measure = 0
 
-class Weibull(Distribution):
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (-self.rate,)
+
+    def _log_normalizer(self, a: Tensor) -> Tensor:
+        return -(-a).log()
+
+
+class Weibull(_InClosedForm):
     """`scale` times an exponential variable to the power 1 / concentration."""
 
     arg_constraints = {"scale": constraints.positive, "concentration": constraints.positive}
@@ -246,8 +269,12 @@ class Weibull(Distribution):
     def _upper_quantile(self, tail: Tensor) -> Tensor:
         return self.scale * (-tail.log()) ** (1 / self.concentration)
 
+    def _construction(self) -> tuple[Any, ...]:
+        standard, power = Exponential(taper.ones_like(self.scale), False), 1 / self.concentration
+        return standard, PowerTransform(power), AffineTransform(0.0, self.scale)
 
-class Pareto(Distribution):
+
+class Pareto(_InClosedForm):
     """A power law with tail exponent `alpha`, from `scale` upwards."""
 
     arg_constraints = {"alpha": constraints.positive, "scale": constraints.positive}
@@ -299,6 +326,9 @@ class Pareto(Distribution):
 
     def _upper_quantile(self, tail: Tensor) -> Tensor:
         return self.scale * tail ** (-1 / self.alpha)
+
+    def _construction(self) -> tuple[Any, ...]:
+        return Exponential(self.alpha, False), ExpTransform(), AffineTransform(0.0, self.scale)
 
 
 class FisherSnedecor(Distribution):

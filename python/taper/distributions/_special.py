@@ -61,7 +61,7 @@ def _in_widest(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
         result = method(*map(widen, arguments))
         # As in arithmetic, a 0-d tensor does not promote one that has dimensions.
         deciding = [dtype for has_dims, dtype in dtypes if has_dims] or [d for _, d in dtypes]
-        return result.to(functools.reduce(taper.promote_types, deciding))
+        return result.to(functools.reduce(taper.promote_types, deciding or [result.dtype]))
 
     return widened
 

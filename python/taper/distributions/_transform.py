@@ -31,12 +31,16 @@ class Transform:
     sign: Any = None
     """1 or -1, for a map of single numbers that rises or falls."""
     _cache_size = 0
-    _cached: tuple[Any, Any] = (None, None)
+    _cached_x_y: tuple[Any, Any] = (None, None)
 
     def __init__(self, cache_size: int = 0) -> None:
+        self._set_cache(cache_size)
+        super().__init__()
+
+    def _set_cache(self, cache_size: int) -> None:
         if cache_size not in (0, 1):
             raise ValueError(f"{type(self).__name__}: needs cache_size 0 or 1, got {cache_size}")
-        self._cache_size, self._cached = cache_size, (None, None)
+        self._cache_size, self._cached_x_y = cache_size, (None, None)
 
     @property
     def event_dim(self) -> int:
@@ -48,24 +52,24 @@ class Transform:
     @property
     def inv(self) -> "Transform":
         """The inverse map."""
-        return _Inverse(self)
+        return _InverseTransform(self)
 
     def with_cache(self, cache_size: int = 1) -> "Transform":
         """The same map with another cache size."""
         new = copy.copy(self)
-        Transform.__init__(new, cache_size)
+        new._set_cache(cache_size)
         return new
 
     def __call__(self, x: Tensor) -> Tensor:
-        y = self._cached[1] if x is self._cached[0] else self._call(x)
+        y = self._cached_x_y[1] if x is self._cached_x_y[0] else self._call(x)
         if self._cache_size:
-            self._cached = x, y
+            self._cached_x_y = x, y
         return y
 
     def _inv_call(self, y: Tensor) -> Tensor:
-        x = self._cached[0] if y is self._cached[1] else self._inverse(y)
+        x = self._cached_x_y[0] if y is self._cached_x_y[1] else self._inverse(y)
         if self._cache_size:
-            self._cached = x, y
+            self._cached_x_y = x, y
         return x
 
     def _call(self, x: Tensor) -> Tensor:
@@ -87,7 +91,9 @@ class Transform:
         return Size(shape)
 
     def __eq__(self, other: object) -> bool:
-        names = vars(self).keys() - {"_cache_size", "_cached", "domain", "codomain"}
+        if not type(self).__module__.startswith("taper."):
+            return self is other  # Nothing is known of what its attributes mean.
+        names = vars(self).keys() - {"_cache_size", "_cached_x_y", "domain", "codomain"}
         return type(self) is type(other) and all(
             _same(vars(self)[name], vars(other).get(name)) for name in names
         )
@@ -99,33 +105,36 @@ class Transform:
         return f"{type(self).__name__}()"
 
 
-class _Inverse(Transform):
+class _InverseTransform(Transform):
     def __init__(self, forward: Transform) -> None:
-        self._forward, self.bijective = forward, forward.bijective
+        self._inv, self.bijective = forward, forward.bijective
         self.domain, self.codomain = forward.codomain, forward.domain
 
     @property
     def sign(self) -> Any:
-        return self._forward.sign
+        return self._inv.sign
 
     @property
     def inv(self) -> Transform:
-        return self._forward
+        return self._inv
+
+    def with_cache(self, cache_size: int = 1) -> Transform:
+        return self._inv.with_cache(cache_size).inv
 
     def _call(self, x: Tensor) -> Tensor:
-        return self._forward._inv_call(x)
+        return self._inv._inv_call(x)
 
     def _inverse(self, y: Tensor) -> Tensor:
-        return self._forward(y)
+        return self._inv(y)
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return -self._forward.log_abs_det_jacobian(y, x)
+        return -self._inv.log_abs_det_jacobian(y, x)
 
     def forward_shape(self, shape: Shape) -> Size:
-        return self._forward.inverse_shape(shape)
+        return self._inv.inverse_shape(shape)
 
     def inverse_shape(self, shape: Shape) -> Size:
-        return self._forward.forward_shape(shape)
+        return self._inv.forward_shape(shape)
 
 
 def _widened(constraint: constraints.Constraint, event_dim: int) -> constraints.Constraint:

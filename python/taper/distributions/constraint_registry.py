@@ -20,12 +20,11 @@ class ConstraintRegistry:
         """Says how to make the transform for a constraint or its class. It can be a decorator."""
         if factory is None:
             return functools.partial(self.register, constraint)
-        by_itself = isinstance(constraint, (type, constraints._Named))
-        self._factories[constraint if by_itself else type(constraint)] = factory
+        self._factories[constraint if isinstance(constraint, type) else type(constraint)] = factory
         return factory
 
     def __call__(self, constraint: constraints.Constraint) -> Transform:
-        for key in (constraint, *type(constraint).__mro__):
+        for key in type(constraint).__mro__:
             if key in self._factories and not constraint.is_discrete:
                 return self._factories[key](constraint)
         raise NotImplementedError(f"ConstraintRegistry: no transform leads onto {constraint}")

@@ -201,22 +201,25 @@ class cat(stack):
 class _Named(Constraint):
     """A set without parameters. It pickles and copies as its name in this module."""
 
-    def __init__(
-        self,
-        name: str,
-        test: Callable[[Tensor], Tensor],
-        event_dim: int = 0,
-        discrete: bool = False,
-    ) -> None:
-        self._name, self._test, self.event_dim, self.is_discrete = name, test, event_dim, discrete
-
-    def check(self, value: Tensor) -> Tensor:
-        return self._test(value)
+    _name: str
 
     def __repr__(self) -> str:
-        return self._name
+        return self._name if "_name" in vars(type(self)) else super().__repr__()
 
-    __reduce__ = __repr__
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        is_ours = globals()[self._name] is self
+        return self._name if is_ours else super().__reduce_ex__(protocol)
+
+
+def _named(
+    name: str, test: Callable[[Tensor], Tensor], event_dim: int = 0, discrete: bool = False
+) -> Constraint:
+    """Each has a class of its own, such as `_CorrCholesky`, which libraries derive from."""
+    title = "_" + name.title().replace("_", "")
+    members = {"_name": name, "event_dim": event_dim, "is_discrete": discrete}
+    members |= {"check": lambda self, value: test(value), "__module__": __name__}
+    kind = globals()[title] = type(title, (_Named,), members)
+    return kind()  # type: ignore[no-any-return]
 
 
 def _is_one(total: Tensor, terms: int) -> Tensor:
@@ -257,20 +260,20 @@ def _corr_cholesky(value: Tensor) -> Tensor:
 
 
 dependent = _Dependent()
-real = _Named("real", lambda x: ~x.isnan())
+real = _named("real", lambda x: ~x.isnan())
 real_vector = independent(real, 1)
 positive = greater_than(0.0)
 nonnegative = greater_than_eq(0.0)
 unit_interval = interval(0.0, 1.0)
-boolean = _Named("boolean", lambda x: (x == 0) | (x == 1), discrete=True)
+boolean = _named("boolean", lambda x: (x == 0) | (x == 1), discrete=True)
 nonnegative_integer = integer_interval(0, taper.inf)
 positive_integer = integer_interval(1, taper.inf)
-one_hot = _Named("one_hot", lambda x: boolean.check(x).all(-1) & (x.sum(-1) == 1), 1, True)
-simplex = _Named("simplex", lambda x: (x >= 0).all(-1) & _is_one(x.sum(-1), x.shape[-1]), 1)
-square = _Named("square", _square, 2)
-symmetric = _Named("symmetric", _symmetric, 2)
-positive_definite = _Named("positive_definite", lambda x: _definite(x, True), 2)
-positive_semidefinite = _Named("positive_semidefinite", lambda x: _definite(x, False), 2)
-lower_triangular = _Named("lower_triangular", _lower_triangular, 2)
-lower_cholesky = _Named("lower_cholesky", _lower_cholesky, 2)
-corr_cholesky = _Named("corr_cholesky", _corr_cholesky, 2)
+one_hot = _named("one_hot", lambda x: boolean.check(x).all(-1) & (x.sum(-1) == 1), 1, True)
+simplex = _named("simplex", lambda x: (x >= 0).all(-1) & _is_one(x.sum(-1), x.shape[-1]), 1)
+square = _named("square", _square, 2)
+symmetric = _named("symmetric", _symmetric, 2)
+positive_definite = _named("positive_definite", lambda x: _definite(x, True), 2)
+positive_semidefinite = _named("positive_semidefinite", lambda x: _definite(x, False), 2)
+lower_triangular = _named("lower_triangular", _lower_triangular, 2)
+lower_cholesky = _named("lower_cholesky", _lower_cholesky, 2)
+corr_cholesky = _named("corr_cholesky", _corr_cholesky, 2)

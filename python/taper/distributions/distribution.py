@@ -37,6 +37,7 @@ class Distribution:
             for name, constraint in self.arg_constraints.items():
                 if name in vars(self) and not constraints.is_dependent(constraint):
                     self._require(constraint, taper.as_tensor(vars(self)[name]), name)
+        super().__init__()
 
     def _set_parameters(self, validate_args: bool | None, **parameters: Any) -> None:
         """Initialises a distribution of single numbers, whose parameters broadcast."""

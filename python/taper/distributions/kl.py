@@ -9,7 +9,6 @@ from taper import Tensor
 from taper._C import _internal
 
 from ._bounded import Beta, ContinuousBernoulli, Dirichlet, Uniform
-from ._combined import Independent, TransformedDistribution
 from ._discrete import Bernoulli, Binomial, Categorical, Geometric, OneHotCategorical, Poisson
 from ._location_scale import EULER, Cauchy, Gumbel, HalfCauchy, HalfNormal, Laplace, Normal
 from ._multivariate import LowRankMultivariateNormal, Wishart, _Gaussian
@@ -24,6 +23,7 @@ from ._special import (
     _log_ratio,
     _stirling,
 )
+from ._transformed import Independent, TransformedDistribution
 from .distribution import Distribution, ExponentialFamily
 from .utils import _sum_rightmost
 
@@ -35,8 +35,8 @@ _RULES: dict[tuple[type, type], Callable[[Any, Any], Tensor]] = {}
 
 def register_kl(type_p: type, type_q: type) -> Callable[[_Rule], _Rule]:
     """A decorator for the function that computes KL(p || q) for these classes and subclasses."""
-    if not (issubclass(type_p, Distribution) and issubclass(type_q, Distribution)):
-        raise TypeError(f"register_kl: needs two Distribution classes, got {type_p} and {type_q}")
+    if not (isinstance(type_p, type) and isinstance(type_q, type)):
+        raise TypeError(f"register_kl: needs two classes, got {type_p} and {type_q}")
 
     def register(rule: _Rule) -> _Rule:
         _RULES[type_p, type_q] = rule

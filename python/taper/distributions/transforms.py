@@ -26,6 +26,7 @@ from ._transform import (
     Transform,
     identity_transform,
 )
+from ._transform import _InverseTransform as _InverseTransform
 
 __all__ = [
     "AbsTransform",

@@ -4,6 +4,7 @@ from .._control import fixed_point, root
 from .._tree_nodes import register_pytree_node
 from ._modules import functional_call, replace_all_batch_norm_modules_, stack_module_state
 from ._transforms import (
+    functionalize,
     grad,
     grad_and_value,
     hessian,
@@ -23,6 +24,7 @@ from ._transforms import (
 __all__ = [
     "fixed_point",
     "functional_call",
+    "functionalize",
     "grad",
     "grad_and_value",
     "hessian",

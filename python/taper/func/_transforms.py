@@ -202,3 +202,14 @@ def vmap(
         return _flat.vmap(func, options, args, kwargs)
 
     return wrapped
+
+
+def functionalize(func: Callable[..., Any], *, remove: str = "mutations") -> Callable[..., Any]:
+    """The function itself: to a transform or a graph its writes are pure updates already, and its
+    views are values."""
+    if remove not in ("mutations", "mutations_and_views") or not callable(func):
+        raise ValueError(
+            "functionalize: needs a function, and remove='mutations' or 'mutations_and_views', "
+            f"got {type(func).__name__} and {remove!r}"
+        )
+    return func

@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._C import Tensor, _functions
+from .._types import DTYPES
 
 __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 
@@ -19,6 +20,8 @@ class Parameter(Tensor):
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
         if data is not None and not isinstance(data, Tensor):
             raise TypeError(f"Parameter: needs a Tensor, got {type(data).__name__}")
+        if data is not None and data.dtype not in DTYPES:
+            raise TypeError(f"Parameter: {data.dtype} is only for storage. Use a buffer")
         return _rebuild(cls, _functions.empty(0) if data is None else data, requires_grad)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:

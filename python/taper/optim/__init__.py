@@ -4,6 +4,8 @@ from .. import _paths
 from . import _algorithms
 from . import lr_scheduler as lr_scheduler
 from ._algorithms import *  # noqa: F403
+from ._matrix_rules import Adafactor as Adafactor
+from ._matrix_rules import Muon as Muon
 from .optimizer import Optimizer as Optimizer
 
 _paths.add_modules(__name__, {name.lower(): name for name in _algorithms.__all__})

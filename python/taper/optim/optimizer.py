@@ -64,10 +64,13 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(step)
     def hooked(self: "Optimizer", *args: Any, **kwargs: Any) -> Any:
-        if type(self).step is not hooked:  # A subclass's step has run the hooks.
+        # A subclass's step has run the hooks. One that wraps another optimiser, and skips
+        # `Optimizer.__init__`, leaves them to that until it is given hooks of its own.
+        hooks = vars(self).get("_optimizer_hooks")
+        if type(self).step is not hooked or hooks is None:
             return step(self, *args, **kwargs)
         args = (self, *args)
-        for hook in (*before_all.values(), *self._hooks["before_step"].values()):
+        for hook in (*before_all.values(), *hooks["before_step"].values()):
             if (changed := hook(self, args, kwargs)) is not None:
                 if not isinstance(changed, tuple) or len(changed) != 2:
                     raise RuntimeError(
@@ -75,7 +78,7 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
                     )
                 args, kwargs = changed
         result = step(*args, **kwargs)
-        for hook in (*self._hooks["after_step"].values(), *after_all.values()):
+        for hook in (*hooks["after_step"].values(), *after_all.values()):
             hook(self, args, kwargs)
         return result
 
@@ -111,7 +114,7 @@ class Optimizer:
         self.defaults = defaults
         self.state: defaultdict[Tensor, Any] = defaultdict(dict)
         self.param_groups: list[dict[str, Any]] = []
-        self._hooks: dict[str, dict[int, Hook]] = {event: OrderedDict() for event in _EVENTS}
+        self._optimizer_hooks = _no_hooks()
         groups: list[Any] = [] if isinstance(params, (set, frozenset)) else list(params)
         if not groups and not isinstance(params, (set, frozenset)):
             raise ValueError(f"{name}: got an empty parameter list")
@@ -126,11 +129,11 @@ class Optimizer:
             cls.step = _with_hooks(cls.step)  # type: ignore[method-assign]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_hooks"}
+        return {name: value for name, value in vars(self).items() if name != "_optimizer_hooks"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        vars(self).setdefault("_hooks", {event: OrderedDict() for event in _EVENTS})
+        vars(self).setdefault("_optimizer_hooks", _no_hooks())
 
     def __repr__(self) -> str:
         text = ""
@@ -202,18 +205,15 @@ class Optimizer:
                 f"{name}: a group has duplicate parameters, which each step updates twice",
                 stacklevel=4,
             )
-        if any(id(parameter) in added for parameter in self._parameters()):
+        if any(id(parameter) in added for parameter in _parameters_of(self)):
             raise ValueError(f"{name}: some parameters appear in more than one parameter group")
-
-    def _parameters(self) -> list[Tensor]:
-        return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def state_dict(self) -> StateDict:
         """The options and the live state, with numbers in place of the parameters."""
-        for hook in list(self._hooks["before_save"].values()):
+        for hook in list(_hooks_of(self, "before_save").values()):
             hook(self)
         numbers: dict[int, int] = {}
-        for number, parameter in enumerate(self._parameters()):
+        for number, parameter in enumerate(_parameters_of(self)):
             numbers.setdefault(id(parameter), number)
         saved = {
             "state": {
@@ -240,7 +240,7 @@ class Optimizer:
                 f"and the optimiser's have {sizes}"
             )
         numbers = (number for group in saved["param_groups"] for number in group["params"])
-        parameters = dict(zip(numbers, self._parameters(), strict=True))
+        parameters = dict(zip(numbers, _parameters_of(self), strict=True))
         state: defaultdict[Tensor, Any] = defaultdict(dict)
         for key, value in saved["state"].items():
             state[parameters.get(key, key)] = _copied(value, parameters.get(key))
@@ -249,42 +249,56 @@ class Optimizer:
             for group, options in zip(self.param_groups, saved["param_groups"], strict=True)
         ]
         self.__setstate__({"state": state, "param_groups": groups})
-        for hook in list(self._hooks["after_load"].values()):
+        for hook in list(_hooks_of(self, "after_load").values()):
             hook(self)
 
     def _through_hooks(self, event: str, saved: StateDict) -> StateDict:
-        for hook in list(self._hooks[event].values()):
+        for hook in list(_hooks_of(self, event).values()):
             changed = hook(self, saved)
             saved = saved if changed is None else changed
         return saved
 
     def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
         """Calls `hook(optimizer, args, kwargs)` before each step. It may return new arguments."""
-        return _register(self._hooks["before_step"], hook)
+        return _register(_hooks_of(self, "before_step"), hook)
 
     def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
         """Calls `hook(optimizer, args, kwargs)` after each step."""
-        return _register(self._hooks["after_step"], hook)
+        return _register(_hooks_of(self, "after_step"), hook)
 
     def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Calls `hook(optimizer)` before `state_dict`."""
-        return _register(self._hooks["before_save"], hook, prepend)
+        return _register(_hooks_of(self, "before_save"), hook, prepend)
 
     def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Calls `hook(optimizer, state_dict)` on the result, which it may change or replace."""
-        return _register(self._hooks["after_save"], hook, prepend)
+        return _register(_hooks_of(self, "after_save"), hook, prepend)
 
     def register_load_state_dict_pre_hook(
         self, hook: Hook, prepend: bool = False
     ) -> RemovableHandle:
         """Calls `hook(optimizer, state_dict)` on what is to be loaded, which it may replace."""
-        return _register(self._hooks["before_load"], hook, prepend)
+        return _register(_hooks_of(self, "before_load"), hook, prepend)
 
     def register_load_state_dict_post_hook(
         self, hook: Hook, prepend: bool = False
     ) -> RemovableHandle:
         """Calls `hook(optimizer)` after `load_state_dict`."""
-        return _register(self._hooks["after_load"], hook, prepend)
+        return _register(_hooks_of(self, "after_load"), hook, prepend)
+
+
+def _parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _no_hooks() -> dict[str, dict[int, Hook]]:
+    return {event: OrderedDict() for event in _EVENTS}
+
+
+def _hooks_of(optimizer: Optimizer, event: str) -> dict[int, Hook]:
+    if not hasattr(optimizer, "_optimizer_hooks"):
+        optimizer._optimizer_hooks = _no_hooks()
+    return optimizer._optimizer_hooks[event]
 
 
 def _options_of(group: dict[str, Any]) -> dict[str, Any]:

@@ -9,10 +9,25 @@ from typing import IO, Any
 from .. import _types
 from .._C import Tensor, _internal
 from . import _checkpoint
+from ._objects import (
+    add_safe_globals,
+    clear_safe_globals,
+    get_safe_globals,
+    rebuild,
+    safe_globals,
+)
 from ._record import Record
 from ._source import Place, Source, blameless, reporting_damage
 
-__all__ = ["Record", "load", "save"]
+__all__ = [
+    "Record",
+    "add_safe_globals",
+    "clear_safe_globals",
+    "get_safe_globals",
+    "load",
+    "safe_globals",
+    "save",
+]
 
 _File = str | os.PathLike[str] | IO[bytes]
 _Location = str | _types.device | Mapping[str, str] | Callable[[Tensor, str], Tensor | None] | None
@@ -30,7 +45,7 @@ _OTHER_FORMATS = {
 
 
 def save(obj: object, f: _File) -> None:
-    """Writes tensors, numbers and strings in nested containers, to a path or a binary file.
+    """Writes tensors, numbers and strings in containers and modules, to a path or a binary file.
 
     A path is replaced atomically: if saving fails or is killed, the old file is still whole.
     """
@@ -52,8 +67,9 @@ def load(
 
     `map_location` is a device, a dict from saved devices to new ones, or a function of a CPU tensor
     and its saved device. With `mmap`, tensors stay in a mapping of the file where they can.
-    Only data is ever read, so both values of `weights_only` are as safe: an object of any other
-    class becomes a `Record`.
+    Only data is ever read, so both values of `weights_only` are as safe. A module or a `Namespace`
+    gets its class if that is already imported, and so does an object of a class in `safe_globals`.
+    Any other becomes a `Record`.
     """
     place = _placer(map_location)
     if isinstance(f, (str, bytes, os.PathLike)):
@@ -87,7 +103,7 @@ def _load(source: Source, place: Place) -> Any:
         _refuse_other_formats(start, source)
         result = _checkpoint.read(source, place)
     source.check_unchanged("load")
-    return result
+    return rebuild(result, source.name)
 
 
 def _refuse_other_formats(start: bytes, source: Source) -> None:

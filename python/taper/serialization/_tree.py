@@ -17,6 +17,7 @@ import taper
 from .._C import Tensor, _internal
 from .._storage import _state
 from .._types import DTYPES
+from . import _objects
 from ._record import Record, set_attributes
 from ._sharing import identity, shared_groups
 from ._source import Place
@@ -50,11 +51,19 @@ def _numpy_dtype(code: str) -> Any:
     return numpy.dtype(code)
 
 
+def _dtype_named(name: str) -> Any:
+    if name in DTYPES_BY_NAME:
+        return DTYPES_BY_NAME[name]
+    from .._storage_dtypes import _by_name
+
+    return _by_name(name)
+
+
 _LEAVES: dict[str, Callable[[Any], Any]] = {
     "float": float,
     "bytes": base64.b64decode,
     "bytearray": lambda text: bytearray(base64.b64decode(text)),
-    "dtype": DTYPES_BY_NAME.__getitem__,
+    "dtype": _dtype_named,
     "device": taper.device,
     "numpy_dtype": _numpy_dtype,
 }
@@ -100,6 +109,7 @@ class _Encoder:
         self._array_bytes: dict[str, Tensor] = {}
         # An id is an address, so what has one must stay alive.
         self._seen: dict[int, tuple[int, object]] = {}
+        self._kept: list[Record] = []
 
     def finish(self) -> dict[str, Tensor]:
         """The tensors to store. The nodes of those that become views are changed to say so."""
@@ -142,6 +152,10 @@ class _Encoder:
             return self._numpy(item, path)
         if numpy and isinstance(item, numpy.dtype) and is_plain_numpy_dtype(item.str):
             return {"numpy_dtype": item.str}
+        if (record := _objects.as_record(item)) is not None:
+            self._enter(item)
+            self._kept.append(record)
+            return {"record": self._record(record, path)}
         return _encode_leaf(item, path)
 
     def _enter(self, item: Any) -> Any:
@@ -234,6 +248,7 @@ class _Encoder:
             "device": not plain.is_cpu and str(plain.device),
             "parameter": isinstance(tensor, taper.nn.Parameter),
             "requires_grad": tensor.requires_grad,
+            "bits_of": tensor.dtype is not plain.dtype and tensor.dtype._name,
         }
         node: dict[str, Any] = {"name": self._names[key]} | {k: v for k, v in details.items() if v}
         self._nodes[node["name"]].append(node)
@@ -257,8 +272,8 @@ def _encode_leaf(item: object, path: _Path) -> Any:
     if isinstance(item, taper.device):
         return {"device": str(item)}
     what = (
-        f"a {type(item).__name__}, and a checkpoint holds only tensors, arrays, numbers, strings "
-        "and containers of them"
+        f"a {type(item).__name__}, and a checkpoint holds only tensors, arrays, numbers, strings, "
+        "and containers, modules and plain objects of them"
     )
     remedy = "Save its state_dict()" if hasattr(item, "state_dict") else "Convert it to those"
     raise _refuse(path, what, remedy)
@@ -323,7 +338,9 @@ class Decoder:
 
     def _tensor(self, node: dict[str, Any], depth: int) -> Any:
         tensor, requires_grad = self._elements(node).detach(), bool(node.get("requires_grad"))
-        if not node.get("parameter"):
+        if "bits_of" in node:
+            tensor = tensor.view(_dtype_named(node["bits_of"]))
+        elif not node.get("parameter"):
             tensor.requires_grad_(requires_grad)
         elif self._version == 1:
             # It did not note which parameters were one object, so those on one tensor are.

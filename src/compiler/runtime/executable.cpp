@@ -13,6 +13,7 @@
 #include "primitives/contract.h"
 #include "primitives/layout.h"
 #include "primitives/random.h"
+#include "profiler/span.h"
 #include "transforms/call.h"
 
 namespace taper::detail {
@@ -45,9 +46,26 @@ int64_t bytes_of(const Graph& graph) {
                               graph.values.size() * sizeof(Layout));
 }
 
+// As eager would count them.
+int64_t flops_of(const Graph& graph) {
+  const auto without_data = [&](const auto& ids) {
+    Values values;
+    for (const int id : ids) values.push_back(Value(graph.values[id], nullptr));
+    return values;
+  };
+  profiler::Cost cost;
+  for (const GraphNode& node : graph.nodes) {
+    cost += {.flops = callable_of(*node.primitive, node.attrs)
+                          ? flops_of(*node.call_body())
+                          : detail::flops_of(*node.primitive, without_data(node.inputs), node.attrs,
+                                             without_data(node.outputs))};
+  }
+  return cost.flops;
+}
+
 class Fused final : public Executable {
  public:
-  explicit Fused(ThunkSequence sequence) : sequence_(std::move(sequence)) {}
+  Fused(ThunkSequence sequence, int64_t flops) : sequence_(std::move(sequence)), flops_(flops) {}
   ~Fused() override { Ref<Storage>::adopt(kept_arena_.load()); }
 
   Values run(Inputs inputs) const override { return run(inputs, nullptr); }
@@ -82,6 +100,11 @@ class Fused final : public Executable {
 
   Values run(Inputs inputs, double* microseconds) const {
     const ScopedValue no_mode(thread_state().mode, nullptr);
+    Span span;
+    if (is_profiling()) {
+      span.open(profiler::Category::kCompiled, "compiled", inputs);
+      count_work({.flops = flops_});
+    }
     SmallVector<Place, 16> places;
     SmallVector<Ref<Storage>, 8> owned;
     Storage* arena = nullptr;
@@ -112,7 +135,7 @@ class Fused final : public Executable {
 
   void run_thunks(const Place* places, double* microseconds) const {
     using Clock = std::chrono::steady_clock;
-    if (sequence_.elements < kLongRunElements && !microseconds) {
+    if (sequence_.elements < kLongRunElements && !microseconds && !is_profiling()) {
       for (const Thunk& thunk : sequence_.thunks) thunk.run(places);
       return;
     }
@@ -122,6 +145,9 @@ class Fused final : public Executable {
       const Clock::time_point start = Clock::now();
       for (Clock::time_point now = start;
            next < sequence_.thunks.size() && now - start < std::chrono::milliseconds(50); ++next) {
+        Span span;
+        if (is_profiling())
+          span.open(profiler::Category::kKernel, sequence_.thunks[next].description);
         sequence_.thunks[next].run(places);
         const Clock::time_point before = std::exchange(now, Clock::now());
         if (microseconds)
@@ -131,6 +157,7 @@ class Fused final : public Executable {
   }
 
   const ThunkSequence sequence_;
+  const int64_t flops_;
   mutable std::atomic<Storage*> kept_arena_{nullptr};
 };
 
@@ -218,7 +245,7 @@ class RangeChecked final : public Executable {
 
 Ref<Executable> build_fused(Graph graph, Factoring factoring) {
   ArrayIr ir = lower(graph, factoring);
-  Ref<Executable> fused = make_ref<Fused>(run_passes(ir));
+  Ref<Executable> fused = make_ref<Fused>(run_passes(ir), flops_of(graph));
   if (!ir.fallback) return fused;
   return make_ref<RangeChecked>(std::move(fused), std::move(graph), *ir.fallback);
 }

@@ -59,6 +59,10 @@ class MpiTransport final : public Transport {
       MPI_Comm_dup(MPI_COMM_WORLD, &channel);
       MPI_Comm_set_errhandler(channel, MPI_ERRORS_ARE_FATAL);
     }
+    // A message that is too long for its receiver is cut short, and its header says why.
+    MPI_Comm_dup(MPI_COMM_WORLD, &messages_);
+    MPI_Comm_set_errhandler(messages_, MPI_ERRORS_RETURN);
+    groups_.push_back(channels_[0]);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
   }
@@ -75,11 +79,20 @@ class MpiTransport final : public Transport {
                           MPI_BXOR};
     MPI_Datatype type = types[static_cast<int>(e.element)];
     MPI_Op op = ops[static_cast<int>(e.reduction)];
-    MPI_Comm channel = channels_[e.in_background];
-    int width = 0;
+    MPI_Comm channel = e.in_background ? channels_[1] : groups_[e.group];
+    int width = 0, rank = 0, size = 0;
+    MPI_Comm_rank(channel, &rank);
+    MPI_Comm_size(channel, &size);
     MPI_Type_size(type, &width);
     auto* requests = new Requests;
     const auto next = [&] { return &requests->emplace_back(); };
+    if (e.kind == Exchange::kSend)
+      MPI_Isend(e.source, static_cast<int>(e.count), type, e.root, e.tag, messages_, next());
+    if (e.kind == Exchange::kReceive) {
+      MPI_Irecv(e.target, static_cast<int>(e.count), type, e.root < 0 ? MPI_ANY_SOURCE : e.root,
+                e.tag, messages_, next());
+    }
+    if (!requests->empty()) return requests;
     const bool is_one_message = e.count * size <= kMaxMessage;
     for (int64_t done = 0; done < e.count; done += kMaxMessage) {
       const int count = static_cast<int>(std::min(e.count - done, kMaxMessage));
@@ -88,6 +101,8 @@ class MpiTransport final : public Transport {
       auto* const target = static_cast<char*>(e.target);
       const auto* const source = static_cast<const char*>(e.source);
       switch (e.kind) {
+        case Exchange::kSend:
+        case Exchange::kReceive: break;
         case Exchange::kAllReduce:
           MPI_Iallreduce(MPI_IN_PLACE, target + offset(0), count, type, op, channel, next());
           break;
@@ -126,6 +141,16 @@ class MpiTransport final : public Transport {
     return is_done;
   }
 
+  int add_group(const std::vector<int>& ranks) override {
+    MPI_Group all = MPI_GROUP_NULL, chosen = MPI_GROUP_NULL;
+    MPI_Comm_group(channels_[0], &all);
+    MPI_Group_incl(all, static_cast<int>(ranks.size()), ranks.data(), &chosen);
+    MPI_Comm_create_group(channels_[0], chosen, 0, &groups_.emplace_back());
+    MPI_Group_free(&chosen);
+    MPI_Group_free(&all);
+    return static_cast<int>(groups_.size()) - 1;
+  }
+
   void finish() override {
     if (owns_mpi_) MPI_Finalize();
   }
@@ -145,7 +170,8 @@ class MpiTransport final : public Transport {
 
  private:
   bool owns_mpi_;
-  MPI_Comm channels_[2];
+  MPI_Comm channels_[2], messages_;
+  std::vector<MPI_Comm> groups_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "graph/modes/mode_frame.h"
 #include "primitives/index.h"
 #include "primitives/layout.h"
+#include "profiler/span.h"
 #include "tensor/access.h"
 #include "transforms/call.h"
 
@@ -45,14 +46,6 @@ class Charge final : public Object {
   Ref<FakeLedger::Memory> memory_;
   int64_t bytes_;
 };
-
-int64_t flops_of(const Primitive& primitive, Inputs inputs, const Attrs& attrs, Inputs outputs) {
-  try {
-    return primitive.flops(inputs, attrs, outputs).estimate();
-  } catch (const Error&) {
-    return INT64_MAX;  // Too many to count is no fault of the program.
-  }
-}
 
 int alias_of(const Value& output, Inputs inputs) {
   for (int i = 0; i < std::ssize(inputs); ++i) {

@@ -171,7 +171,7 @@ Tensor replaced(const Value& whole, const Tensor& source, const char* op,
 }  // namespace
 
 Tensor scatter(const Tensor& x, int64_t dim, const Tensor& index, const Operand& source) {
-  return by_element(x, dim, index, source, "scatter").applied(x, Combine::kAssign);
+  return by_element(x, dim, index, source, "scatter").applied(x.contiguous(), Combine::kAssign);
 }
 
 const Tensor& scatter_(const Tensor& x, int64_t dim, const Tensor& index, const Operand& source) {
@@ -192,12 +192,12 @@ Tensor scatter_reduce(const Tensor& x, int64_t dim, const Tensor& index, const O
                       const std::string& reduce, bool include_self) {
   const OperatorName naming("scatter_reduce");
   return by_element(x, dim, index, source, "scatter_reduce")
-      .reduced(x, reduce, include_self, "scatter_reduce");
+      .reduced(x.contiguous(), reduce, include_self, "scatter_reduce");
 }
 
 Tensor index_copy(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
   const OperatorName naming("index_copy");
-  return by_slice(x, dim, index, source, "index_copy").applied(x, Combine::kAssign);
+  return by_slice(x, dim, index, source, "index_copy").applied(x.contiguous(), Combine::kAssign);
 }
 
 const Tensor& index_copy_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
@@ -207,7 +207,7 @@ const Tensor& index_copy_(const Tensor& x, int64_t dim, const Tensor& index, con
 Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source,
                  const Scalar& alpha) {
   const OperatorName naming("index_add");
-  return by_slice(x, dim, index, source, "index_add", alpha).applied(x, Combine::kSum);
+  return by_slice(x, dim, index, source, "index_add", alpha).applied(x.contiguous(), Combine::kSum);
 }
 
 const Tensor& index_add_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source,

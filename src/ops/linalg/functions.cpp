@@ -73,7 +73,8 @@ Tensor logdet(const Tensor& a) {
 Tensor linalg::matrix_exp(const Tensor& a) {
   return wrap(bind_one(prim::kMatrixExp,
                        {square_matrices(a.to(compute_dtype(a.dtype())), "matrix_exp")}))
-      .to(a.dtype());
+      .to(a.dtype())
+      .contiguous();
 }
 
 Tensor linalg::matrix_power(const Tensor& a, int64_t n) {

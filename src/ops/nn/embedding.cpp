@@ -158,7 +158,7 @@ Tensor one_hot(const Tensor& indices, const Size& classes) {
   prim::check(value_of((places >= 0) & (places < Operand(count))), ErrorKind::kRuntime, "one_hot",
               "class values must be at least 0 and smaller than num_classes, got {}",
               value_of(places));
-  return (places.unsqueeze(-1) == arange(count, places.options())).to(int64);
+  return (places.contiguous().unsqueeze(-1) == arange(count, places.options())).to(int64);
 }
 
 }  // namespace taper

@@ -179,7 +179,8 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
                   double eps) {
   return run_operator("batch_norm", x, [&] {
     if (x.dim() == 1 && x.numel().is(0)) return x.clone();
-    const Channels in(x, "batch_norm");
+    const bool is_channels_last = x.dim() >= 4 && x.strides()[1].is(1);
+    const Channels in(is_channels_last ? x : x.contiguous(), "batch_norm");
     if (training) {
       Ints axes = range(0, x.dim());
       axes.erase_at(1);
@@ -202,7 +203,7 @@ Tensor instance_norm(const Tensor& x, const Tensor& running_mean, const Tensor& 
   return run_operator("instance_norm", x, [&] {
     if (!use_input_stats)
       return batch_norm(x, running_mean, running_var, weight, bias, false, momentum, eps);
-    const Channels in(x, "instance_norm");
+    const Channels in(x.contiguous(), "instance_norm");
     return rounded_like(in.by_own_statistics(range(2, x.dim()), running_mean, running_var, weight,
                                              bias, momentum, eps),
                         x);

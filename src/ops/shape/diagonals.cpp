@@ -45,8 +45,12 @@ Tensor triangle_indices(int64_t rows, int64_t columns, int64_t offset, bool lowe
 
 }  // namespace
 
-Tensor tril(const Tensor& x, const Size& offset) { return triangle(x, offset, true, "tril"); }
-Tensor triu(const Tensor& x, const Size& offset) { return triangle(x, offset, false, "triu"); }
+Tensor tril(const Tensor& x, const Size& offset) {
+  return triangle(x, offset, true, "tril").contiguous();
+}
+Tensor triu(const Tensor& x, const Size& offset) {
+  return triangle(x, offset, false, "triu").contiguous();
+}
 
 Tensor tril_indices(int64_t rows, int64_t columns, int64_t offset, const Options& options) {
   return triangle_indices(rows, columns, offset, true, options, "tril_indices");

@@ -18,6 +18,17 @@ Size split_size(const Tensor& x, int64_t dim, const char* op) {
   return x.shape()[wrap_dim(dim, x.dim(), op)];
 }
 
+Ints channels_last_order(int64_t rank) {
+  return rank == 4 ? Ints{0, 2, 3, 1} : Ints{0, 2, 3, 4, 1};
+}
+
+// Whether the channels of a batch of images or volumes are innermost, and it is not contiguous too.
+bool is_channels_last(const Value& x) {
+  if ((x.rank() != 4 && x.rank() != 5) || !x.strides()[1].is(1) || x.size(1).is(1)) return false;
+  return !known_equal(x.strides(), contiguous_strides(x.shape())) &&
+         known_equal(x.strides(), dense_strides(x.shape(), channels_last_order(x.rank())));
+}
+
 }  // namespace
 
 Tensor cat(const Tensors& tensors, int64_t dim) {
@@ -33,7 +44,13 @@ Tensor cat(const Tensors& tensors, int64_t dim) {
   }
   const auto is_empty = [](const Value& part) { return part.rank() == 1 && part.size(0).is(0); };
   if (std::all_of(parts.begin(), parts.end(), is_empty)) dim = 0;
-  return wrap(prim::concat(parts, wrap_dim(dim, parts[0].rank(), "cat")));
+  dim = wrap_dim(dim, parts[0].rank(), "cat");
+  if (!std::all_of(parts.begin(), parts.end(), is_channels_last))
+    return wrap(prim::concat(parts, dim));
+  const Ints order = channels_last_order(rank);
+  const Ints back = inverse_permutation(order);
+  for (Value& part : parts) part = prim::permute(part, order);
+  return wrap(prim::permute(prim::concat(parts, back[dim]), back));
 }
 
 Tensor stack(const Tensors& tensors, int64_t dim) {

@@ -269,6 +269,39 @@ def long_messages():
     assert taper.equal(own, pattern * size + sum(range(size)))
 
 
+def messages_and_groups():
+    after, before = (rank + 1) % size, (rank - 1) % size
+    got, long = taper.empty(2, 3).T, taper.empty(100_000)
+    sends = [dist.isend(taper.full_like(x, rank), after, tag=x.ndim) for x in (long, got)]
+    assert dist.recv(got, tag=2) == before and (got == before).all()
+    assert dist.irecv(long, before, tag=1).wait() and (long == before).all()
+    assert all(work.wait() for work in sends)
+    for length in (1, 50_000):
+        work = dist.isend(taper.ones(length), after)
+        with pytest.raises(RuntimeError, match=r"recv: the tensor is f32\[2\]"):
+            dist.recv(taper.empty(2), before)
+        work.wait()
+
+    outputs = [taper.empty(other + 1) for other in range(size)]
+    dist.all_to_all(outputs, [taper.full([rank + 1], 10.0 * rank + r) for r in range(size)])
+    assert [x.tolist() for x in outputs] == [[10 * r + rank] * (r + 1) for r in range(size)]
+    dist.all_to_all_single(row := taper.empty(size), taper.arange(size) + 10.0 * rank)
+    assert row.tolist() == [10 * r + rank for r in range(size)]
+
+    group, x = dist.new_group([2, 1]), taper.tensor([rank])
+    assert (dist.get_rank(group), dist.get_world_size(group)) == [(-1, -1), (0, 2), (1, 2)][rank]
+    if rank > 0:
+        dist.all_gather_object(names := [], str(rank), group)
+        dist.broadcast(y := x.clone(), 2, group)
+        dist.all_reduce(x, group=group)
+        assert (names, x, y) == (["1", "2"], 3, 2)
+    else:
+        with pytest.raises(ValueError, match="not in this group"):
+            dist.all_reduce(x, group=group)
+    dist.all_reduce(x)
+    assert x == 6
+
+
 FAULTS = {
     "killed": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "raises": lambda: 1 / 0,
@@ -285,6 +318,8 @@ if __name__ == "__main__":
     rank, size = dist.get_rank(), dist.get_world_size()
     if scenario == "healthy":
         healthy()
+    elif scenario == "messages_and_groups":
+        messages_and_groups()
     elif scenario == "long_messages":
         long_messages()
     elif scenario == "killed_in_backward":

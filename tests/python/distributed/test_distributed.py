@@ -59,6 +59,13 @@ def test_collectives_and_the_weights_of_one_process(ranks):
 
 
 @needs_mpi
+def test_messages_and_groups():
+    done = run_scenario(3, "messages_and_groups")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("finished") == 3
+
+
+@needs_mpi
 def test_tensors_that_take_several_messages():
     done = run_scenario(2, "long_messages")
     assert done.returncode == 0, done.stderr

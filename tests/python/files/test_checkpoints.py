@@ -156,8 +156,8 @@ def test_saving_follows_links_and_keeps_permissions(tmp_path):
 
 
 def test_what_cannot_be_saved_or_found(tmp_path):
-    with pytest.raises(TypeError, match=r"obj\['m'\]\[0\] is a ReLU.*state_dict"):
-        bytes_of({"m": [taper.nn.ReLU()]})
+    with pytest.raises(TypeError, match=r"obj\['m'\]\[0\] is a SGD.*state_dict"):
+        bytes_of({"m": [taper.optim.SGD([taper.ones(1)])]})
     with pytest.raises(ValueError, match="nested over 100"):
         bytes_of(functools.reduce(lambda inner, _: [inner], range(101), []))
     with pytest.raises(FileNotFoundError):

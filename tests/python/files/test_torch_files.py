@@ -1,5 +1,6 @@
 """What torch.save writes. samples/make_samples.py made the files."""
 
+import argparse
 import contextlib
 import gzip
 import io
@@ -91,10 +92,10 @@ def test_other_objects_become_records(name, is_saved_again):
     assert loaded.pop("meta").is_meta
     loaded = saved_again(loaded) if is_saved_again else loaded
     args = loaded["args"]
-    assert isinstance(args, Record) and args.pickled_class == "argparse.Namespace"
+    assert type(args) is argparse.Namespace
     assert vars(args) == {"lr": 0.5, "device": taper.device("cpu"), "itself": args}
-    with pytest.raises(AttributeError, match="'epochs'.*Namespace"):
-        _ = args.epochs
+    with pytest.raises(AttributeError, match="'epochs'.*Colour"):
+        _ = loaded["colour"].epochs
     assert loaded["colour"].pickled_args == (1,) and loaded["path"].pickled_args == ("runs",)
     assert loaded["settings"] == {"depth": 3} and loaded["settings"].depth == 3
     assert list(loaded["layers"]) == list(loaded["point"]) == [1, 2]

@@ -28,3 +28,15 @@ def test_a_size_holds_integers():
     assert [type(n) for n in taper.Size([taper.tensor(2), np.int64(3), True])] == [int] * 3
     with pytest.raises(TypeError, match="Size: needs integers"):
         taper.Size([1.5])
+
+
+@pytest.mark.parametrize(
+    "expression",
+    "x.masked_fill(x > 0, 1); x.tril(); x.scatter(1, i, x); x.index_add(1, i[0, 0], x); "
+    "F.one_hot(i); F.instance_norm(x); F.batch_norm(x, None, None, training=True); "
+    "x.matrix_exp(); x.mT[:1] * x; x[:, :, None] * x.mT[..., None]".split("; "),
+)
+def test_a_result_is_contiguous_where_pytorchs_is(expression):
+    x = taper.rand(3, 3, 3).mT
+    names = {"x": x, "i": (3 * x).long(), "F": taper.nn.functional}
+    assert eval(expression, names).is_contiguous()

@@ -55,6 +55,10 @@ const Bindings bindings([] {
   def("nonzero", "input, *, as_tuple", [](X x, bool as_tuple) {
     return Owned(as_tuple ? to_python(where(x)) : to_python(nonzero(x)));
   });
+  def("nonzero", "input, *, as_tuple", [](X x, bool as_tuple) {
+    if (as_tuple) detail::fail<TypeError>("nonzero", "takes out= only with as_tuple=False");
+    return nonzero(x);
+  });
   def("nonzero_static", "input, *, size, fill_value=-1", taper::nonzero_static);
   def("where", "condition", [](X condition) { return where(condition); });
   def("unravel_index", "indices, shape", taper::unravel_index);

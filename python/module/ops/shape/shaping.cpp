@@ -1,6 +1,7 @@
 #include "taper/ops/shape/shaping.h"
 
 #include "binding/bind.h"
+#include "binding/memory_format.h"
 #include "ops/common.h"
 #include "taper/ops/grids.h"
 #include "taper/ops/shape/diagonals.h"
@@ -188,10 +189,12 @@ const Bindings bindings([] {
       [](X like, const Shape& shape, const Ints& strides, const Options& options) {
         return empty_strided(shape, strides, detail::options_like(like, options));
       });
-  def("Tensor.resize_", "input, *size", [](X x, const Shape& shape) { return resize_(x, shape); });
+  def("Tensor.resize_", "input, *size, memory_format=None", resize_in_format);
   /// `resize_`, to the shape of another tensor.
-  def("resize_as_", "input, the_template|tensor",
-      [](X x, X other) { return resize_(x, other.shape()); });
+  def("resize_as_", "input, the_template|tensor, *, memory_format=None",
+      [](X x, X other, const std::string& format) {
+        return resize_in_format(x, other.shape(), format);
+      });
 });
 
 }  // namespace

@@ -19,7 +19,12 @@ Tensor in_place_view(X x, Rest... rest) {
 
 const Bindings bindings([] {
   def("reshape", "input, *shape", taper::reshape);
-  def("Tensor.view", "input, dtype", taper::view_dtype);
+  def("Tensor.view", "input, dtype", [](const Tensor& x, DType dtype) {
+    if (itemsize(dtype) == itemsize(x.dtype())) return view_dtype(x, dtype);
+    static PyObject* const helper = package_attribute("taper._storage", "view_with_another_width");
+    return tensor_of(
+        Owned(PyObject_CallFunction(helper, "NN", to_python(x), to_python(dtype))).get());
+  });
   def("Tensor.view", "input, *size|shape", taper::view);
   def("Tensor.expand", "input, *size", taper::expand);
   def("broadcast_to", "input, size", taper::expand);

@@ -1,33 +1,56 @@
 """Functions that run around a module's call, and around its part of backward."""
 
 from collections import OrderedDict
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ..._C import Tensor
 from ..._C._functions import is_grad_enabled
 from ...autograd.function import Function
 from ...utils.hooks import RemovableHandle
 
-
-class Hook(NamedTuple):
-    """A user's function, and how to call it."""
-
-    function: Callable[..., Any]
-    with_kwargs: bool = False
-    always_call: bool = False
-
-
+Hook = Callable[..., Any]
 Hooks = OrderedDict[int, Hook]
 
+# The dicts of hooks that run when a module is called.
+CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
-def add_hook(hooks: Hooks, hook: Hook, prepend: bool = False) -> RemovableHandle:
-    """Puts a hook last, or first."""
-    if not callable(hook.function):
-        raise TypeError(f"hook: needs a function, got {type(hook.function).__name__}")
-    handle = RemovableHandle(hooks)
+
+class HookTable:
+    """A module's dict of hooks or of their flags, by a handle's id. It is made at first use.
+
+    Programs also write to these directly, so a module whose dict anyone has seen looks into it on
+    every call. The others need not.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, module: Any, owner: type | None = None) -> Any:
+        if module is None:
+            return self
+        if self._name in CALL_HOOKS:
+            vars(module)["_is_intercepted"] = [True]
+        return vars(module).setdefault(self._name, OrderedDict())
+
+
+def hooks_of(module: Any, name: str) -> list[tuple[int, Hook]]:
+    """The items of such a dict, without making it."""
+    table = vars(module).get(name)
+    return [*table.items()] if table else []
+
+
+def add_hook(
+    hooks: Hooks, hook: Hook, prepend: bool = False, flags: Sequence[dict[int, Any]] = ()
+) -> RemovableHandle:
+    """Puts a hook last, or first, and its id into each dict of `flags`."""
+    if not callable(hook):
+        raise TypeError(f"hook: needs a function, got {type(hook).__name__}")
+    handle = RemovableHandle(hooks, extra_dict=list(flags))
     hooks[handle.id] = hook
     hooks.move_to_end(handle.id, last=not prepend)
+    for table in flags:
+        table[handle.id] = True
     return handle
 
 
@@ -95,7 +118,7 @@ class _BackwardHooks:
 
     def _run(self, hooks: list[Hook], gradients: Any, *more: Any) -> Any:
         for hook in hooks:
-            changed = hook.function(self._module, gradients, *more)
+            changed = hook(self._module, gradients, *more)
             if changed is not None and len(changed) != len(gradients):
                 raise RuntimeError(
                     f"backward hook: needs {len(gradients)} gradients back, got {len(changed)}"
@@ -119,19 +142,28 @@ class _BackwardHooks:
 def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`module.forward(*args, **kwargs)`, between the global hooks and its own."""
     shared = module._global_hooks
-    pending = [*shared["forward"].values(), *module._forward_hooks.values()]
-    before = [*shared["backward_pre"].values(), *module._backward_pre_hooks.values()]
-    after = [*shared["backward"].values(), *module._backward_hooks.values()]
+
+    def listed(name: str) -> list[tuple[int, Hook]]:
+        return [*shared[name].items(), *hooks_of(module, name)]
+
+    def has_flag(key: int, name: str) -> bool:
+        return key in vars(module).get(name, ()) or key in shared.get(name, ())
+
+    pending = listed("_forward_hooks")
+    before = [hook for _, hook in listed("_backward_pre_hooks")]
+    after = [hook for _, hook in listed("_backward_hooks")]
     result = None
 
-    def run_forward_hook(hook: Hook) -> Any:
-        changed = hook.function(module, args, *[kwargs][: hook.with_kwargs], result)
+    def run_forward_hook(key: int, hook: Hook) -> Any:
+        named = [kwargs] if has_flag(key, "_forward_hooks_with_kwargs") else []
+        changed = hook(module, args, *named, result)
         return result if changed is None else changed
 
     try:
-        for hook in (*shared["forward_pre"].values(), *module._forward_pre_hooks.values()):
-            changed = hook.function(module, args, *[kwargs][: hook.with_kwargs])
-            if changed is not None and hook.with_kwargs:
+        for key, hook in listed("_forward_pre_hooks"):
+            named = [kwargs] if has_flag(key, "_forward_pre_hooks_with_kwargs") else []
+            changed = hook(module, args, *named)
+            if changed is not None and named:
                 args, kwargs = changed
             elif changed is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)
@@ -140,9 +172,9 @@ def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         args = backward.watch_inputs(args) if watches else args
         result = module.forward(*args, **kwargs)
         while pending:
-            result = run_forward_hook(pending.pop(0))
+            result = run_forward_hook(*pending.pop(0))
         return backward.watch_result(result) if watches else result
     finally:
-        for hook in pending:
-            if hook.always_call:
-                run_forward_hook(hook)
+        for key, hook in pending:
+            if has_flag(key, "_forward_hooks_always_called"):
+                run_forward_hook(key, hook)

@@ -22,6 +22,8 @@ class ModuleTree:
     _buffers: dict[str, Any] = group_property("_buffers")
     _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
+    # An instance that is given one of these attributes must do more than `forward` when called.
+    _intercepting_names: frozenset[str]
 
     def __init__(self) -> None:
         vars(self).update(_parameters={}, _buffers={}, _modules={})
@@ -51,7 +53,7 @@ class ModuleTree:
         if isinstance(value, Parameter) or (group and group is self._parameters):
             register, home = self.register_parameter, "_parameters"
         elif isinstance(value, ModuleTree) or (group and group is self._modules):
-            register, home = self.add_module, "_modules"
+            register, home = self._assign_module, "_modules"
         elif group:
             persistent = name not in self._non_persistent_buffers_set
             return self.register_buffer(name, value, getattr(value, "persistent", persistent))
@@ -60,6 +62,8 @@ class ModuleTree:
             buffer: Any = value
             return self.register_buffer(name, buffer, buffer.persistent)
         else:
+            if name in self._intercepting_names:
+                attributes["_is_intercepted"] = [True]
             return object.__setattr__(self, name, value)
         if isinstance(getattr(type(self), name, None), property) and home == "_parameters":
             return object.__setattr__(self, name, value)
@@ -79,8 +83,14 @@ class ModuleTree:
         members = (name for key in _GROUPS for name in vars(self).get(key, ()))
         return sorted(name for name in {*super().__dir__(), *members} if not name[0].isdigit())
 
-    def _register_member(self, home: str, kind: type, name: str, value: Any) -> None:
-        owner, group = type(self).__name__, getattr(self, home, None)
+    def _assign_module(self, name: str, module: Module | None) -> None:
+        # A `__getattr__` that delegates may need this very child, so it is not asked.
+        self._register_member("_modules", ModuleTree, name, module, may_hide=True)
+
+    def _register_member(
+        self, home: str, kind: type, name: str, value: Any, may_hide: bool = False
+    ) -> None:
+        owner, group = type(self).__name__, getattr(self, home) if home in vars(self) else None
         what = "Module" if kind is ModuleTree else kind.__name__
         if group is None:
             raise AttributeError(f"{owner}: cannot assign a {what} before Module.__init__() call")
@@ -88,7 +98,7 @@ class ModuleTree:
             raise TypeError(f"{owner}: needs a string as a member's name, got {name!r}")
         if not name or "." in name:
             raise KeyError(f"{owner}: a member's name cannot be empty or hold a dot, got {name!r}")
-        if name not in group and hasattr(self, name):
+        if name not in group and not may_hide and hasattr(self, name):
             raise KeyError(f"{owner}: attribute {name!r} already exists")
         if value is not None and not isinstance(value, kind):
             raise TypeError(f"{owner}: {name!r} needs a {what} or None, got {type(value).__name__}")
@@ -166,7 +176,8 @@ class ModuleTree:
 
     def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
         """This module and all beneath it, parents first."""
-        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
+        named = self.named_modules() if remove_duplicate else self.named_modules(None, "", False)
+        return (module for _, module in named)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules directly beneath this one, each once, with their names."""
@@ -184,7 +195,7 @@ class ModuleTree:
         self, group: Callable[[Any], Any], prefix: str, recurse: bool, remove_duplicate: bool
     ) -> Iterator[tuple[str, Any]]:
         seen = set()
-        modules = self.named_modules(None, prefix, remove_duplicate)
+        modules = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
         for path, module in modules if recurse else [(prefix, self)]:
             for name, tensor in group(module).items():
                 if tensor is not None and id(tensor) not in seen:

@@ -8,7 +8,7 @@ from ..._C import Tensor
 from ...autograd.grad_mode import no_grad
 from ...utils.hooks import RemovableHandle
 from ..parameter import Parameter, is_lazy
-from ._hooks import Hook, Hooks, add_hook
+from ._hooks import Hook, HookTable, add_hook, hooks_of
 from ._members import ModuleTree
 
 _EXTRA_STATE = "_extra_state"
@@ -29,31 +29,36 @@ class IncompatibleKeys(NamedTuple):
 class ModuleState(ModuleTree):
     """The part of Module that saves and loads."""
 
-    def _state_hooks(self, kind: str) -> Hooks:
-        return vars(self).get(f"_{kind}_hooks", OrderedDict())  # type: ignore[no-any-return]
+    # Saved in a state dict's `_metadata`, so that `_load_from_state_dict` can tell older forms.
+    _version = 1
+    _state_dict_pre_hooks, _state_dict_hooks = HookTable(), HookTable()
+    _load_state_dict_pre_hooks, _load_state_dict_post_hooks = HookTable(), HookTable()
+    _load_state_dict_pre_hooks_with_module = HookTable()
 
-    def _add_state_hook(self, kind: str, hook: Callable[..., Any]) -> RemovableHandle:
-        return add_hook(vars(self).setdefault(f"_{kind}_hooks", OrderedDict()), Hook(hook))
+    def _register_state_dict_hook(self, hook: Hook) -> RemovableHandle:
+        return add_hook(self._state_dict_hooks, hook)
 
-    def _run_state_hooks(self, kind: str, *args: Any) -> None:
-        for hook in list(self._state_hooks(kind).values()):
-            hook.function(self, *args)
+    def _register_load_state_dict_pre_hook(
+        self, hook: Hook, with_module: bool = False
+    ) -> RemovableHandle:
+        flags = [self._load_state_dict_pre_hooks_with_module] if with_module else []
+        return add_hook(self._load_state_dict_pre_hooks, hook, flags=flags)
 
     def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Calls `hook(module, prefix, keep_vars)` before `state_dict` reads this module."""
-        return self._add_state_hook("state_dict_pre", hook)
+        return add_hook(self._state_dict_pre_hooks, hook)
 
     def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Calls `hook(module, state_dict, prefix, local_metadata)`, which may change the dict."""
-        return self._add_state_hook("state_dict", hook)
+        return self._register_state_dict_hook(hook)
 
     def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Calls `hook(module, ...)` with the arguments of `_load_from_state_dict`, before it."""
-        return self._add_state_hook("load_state_dict_pre", hook)
+        return self._register_load_state_dict_pre_hook(hook, with_module=True)
 
     def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
         """Calls `hook(module, incompatible_keys)`, which may change the two lists."""
-        return self._add_state_hook("load_state_dict_post", hook)
+        return add_hook(self._load_state_dict_post_hooks, hook)
 
     def get_extra_state(self) -> Any:
         """Override it, with `set_extra_state`, to save more than tensors."""
@@ -78,14 +83,22 @@ class ModuleState(ModuleTree):
         self, destination: Any = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """The parameters and persistent buffers by path. They share the module's memory."""
-        destination = OrderedDict() if destination is None else destination
-        self._run_state_hooks("state_dict_pre", prefix, keep_vars)
+        if destination is None:
+            destination = OrderedDict()
+            destination._metadata = OrderedDict()
+        metadata = {"version": self._version}
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]] = metadata
+        for _, hook in hooks_of(self, "_state_dict_pre_hooks"):
+            hook(self, prefix, keep_vars)
         self._save_to_state_dict(destination, prefix, keep_vars)
         for name, child in self._modules.items():
             if child is not None:
                 path = f"{prefix}{name}."
                 child.state_dict(destination=destination, prefix=path, keep_vars=keep_vars)
-        self._run_state_hooks("state_dict", destination, prefix, {})
+        for _, hook in hooks_of(self, "_state_dict_hooks"):
+            changed = hook(self, destination, prefix, metadata)
+            destination = destination if changed is None else changed
         return destination  # type: ignore[no-any-return]
 
     def _load_tensor(self, key: str, target: Tensor, source: Any, assign: bool) -> str | None:
@@ -125,9 +138,9 @@ class ModuleState(ModuleTree):
     ) -> None:
         """Loads this module's own tensors. A subclass may override it to accept older forms."""
         reports = missing_keys, unexpected_keys, error_msgs
-        self._run_state_hooks(
-            "load_state_dict_pre", state_dict, prefix, local_metadata, strict, *reports
-        )
+        for number, hook in hooks_of(self, "_load_state_dict_pre_hooks"):
+            owner = [self] if number in self._load_state_dict_pre_hooks_with_module else []
+            hook(*owner, state_dict, prefix, local_metadata, strict, *reports)
         own: dict[str, Any] = self._own_state()
         if type(self).set_extra_state is not ModuleState.set_extra_state:
             own[_EXTRA_STATE] = None
@@ -135,20 +148,22 @@ class ModuleState(ModuleTree):
         for name, target in own.items():
             key = prefix + name
             if key not in state_dict:
-                missing_keys.append(key)
+                missing_keys += [key] if strict else []
             elif target is None:
                 self.set_extra_state(state_dict[key])
             elif fault := self._load_tensor(key, target, state_dict[key], assign):
                 error_msgs.append(fault)
-        for key in state_dict:
+        for key in state_dict if strict else ():
             name, dot, _ = key[len(prefix) :].partition(".")
-            if not (self._modules.get(name) is not None if dot else name in own):
+            if key.startswith(prefix) and not (
+                self._modules.get(name) is not None if dot else name in own
+            ):
                 unexpected_keys.append(key)
 
     def _load_tree(
-        self, state: dict[str, Any], prefix: str, assign: bool, keys: Any, errors: list[str]
+        self, state: dict[str, Any], prefix: str, metadata_at: Any, keys: Any, errors: list[str]
     ) -> None:
-        metadata = {"assign_to_params_buffers": assign}
+        metadata = metadata_at(prefix[:-1])
         self._load_from_state_dict(state, prefix, metadata, True, keys[0], keys[1], errors)
         parts: dict[str, dict[str, Any]] = {}
         for key, value in state.items():
@@ -157,9 +172,10 @@ class ModuleState(ModuleTree):
         for name, child in self._modules.items():
             if child is not None:
                 child._load_tree(
-                    parts.get(name + ".", {}), f"{prefix}{name}.", assign, keys, errors
+                    parts.get(name + ".", {}), f"{prefix}{name}.", metadata_at, keys, errors
                 )
-        self._run_state_hooks("load_state_dict_post", keys)
+        for _, hook in hooks_of(self, "_load_state_dict_post_hooks"):
+            hook(self, keys)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -170,7 +186,12 @@ class ModuleState(ModuleTree):
             raise TypeError(f"load_state_dict: needs a dict with string keys, got a {kind}")
         keys = IncompatibleKeys([], [])
         errors: list[str] = []
-        self._load_tree(dict(state_dict), "", assign, keys, errors)
+        saved = getattr(state_dict, "_metadata", None) or {}
+
+        def metadata_at(path: str) -> dict[str, Any]:
+            return {**saved.get(path, {}), "assign_to_params_buffers": assign}
+
+        self._load_tree(dict(state_dict), "", metadata_at, keys, errors)
         for kind, found in zip(("Unexpected", "Missing"), keys[::-1]) if strict else ():
             if found:
                 errors.insert(

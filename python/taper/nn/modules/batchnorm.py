@@ -23,6 +23,7 @@ __all__ = [
 
 class _NormBase(_Scaled):
     _ranks: tuple[int, ...]
+    _version = 2
 
     def __init__(
         self,
@@ -138,13 +139,17 @@ class SyncBatchNorm(_BatchNorm):
         affine: bool = True,
         track_running_stats: bool = True,
         process_group: object = None,
-        *args: Any,
-        **kwargs: Any,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
     ) -> None:
         from ...distributed import _check_group  # Most users of nn never need that module.
 
         _check_group(process_group)
-        super().__init__(num_features, eps, momentum, affine, track_running_stats, *args, **kwargs)
+        super().__init__(
+            num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias
+        )
 
     def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim < 2 or input.shape[1] != self.num_features:

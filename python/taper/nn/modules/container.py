@@ -38,7 +38,7 @@ class _List(_Container):
 
     def _renumber(self, items: list[Any]) -> None:
         self._members().clear()
-        self.extend(items)
+        _List.extend(self, items)
 
     def _name_at(self, index: int) -> str:
         if not -len(self) <= operator.index(index) < len(self):
@@ -72,12 +72,12 @@ class _List(_Container):
         if isinstance(items, Tensor) or not isinstance(items, Iterable):
             raise TypeError(f"{self._get_name()}: needs an iterable, got {type(items).__name__}")
         for item in list(items):
-            self.append(item)
+            _List.append(self, item)
         return self
 
     def insert(self: L, index: int, item: Any) -> L:
         """Adds an item before a position. All are then numbered again."""
-        items = list(self.append(item))
+        items = list(_List.append(self, item))
         items.insert(index, items.pop())
         self._renumber(items)
         return self
@@ -126,7 +126,8 @@ class ModuleList(_List):
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
+        if modules is not None:
+            _List.extend(self, modules)
 
     def _like(self, items: list[tuple[str, Any]]) -> Any:
         return ModuleList(item for _, item in items)
@@ -164,7 +165,8 @@ class ParameterList(_Parameters, _List):
 
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         super().__init__()
-        self.extend(() if values is None else values)
+        if values is not None:
+            _List.extend(self, values)
 
     def _like(self, items: list[tuple[str, Any]]) -> Any:
         # Under functional_call the items are plain tensors, which must keep their history.
@@ -239,7 +241,8 @@ class ModuleDict(_Dict):
 
     def __init__(self, modules: Any = None) -> None:
         super().__init__()
-        self.update(() if modules is None else modules)
+        if modules is not None:
+            self.update(modules)
 
 
 class ParameterDict(_Parameters, _Dict):
@@ -247,7 +250,8 @@ class ParameterDict(_Parameters, _Dict):
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
-        self.update(() if parameters is None else parameters)
+        if parameters is not None:
+            self.update(parameters)
 
     def update(self, items: Any) -> None:
         """Adds the items of a mapping, or of an iterable of pairs."""

@@ -15,6 +15,7 @@ from .batchnorm import (
 from .conv import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from .linear import Linear
 from .module import Module
+from .utils import _PassedOnSignature
 
 __all__ = [
     "LazyBatchNorm1d",
@@ -38,6 +39,7 @@ class _Lazy(Module):
 
     _size_name: str
     _is_waiting = True
+    __signature__ = _PassedOnSignature()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(0, *args, **kwargs)  # type: ignore[call-arg]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
@@ -12,7 +13,8 @@ from ..._compile import compile as compile_function
 from ...autograd.grad_mode import no_grad
 from ...utils.hooks import RemovableHandle
 from ..parameter import Parameter, is_lazy
-from ._hooks import Hook, Hooks, add_hook, call_with_hooks
+from ._hooks import CALL_HOOKS, Hook, Hooks, HookTable, add_hook, call_with_hooks
+from ._members import ModuleTree
 from ._state_dict import ModuleState
 
 __all__ = [
@@ -25,29 +27,46 @@ __all__ = [
 
 M = TypeVar("M", bound="Module")
 
+_FORWARD_FLAGS = ("_forward_hooks_with_kwargs", "_forward_hooks_always_called")
+
+
+def _call(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return module._call_impl(*args, **kwargs)
+
 
 class Module(ModuleState):
     """Subclass it and define `forward`. Parameters and modules assigned to it are registered."""
 
     training: bool
-    _forward_pre_hooks: Hooks
-    _forward_hooks: Hooks
-    _backward_pre_hooks: Hooks
-    _backward_hooks: Hooks
+    call_super_init = False
+    """Whether `__init__` passes its arguments on to the classes after Module among the bases."""
+    _forward_pre_hooks, _forward_hooks = HookTable(), HookTable()
+    _backward_pre_hooks, _backward_hooks = HookTable(), HookTable()
+    _forward_pre_hooks_with_kwargs, _forward_hooks_with_kwargs = HookTable(), HookTable()
+    _forward_hooks_always_called = HookTable()
     _global_hooks: ClassVar[dict[str, Hooks]] = {
-        kind: OrderedDict() for kind in ("forward_pre", "forward", "backward_pre", "backward")
+        name: OrderedDict() for name in (*CALL_HOOKS, *_FORWARD_FLAGS)
     }
-    # Not empty once there has been a hook or `compile()`: the class's list for all modules, or an
-    # instance's own. It is a list so that a compiled function notices the class's change.
+    # Not empty once a call may be more than `forward`: the list of all modules, of a class or of an
+    # instance. It is a list so that a compiled function notices the first one's change.
     _is_intercepted: ClassVar[list[bool]] = []
+    _intercepting_names = frozenset({*CALL_HOOKS, "_call_impl"})
     _compiled_call: Any = None
 
-    def __init__(self) -> None:
-        super().__init__()
-        vars(self).update(
-            training=True, _forward_pre_hooks=OrderedDict(), _forward_hooks=OrderedDict()
-        )
-        vars(self).update(_backward_pre_hooks=OrderedDict(), _backward_hooks=OrderedDict())
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if (args or kwargs) and not self.call_super_init:
+            raise TypeError(
+                f"{type(self).__name__}: takes no arguments, got {len(args) + len(kwargs)}"
+            )
+        ModuleTree.__init__(self)
+        vars(self)["training"] = True
+        if self.call_super_init:
+            super(ModuleTree, self).__init__(*args, **kwargs)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls._call_impl is not Module._call_impl:
+            cls._is_intercepted = [True]
 
     def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
         """The computation. Call the module rather than this, so that its hooks run."""
@@ -58,13 +77,15 @@ class Module(ModuleState):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not self._is_intercepted:
             return self.forward(*args, **kwargs)
-        return (self._compiled_call or call_with_hooks)(self, args, kwargs)
+        return (self._compiled_call or _call)(self, args, kwargs)
+
+    def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The hooks and `forward`. A subclass may override it to wrap both."""
+        return call_with_hooks(self, args, kwargs)
 
     def compile(self, **options: Any) -> None:
         """Makes this module's calls compiled. The options are those of `taper.compile`."""
-        vars(self).update(
-            _compiled_call=compile_function(call_with_hooks, **options), _is_intercepted=[True]
-        )
+        vars(self).update(_compiled_call=compile_function(_call, **options), _is_intercepted=[True])
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_compiled_call"}
@@ -72,15 +93,12 @@ class Module(ModuleState):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
 
-    def _add_call_hook(self, hooks: Hooks, hook: Hook, prepend: bool) -> RemovableHandle:
-        vars(self)["_is_intercepted"] = [True]
-        return add_hook(hooks, hook, prepend)
-
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Calls `hook(module, args[, kwargs])` before `forward`. It may return new arguments."""
-        return self._add_call_hook(self._forward_pre_hooks, Hook(hook, with_kwargs), prepend)
+        flags = [self._forward_pre_hooks_with_kwargs] if with_kwargs else []
+        return add_hook(self._forward_pre_hooks, hook, prepend, flags)
 
     def register_forward_hook(
         self,
@@ -91,21 +109,20 @@ class Module(ModuleState):
         always_call: bool = False,
     ) -> RemovableHandle:
         """Calls `hook(module, args[, kwargs], output)` after `forward`. It may return an output."""
-        return self._add_call_hook(
-            self._forward_hooks, Hook(hook, with_kwargs, always_call), prepend
-        )
+        asked = itertools.compress(_FORWARD_FLAGS, (with_kwargs, always_call))
+        return add_hook(self._forward_hooks, hook, prepend, [getattr(self, name) for name in asked])
 
     def register_full_backward_pre_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """Calls `hook(module, grad_output)` as backward enters. It may return new gradients."""
-        return self._add_call_hook(self._backward_pre_hooks, Hook(hook), prepend)
+        return add_hook(self._backward_pre_hooks, hook, prepend)
 
     def register_full_backward_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """Calls `hook(module, grad_input, grad_output)`, which may return a new `grad_input`."""
-        return self._add_call_hook(self._backward_hooks, Hook(hook), prepend)
+        return add_hook(self._backward_hooks, hook, prepend)
 
     register_backward_hook = register_full_backward_hook
 
@@ -202,15 +219,15 @@ class Module(ModuleState):
 
     def cpu(self: M) -> M:
         """Moves it to the CPU."""
-        return self.to("cpu")
+        return self._apply(lambda x: x.cpu())
 
     def cuda(self: M, device: Any = None) -> M:
         """Raises, because taper reaches GPUs as `xpu`."""
-        return self.to("cuda")
+        return Module.to(self, "cuda")
 
     def xpu(self: M, device: int | None = None) -> M:
         """Moves it to an OpenCL device."""
-        return self.to(_types.device("xpu", device))
+        return Module.to(self, _types.device("xpu", device))
 
     def extra_repr(self) -> str:
         """The settings that its repr shows."""
@@ -244,9 +261,10 @@ def _convert_in_place(tensor: Tensor, fn: Callable[[Tensor], Tensor]) -> None:
         tensor.grad = None if grad is None else fn(grad)
 
 
-def _register_global_hook(kind: str, hook: Callable[..., Any], **options: bool) -> RemovableHandle:
+def _register_global_hook(kind: str, hook: Hook, *flags: bool) -> RemovableHandle:
     Module._is_intercepted[:] = [True]
-    return add_hook(Module._global_hooks[kind], Hook(hook, **options))
+    asked = [Module._global_hooks[name] for name in itertools.compress(_FORWARD_FLAGS, flags)]
+    return add_hook(Module._global_hooks[f"_{kind}_hooks"], hook, flags=asked)
 
 
 def register_module_forward_pre_hook(hook: Callable[..., Any]) -> RemovableHandle:
@@ -258,7 +276,7 @@ def register_module_forward_hook(
     hook: Callable[..., Any], *, with_kwargs: bool = False, always_call: bool = False
 ) -> RemovableHandle:
     """As `Module.register_forward_hook`, for every module."""
-    return _register_global_hook("forward", hook, with_kwargs=with_kwargs, always_call=always_call)
+    return _register_global_hook("forward", hook, with_kwargs, always_call)
 
 
 def register_module_full_backward_pre_hook(hook: Callable[..., Any]) -> RemovableHandle:
@@ -273,6 +291,8 @@ def register_module_full_backward_hook(hook: Callable[..., Any]) -> RemovableHan
 
 class _Layer(Module):
     """A module whose settings are attributes, which its repr shows."""
+
+    _setting_names: tuple[str, ...] = ()
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()

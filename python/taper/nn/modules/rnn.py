@@ -10,6 +10,7 @@ from ..._tree import tree_map
 from .. import init
 from ..utils.rnn import PackedSequence, _numbers
 from .module import _Layer
+from .utils import _PassedOnSignature
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
 
@@ -174,6 +175,8 @@ class RNNBase(_Recurrent):
 class RNN(RNNBase):
     """Elman's network: h = tanh or relu of an affine function of x and the previous h."""
 
+    __signature__ = _PassedOnSignature()
+
     def __init__(
         self,
         input_size: int,
@@ -192,12 +195,16 @@ class RNN(RNNBase):
 class GRU(RNNBase):
     """Gated recurrent units. The arguments are RNNBase's, after its mode."""
 
+    __signature__ = _PassedOnSignature()
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("GRU", *args, **kwargs)
 
 
 class LSTM(RNNBase):
     """Long short-term memory, with the state (h, c). It takes RNNBase's arguments but `mode`."""
+
+    __signature__ = _PassedOnSignature()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("LSTM", *args, **kwargs)

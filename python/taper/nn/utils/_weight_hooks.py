@@ -42,8 +42,8 @@ class _Recompute:
     @classmethod
     def remove(cls, module: M, name: str) -> M:
         for key, hook in module._forward_pre_hooks.items():
-            if isinstance(hook.function, cls) and hook.function.name == name:
-                weight = hook.function.compute(*hook.function._tensors(module), training=False)
+            if isinstance(hook, cls) and hook.name == name:
+                weight = hook.compute(*hook._tensors(module), training=False)
                 del module._forward_pre_hooks[key]
                 for suffix in cls.suffixes:
                     delattr(module, name + suffix)

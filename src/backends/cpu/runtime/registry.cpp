@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "primitives/elementwise.h"
+#include "profiler/span.h"
 
 namespace taper::detail::cpu {
 namespace {
@@ -10,6 +11,7 @@ namespace {
 class CpuBackend final : public Backend {
  public:
   Ref<Storage> allocate(int64_t bytes, Device) override {
+    if (is_profiling()) count_work({.bytes = bytes});
     auto storage = make_ref<Storage>(bytes);
     storage->allocate_on_host(bytes);
     return storage;

@@ -5,6 +5,7 @@
 #include "core/current_device.h"
 #include "loop_ir/target.h"
 #include "primitives/layout.h"
+#include "profiler/span.h"
 
 namespace taper::detail::opencl {
 namespace {
@@ -66,6 +67,7 @@ Device device_of(const KernelCall& call) {
 class OpenClBackend final : public Backend {
  public:
   Ref<Storage> allocate(int64_t bytes, Device device) override {
+    if (is_profiling()) count_work({.bytes = bytes});
     return Accelerator::of(device).memory().allocate(bytes);
   }
 
