@@ -36,7 +36,7 @@ THREADED := threads autograd compile
 VECTORISED := kernels operators products
 
 .PHONY: all demo test test-xpu lint format docs conformance bench sanitize fuzz wheel
-.PHONY: export-table test-pythons check-install help packages
+.PHONY: export-table libraries test-pythons check-install help packages
 .PRECIOUS: build-python%/installed build-python%/build.ninja
 .NOTPARALLEL:
 
@@ -87,6 +87,9 @@ conformance: all $(CASES)  ## Compare with TORCH_PYTHON's PyTorch, and write doc
 
 export-table: all  ## Take every operator through a file, C and ONNX, and write docs/export-operators.md
 	$(BIN)/python tools/export_table.py docs/export-operators.md
+
+libraries: all build-libraries/installed  ## Run a job in each of PyTorch's libraries, or in TESTS
+	$(BIN)/python tools/libraries/run.py build-libraries $(if $(TESTS),--only $(TESTS))
 
 bench: all  ## Time taper, beside TORCH_PYTHON's PyTorch and JAX_PYTHON's JAX if they exist
 	$(BUILD) microbenchmarks
@@ -171,6 +174,13 @@ endef
 .venv/installed: requirements-dev.txt | packages
 	$(PYTHON) -m venv .venv
 	$(call install_tools,$(BIN))
+
+# Several of them ask for torch. torchvision's compiled part could load only into that.
+build-libraries/installed: tools/libraries/requirements.txt | .venv/installed
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --target $(@D) -r $<
+	rm -f $(@D)/torchvision/*.so
+	touch $@
 
 build-python%/installed: requirements-dev.txt | packages
 	micromamba create --yes --quiet --prefix "$(CURDIR)/$(@D)/env" -c conda-forge python=$* pip
