@@ -91,15 +91,17 @@ HWY_INLINE void product_tail(const Operands<T>& in, int64_t row, int64_t begin, 
                              int64_t width) {
   const T* const dense = in.dense + width - kCount;
   T* const out = in.out + (row + 1) * width - kCount;
-  // Two sums halve the wait for each addition.
+  // Two sums halve the wait for each addition, which repays one more branch only in a long row.
   T even[kCount] = {}, odd[kCount] = {};
   const auto add = [&](T* sums, int64_t entry) HWY_ATTR {
     const T* terms = dense + checked(in.columns[entry], in.height) * width;
 #pragma GCC unroll 3
     for (int i = 0; i < kCount; ++i) sums[i] += in.first[entry] * terms[i];
   };
-  for (; begin + 1 < end; begin += 2) add(even, begin), add(odd, begin + 1);
-  if (begin < end) add(even, begin);
+  if (end - begin >= 48) {
+    for (; begin + 1 < end; begin += 2) add(even, begin), add(odd, begin + 1);
+  }
+  for (; begin < end; ++begin) add(even, begin);
 #pragma GCC unroll 3
   for (int i = 0; i < kCount; ++i) out[i] = kAdds ? out[i] + (even[i] + odd[i]) : even[i] + odd[i];
 }
