@@ -265,3 +265,22 @@ def test_scipy_shares_the_memory(layout):
     assert back.layout == layout and back.values().data_ptr() == x.values().data_ptr()
     unsorted = scipy.sparse.csr_array(([1.0, 2.0, 4.0], [1, 0, 1], [0, 3]), shape=(1, 2))
     assert sparse.from_scipy(unsorted).to_dense().tolist() == [[2, 5]]
+
+
+class GraphLayer(taper.nn.Module):
+    def __init__(self, adjacency):
+        super().__init__()
+        self.register_buffer("adjacency", adjacency)
+
+    def forward(self, x):
+        return self.adjacency @ x
+
+
+def test_a_module_holds_one_as_a_buffer():
+    layer, dense, x = GraphLayer(repeated()).double(), holes(3, 4), normal(4, 2)
+    compiled = taper.compile(layer, fullgraph=True)
+    assert_close(compiled(x), repeated().to_dense().double() @ x)
+    layer.load_state_dict(GraphLayer(dense.to_sparse_csr()).state_dict())
+    assert_close([compiled(x), copy.deepcopy(layer)(x)], [dense @ x] * 2)
+    with pytest.raises(RuntimeError, match="needs a SparseTensor"):
+        layer.load_state_dict({"adjacency": dense})

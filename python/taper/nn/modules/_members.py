@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..._C import Tensor, _internal
+from ..._sparse_tensor import is_sparse
 from ..._substitutes import group_property
 from ..parameter import Buffer, Parameter
 
@@ -112,7 +113,9 @@ class ModuleTree:
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Adds a tensor that is state and is not trained. If persistent, `state_dict` has it."""
-        self._register_member("_buffers", Tensor, name, tensor)
+        self._register_member(
+            "_buffers", type(tensor) if is_sparse(tensor) else Tensor, name, tensor
+        )
         transient = self._non_persistent_buffers_set
         (transient.discard if persistent else transient.add)(name)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ..._C import Tensor
+from ..._sparse_tensor import is_sparse
 from ...autograd.grad_mode import no_grad
 from ...utils.hooks import RemovableHandle
 from ..parameter import Parameter, is_lazy
@@ -104,8 +105,8 @@ class ModuleState(ModuleTree):
     def _load_tensor(self, key: str, target: Tensor, source: Any, assign: bool) -> str | None:
         """Returns what is wrong with the source, if anything."""
         name = key.rpartition(".")[2]
-        if not isinstance(source, Tensor):
-            return f"{key} needs a Tensor, got {type(source).__name__}"
+        if not isinstance(source, kind := type(target) if is_sparse(target) else Tensor):
+            return f"{key} needs a {kind.__name__}, got {type(source).__name__}"
         if is_lazy(source):
             return None if is_lazy(target) else f"the given {key} has no shape yet"
         if target.ndim == 0 and source.shape == (1,):
