@@ -244,6 +244,8 @@ BoundCall::BoundCall(const std::function<Tensors(const Tensors&)>& function, con
   for (std::size_t j = 0; j < state_->targets.size(); ++j) {
     const Value& target = state_->targets[j];
     const Type& result = captured.graph.values[captured.graph.outputs[j]];
+    if (std::ranges::any_of(result.shape, &Size::is_data_dependent))
+      fail<NotImplementedError>(kOp, "the size of output ", j, " depends on data");
     if (target.dtype() != result.dtype || target.shape() != result.shape)
       fail<ValueError>(kOp, "needs output ", j, " to be ", result, ", got ", target.type());
     if (is_expanded(target.shape(), target.strides()))
