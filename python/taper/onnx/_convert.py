@@ -46,7 +46,8 @@ class Converter:
         if op == "constant" and "tensor" in node:
             name = self._tensor(node["tensor"])
         elif op == "constant":
-            name = fill = g.constant(number_of(node["value"]), out.dtype)
+            out = out._replace(number=number_of(node["value"]))
+            name = fill = g.constant(out.number, out.dtype)
         elif op == "bind_size":
             g.known[out.shape[0]] = g.reshape(operands[0].name, [1])
             name = g.expand(g.constant(0), out.shape)

@@ -37,12 +37,16 @@ def held_as(dtype: str) -> str:
 
 
 class Var(NamedTuple):
-    """A value. `fill` is a 0-d one that all of its elements equal, if that is known."""
+    """A value. `fill` is a 0-d one that all of its elements equal, if that is known.
+
+    `number` is set for a 0-d constant.
+    """
 
     name: str
     dtype: str
     shape: list[Size]
     fill: str | None = None
+    number: float | None = None
 
 
 def product(sizes: Sequence[Size]) -> Size:

@@ -1,5 +1,6 @@
 """The rules for windows, gathers, scatters and sorting."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -88,31 +89,30 @@ def update_slice(g: Graph, out: Var, a: Attributes, base: Var, update: Var) -> s
     return _scatter_flat(g, base, places, update, "sum" if a["adds"] else "assign")
 
 
+def _checked(g: Graph, a: Attributes, index: Var, size: Size, outside: Size) -> str:
+    """As a vector of positions from 0, with `outside` for those that are out of range."""
+    flat, zero = g.reshape(index.name, [product(index.shape)]), g.constant(0)
+    if a["wrap_negative"]:
+        flat = g.op("Where", g.op("Less", flat, zero), g.op("Add", flat, g.scalar(size)), flat)
+    fits = g.op("And", g.op("LessOrEqual", zero, flat), g.op("Less", flat, g.scalar(size)))
+    return g.op("Where", fits, flat, g.scalar(outside))
+
+
 def _flat_index(
     g: Graph, a: Attributes, x: Var, indices: Sequence[Var], axes: Sequence[int]
 ) -> str:
     """Positions in x's `axes`, flattened. An index that is out of range gives one past the end."""
     sizes, rank = [x.shape[axis] for axis in axes], len(x.shape)
-    given, zero = dict(zip(a["axes"], indices)), g.constant(0)
-    total = is_valid = None
+    given, terms = dict(zip(a["axes"], indices)), []
     for axis, size, stride in zip(axes, sizes, _strides(sizes)):
         if axis in given:
-            index = given[axis].name
-            if a["wrap_negative"]:
-                wrapped = g.op("Add", index, g.scalar(size))
-                index = g.op("Where", g.op("Less", index, zero), wrapped, index)
-            fits = g.op(
-                "And", g.op("LessOrEqual", zero, index), g.op("Less", index, g.scalar(size))
-            )
-            is_valid = g.op("And", is_valid, fits) if is_valid else fits
+            index = g.reshape(_checked(g, a, given[axis], size, product(sizes)), given[axis].shape)
         elif size != 1:
             index = g.positions(size, axis, rank)
         else:
             continue
-        term = index if stride == 1 else g.op("Mul", index, g.scalar(stride))
-        total = g.op("Add", total, term) if total else term
-    assert is_valid and total
-    return g.op("Where", is_valid, total, g.scalar(product(sizes)))
+        terms.append(index if stride == 1 else g.op("Mul", index, g.scalar(stride)))
+    return functools.reduce(functools.partial(g.op, "Add"), terms)
 
 
 def gather(g: Graph, out: Var, a: Attributes, x: Var, *indices: Var) -> str:
@@ -120,7 +120,14 @@ def gather(g: Graph, out: Var, a: Attributes, x: Var, *indices: Var) -> str:
     every = range(len(x.shape))
     whole = [d for d in every if d not in a["axes"] and all(i.shape[d] == 1 for i in indices)]
     looked_up = [axis for axis in every if axis not in whole]
-    rows = g.op("Gather", g.merge(x, [looked_up, whole]), _flat_index(g, a, x, indices, looked_up))
+    places = _flat_index(g, a, x, indices, looked_up)
+    if whole and max(whole) < min(looked_up):
+        # Columns, without two transposes.
+        shape = [product([out.shape[d] for d in group]) for group in (whole, looked_up)]
+        places = g.expand(g.reshape(places, [1, shape[1]]), shape)
+        columns = g.op("GatherElements", g.merge(x, [whole, looked_up]), places, axis=1)
+        return g.reshape(columns, out.shape)
+    rows = g.op("Gather", g.merge(x, [looked_up, whole]), places)
     return g.split(rows, out.shape, looked_up + whole)
 
 
@@ -128,6 +135,20 @@ def scatter(g: Graph, out: Var, a: Attributes, base: Var, source: Var, *indices:
     """Element by element."""
     places = _flat_index(g, a, base, indices, range(len(base.shape)))
     return _scatter_flat(g, base, g.expand(places, source.shape), source, a["combine"])
+
+
+def extreme_position(kind: str, g: Graph, out: Var, a: Attributes, x: Var) -> str:
+    """The first NaN comes before any number."""
+    groups = [[axis] for axis in range(len(x.shape)) if axis not in a["axes"]] + [a["axes"]]
+    rows = g.merge(x._replace(name=g.number(x)), groups)
+    found = g.op(kind, rows, axis=len(groups) - 1, keepdims=0)
+    if "float" in x.dtype:
+        nans = g.cast(g.op("IsNaN", rows), "uint8")
+        has_nan = g.cast(g.reduce("ReduceMax", nans, [len(groups) - 1]), "bool")
+        found = g.op(
+            "Where", has_nan, g.op("ArgMax", nans, axis=len(groups) - 1, keepdims=0), found
+        )
+    return g.reshape(found, out.shape)
 
 
 def argsort(g: Graph, out: Var, a: Attributes, x: Var) -> str:

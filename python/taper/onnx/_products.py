@@ -65,6 +65,8 @@ class _Convolution:
 
     def split(self, x: str, role: str, first: list[int], second: list[int]) -> str:
         order = [axis for group in self._groups(role, first, second) for axis in group]
+        if len(first) == len(second) == 1:
+            return self.g.transpose(x, [order.index(axis) for axis in range(len(order))])
         return self.g.split(x, self.operands[role].shape, order)
 
     def pad(self, x: str, before: Sequence[Size], after: Sequence[Size]) -> str:

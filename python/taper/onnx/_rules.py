@@ -45,6 +45,8 @@ def _convert(g: Graph, out: Var, a: Attributes, x: Var) -> str:
 def _divide(g: Graph, out: Var, a: Attributes, x: Var, y: Var) -> str:
     if "float" in out.dtype:
         return g.rounded(g.op("Div", x.name, y.name), out.dtype)
+    if y.number is not None and y.number > 0:
+        return g.op("Div", x.name, y.name)
     # Neither 0 nor -1 reaches the division, where they may trap.
     is_zero, flips = (g.op("Equal", y.name, g.constant(k, out.dtype)) for k in (0, -1))
     g.require(g.op("Not", is_zero), "div: an integer divisor is zero")
@@ -145,6 +147,8 @@ RULES: dict[str, Rule] = {
     "scatter": _indexing.scatter,
     "scatter_reduce": _indexing.scatter,
     "argsort": _indexing.argsort,
+    "argmax": functools.partial(_indexing.extreme_position, "ArgMax"),
+    "argmin": functools.partial(_indexing.extreme_position, "ArgMin"),
     "true_positions": lambda g, out, a, x: g.reshape(g.op("NonZero", x.name), out.shape),
     "cumsum": _cumsum,
     "contract": _products.contract,
@@ -169,6 +173,14 @@ for _name, _kind in {"sum": "Sum", "prod": "Prod", "amax": "Max", "amin": "Min"}
 
 _DTYPES = dict.fromkeys([*_SINGLE, "convolution"], ["float16", "bfloat16", "float32"])
 _DTYPES["pow"] = _DTYPES["prod"] = ["float16", "bfloat16", "float32", "float64"]
+_DTYPES["argmax"] = _DTYPES["argmin"] = [
+    "bool",
+    "int32",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+]
 _DTYPES["sign"] = ["bool", "uint8", "int8", "int16", "int32", "int64"]
 
 OPERATIONS = {"check", "bind_size"} | {name for name in RULES if name not in _DTYPES}

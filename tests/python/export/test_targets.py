@@ -1,6 +1,7 @@
 """Plain C and ONNX: what both must do, and then what is particular to each."""
 
 import ctypes
+import importlib
 import math
 import re
 import subprocess
@@ -138,6 +139,8 @@ def test_loops_branches_and_their_gradients(run):
     [
         (lambda x: taper.arange(3.0)[x], [3]),
         (lambda x: taper.arange(3.0).gather(0, x), [-1]),
+        (lambda x: taper.eye(3)[:, x], [-4]),
+        (lambda x: taper.eye(3)[x, x - 1], [3]),
         (lambda x: 7 // x, [0]),
         (lambda x: linalg.cholesky(x[None].float()), [-1]),
     ],
@@ -150,7 +153,7 @@ def test_a_check_on_the_data_fails_there_too(run, f, bad):
     else:
         call = session_of(taper.onnx.export(program))
     assert_close(call(good), [f(good)])
-    with pytest.raises(Exception, match="bounds|zero|positive"):
+    with pytest.raises(Exception, match="bounds|range|zero|positive"):
         call(taper.tensor(bad))
 
 
@@ -290,6 +293,15 @@ def test_convolutions_and_their_gradients_in_onnx(dtype):
 
     x, w = taper.randn(2, 4, 7, 9, dtype=dtype), taper.randn(6, 2, 2, 3, dtype=dtype) / 3
     expect(run_as_onnx, func.grad(loss, (0, 1)), x, w, rtol=1e-3, atol=1e-4)
+
+
+def test_a_narrow_resnet_goes_through_onnx(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    model = importlib.import_module("exported_models").resnet18(width=2)
+    shapes = [{0: export.Dim("n")}]
+    run = session_of(taper.onnx.export(model, (taper.randn(2, 3, 40, 40),), dynamic_shapes=shapes))
+    for x in taper.randn(1, 3, 40, 40), taper.randn(3, 3, 40, 40):
+        assert_close(run(x)[0], model(x))
 
 
 def test_the_policy_example_swings_up_from_cpp_and_from_c(tmp_path):
