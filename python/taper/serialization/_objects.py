@@ -93,6 +93,14 @@ def _is_constraint(item: Any) -> bool:
     return _is_of_distributions(type(item)) and type(item).__module__.endswith(".constraints")
 
 
+def _is_harmless(found: Any) -> bool:
+    """Whether a loaded module may refer to it, and so call it with arguments from the file."""
+    if type(found) is _OPERATOR:
+        return not found.__name__.startswith(("_", "set_"))
+    is_layer = _is_module_class(found) and found.__module__.startswith("taper.nn.modules.")
+    return is_layer or _is_constraint(found)
+
+
 def _is_plain_class(kind: type) -> bool:
     """Whether pickle would save an instance as its class and its state."""
     ways = ("__reduce__", "__reduce_ex__", "__getnewargs__", "__getnewargs_ex__")
@@ -177,8 +185,7 @@ class _Rebuilder:
             import taper.distributions  # noqa: F401
         found = self._listed[name] if is_listed else _imported(name)
         if arguments is None:
-            is_known = type(found) is _OPERATOR or _is_module_class(found) or _is_constraint(found)
-            return found if is_listed or is_known else None
+            return found if is_listed or _is_harmless(found) else None
         if not issubclass(type(found), type) or record._pickled_items is not None:
             return None
         if is_listed and issubclass(found, enum.Enum) and len(arguments) == 1:

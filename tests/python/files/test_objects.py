@@ -65,6 +65,11 @@ def test_loading_calls_and_imports_nothing():
     assert not calls and "tabnanny" not in sys.modules
 
 
+def test_a_file_cannot_refer_to_what_would_do_more_than_compute():
+    names = "taper._C._internal._replace_file", "taper.set_num_threads", f"{__name__}.Watched"
+    assert {type(each) for each in taper.load(saved([*map(Record, names)]))} == {Record}
+
+
 def test_other_objects_need_safe_globals():
     settings = Settings(3, Colour.RED)
     with safe_globals([Settings, Colour]):
