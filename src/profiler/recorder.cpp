@@ -1,5 +1,7 @@
 // Each thread keeps a stack of its open events. One that closes adds its cost to the one beneath,
 // and joins the running profile's list, which `stop` puts in order.
+#include <pthread.h>
+
 #include <algorithm>
 #include <chrono>
 #include <memory>
@@ -45,6 +47,14 @@ struct Recording {
 
 // Never destroyed: other threads may still be running at exit.
 Recording& recording = *new Recording;
+
+// Nothing would ever read a forked child's events.
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork([] { recording.mutex.lock(); }, [] { recording.mutex.unlock(); },
+                   [] {
+                     profile_is_running = false;
+                     recording.mutex.unlock();
+                   });
 
 // Without what an earlier profile left open.
 std::vector<Frame>& open_frames() {

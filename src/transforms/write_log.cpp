@@ -1,5 +1,7 @@
 #include "transforms/write_log.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <deque>
 #include <mutex>
@@ -61,6 +63,8 @@ struct WriteLog final : Object {
 
 // Threads may write to different parts of one storage.
 constinit std::mutex logs_mutex;
+[[maybe_unused]] const int fork_handlers = pthread_atfork(
+    [] { logs_mutex.lock(); }, [] { logs_mutex.unlock(); }, [] { logs_mutex.unlock(); });
 
 }  // namespace
 

@@ -47,7 +47,7 @@ const Extension extension([](nb::module_& parent) {
   module.def("get_node_local_rank", get_node_local_rank);
   module.def("get_world_size", get_world_size);
   module.def("barrier", [] { return barrier(), PythonWork(Work()); });
-  nb::class_<ProcessGroup>(module, "Group");
+  [[maybe_unused]] const nb::class_<ProcessGroup> group(module, "Group");
   module.def("new_group", [](const nb::list& ranks) {
     std::vector<int64_t> numbers;
     for (const nb::handle rank : ranks) numbers.push_back(nb::cast<int64_t>(rank));
