@@ -7,6 +7,7 @@ are compared with those in expected.json, which --record writes.
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -53,7 +54,8 @@ def main() -> int:
     parser.add_argument("--record", action="store_true")
     options = parser.parse_args()
     peer = os.environ.get("TORCH_PYTHON", sys.executable)
-    has_peer = not subprocess.run([peer, "-c", "import torch"], capture_output=True).returncode
+    probe = [peer, "-c", "import torch"]
+    has_peer = shutil.which(peer) and not subprocess.run(probe, capture_output=True).returncode
     if options.record and not has_peer:
         parser.error("--record needs a TORCH_PYTHON that has PyTorch")
     jobs = {path.stem.removeprefix("job_"): path for path in sorted(HERE.glob("jobs/job_*.py"))}
