@@ -61,7 +61,7 @@ auto as_eigen(const Tensor& x) {
   using Strides = Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>;
   if (x.dim() < 1 || x.dim() > 2)
     detail::fail<ValueError>("as_eigen", "needs a vector or a matrix, got the shape ", x.shape());
-  const Shape steps = x.strides();
+  const Shape& steps = x.strides();
   if (steps.front() < 0 || steps.back() < 0)
     detail::fail<ValueError>("as_eigen", "needs strides of at least 0, got ", steps);
   return Eigen::Map<detail::ConstIf<T, Matrix>, Eigen::Unaligned, Strides>(

@@ -73,7 +73,7 @@ Value extreme_position(const Value& x, const ReduceAttrs& attrs, const Primitive
 
 // Bisection, with NaN after every number.
 Value search(const Value& sorted, const Value& queries, const SearchAttrs& attrs) {
-  const Size length = sorted.size(attrs.axis);
+  const Size& length = sorted.size(attrs.axis);
   const Value none = zeros({queries.shape(), int64});
   if (length.is(0)) return none;
   const auto precedes = [](const Value& a, const Value& b) {

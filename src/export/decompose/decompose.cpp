@@ -160,7 +160,9 @@ Graph decompose(const Graph& graph, const ExportTarget& target) {
 Traced::Case standalone(const Program& program, const Program::Case& each,
                         const ExportTarget& target, const SizeBindings& sizes) {
   const Graph& graph = each.program->graph();
-  const auto& [dimensions, draws, writes] = each.signature;
+  const auto& dimensions = each.signature.dimensions;
+  const auto& draws = each.signature.draws;
+  const auto& writes = each.signature.writes;
   const std::size_t given = program.arguments.size();
   for (const Signature::Write& write : writes) {
     if (write.input < given) continue;

@@ -37,7 +37,7 @@ Value with_fault(const Value& status, const Value& is_faulty, const Value& k) {
 Value per_batch(const Value& x) { return reshape(x, batch_shape(x)); }
 
 Value substitute(const Value& a, const Value& b, int flags) {
-  const Size n = a.size(-1);
+  const Size& n = a.size(-1);
   const bool is_upper = (flags & kUpper) != 0;
   return repeat(n, {b}, {a}, [&](const Value& i, Inputs x, Inputs matrix) {
     const Value k = is_upper ? size_value(matrix[0].size(-1) - 1, int64, Device()) - i : i;

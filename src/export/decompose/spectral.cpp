@@ -42,7 +42,7 @@ struct Rotation {
 // Rotates the columns of `a` until they are orthogonal or, for a symmetric matrix, both its sides
 // until it is diagonal. Gives the result, the product of the rotations, and a status.
 Values diagonalise(const Value& a, bool is_symmetric) {
-  const Size n = a.size(-1);
+  const Size& n = a.size(-1);
   const auto round = [is_symmetric](const Value& r, Inputs s, Inputs) {
     const Value& m = s[0];
     const Value count = size_value(m.size(-1), int64, Device());
@@ -94,7 +94,7 @@ Values eigh(const Value& lower) {
 
 // The rotated columns are U's times the values. Their QR factors complete U where those are zero.
 Values svd(const Value& a, Vectors vectors) {
-  const Size rows = a.size(-2), columns = a.size(-1);
+  const Size &rows = a.size(-2), &columns = a.size(-1);
   if (rows < columns) {
     const Values turned = svd(matrix_transpose(a), vectors);
     if (vectors == Vectors::kNone) return turned;
