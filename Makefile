@@ -52,6 +52,7 @@ test: all  ## Run the C++ and Python tests
 	$(BUILD) cpp_tests
 	$(CTEST) build
 	$(BIN)/pytest -q -n $(JOBS) tests/python
+	TAPER_NATIVE=0 $(BIN)/pytest -q -n $(JOBS) tests/python/compile tests/python/control
 
 test-pythons: all $(PYTHONS:%=test-python%)  ## Run TESTS, or all Python tests, on each of PYTHONS
 
@@ -91,7 +92,7 @@ export-table: all  ## Take every operator through a file, C and ONNX, and write 
 libraries: all build-libraries/installed  ## Run a job in each of PyTorch's libraries, or in TESTS
 	$(BIN)/python tools/libraries/run.py build-libraries $(if $(TESTS),--only $(TESTS))
 
-bench: all  ## Time taper, beside TORCH_PYTHON's PyTorch and JAX_PYTHON's JAX if they exist
+bench: all  ## Time taper beside CasADi, and any PyTorch in TORCH_PYTHON and JAX in JAX_PYTHON
 	$(BUILD) microbenchmarks
 	build/benchmarks/microbenchmarks --benchmark_min_time=0.1
 	$(BIN)/python benchmarks/overheads.py
@@ -101,6 +102,9 @@ bench: all  ## Time taper, beside TORCH_PYTHON's PyTorch and JAX_PYTHON's JAX if
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/floors.py
 	$(BIN)/python benchmarks/loops.py
+	$(BIN)/pip install --quiet --disable-pip-version-check casadi
+	$(BIN)/python benchmarks/control.py
+	$(BIN)/python benchmarks/compare.py --workloads hard_workloads
 	$(BIN)/python benchmarks/compare.py --workloads more_workloads
 	$(BIN)/python benchmarks/compare.py
 
@@ -207,7 +211,7 @@ build-thread/build.ninja: | packages
 build-aarch64/build.ninja: | packages
 	@tools/install_packages.sh g++-aarch64-linux-gnu qemu-user
 	tests/emulated/unpack_packages.sh arm64 $(@D)/packages \
-	  $$(grep -e -dev packages.txt | grep -vE 'mpi|python|ceres')
+	  $$(grep -e -dev packages.txt | grep -vE 'mpi|python|ceres|:amd64')
 	$(CONFIGURE) -B $(@D) --toolchain $(CURDIR)/tests/emulated/aarch64.cmake -DTAPER_MPI=OFF
 
 $(CASES): $(addprefix tools/conformance/,record.py invariants.py enlarging.py)

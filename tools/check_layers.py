@@ -35,7 +35,7 @@ LIBRARY = [
 CPU = [
     "backends/cpu/runtime",
     "backends/cpu/iteration backends/cpu/simd backends/cpu/kernels",
-    "backends/cpu/gemm backends/cpu/special",
+    "backends/cpu/gemm backends/cpu/special backends/cpu/native",
     "backends/cpu/nn backends/cpu/linalg backends/cpu/fused",
 ]
 GPU = ["backends/gpu/codegen", "backends/gpu/opencl"]

@@ -10,6 +10,8 @@ if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
   exit 0
 fi
 
+# A name that ends in an architecture is only for that one.
+mapfile -t packages < <(printf '%s\n' "${packages[@]}" | grep -E "^[^:]*(:$(dpkg --print-architecture))?$")
 missing=()
 for package in "${packages[@]}"; do
   [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||

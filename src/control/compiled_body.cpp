@@ -242,6 +242,7 @@ CompiledBody::Run::Run(const CompiledBody& body, Inputs inputs, Inputs outputs)
     places_[i] = keep(allocate({{source.bytes}, uint8, source.device}));
     if (kAddressSanitizer) source.arena.guard(places_[i].storage->data);
   }
+  if (body.thunks_) note_running_body(*body.thunks_);
   std::size_t next = 0;
   for (const Value& given : inputs) input(next++) = place_of(given);
   if (body.prelude_) {

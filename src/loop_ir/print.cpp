@@ -5,6 +5,8 @@ namespace {
 
 std::string operation_of(const Statement& statement) {
   if (statement.kind == Statement::Kind::kContract) return "contract";
+  if (!statement.indexed.empty())
+    return statement.kind == Statement::Kind::kGather ? "gather" : "scatter";
   return statement.kind == Statement::Kind::kMap
              ? name_of(statement.op)
              : kCombineNames[static_cast<int>(statement.combine)];

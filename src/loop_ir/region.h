@@ -15,6 +15,22 @@
 
 namespace taper::detail {
 
+/// An axis of a buffer along which an index chooses the position.
+struct IndexedAxis {
+  int64_t size;
+  /// How far each position moves along each of the buffer's axes.
+  Ints steps;
+  /// Whether a negative index counts from the end.
+  bool wraps = false;
+
+  int64_t stride(const Ints& buffer_strides) const {
+    int64_t total = 0;
+    for (std::size_t axis = 0; axis < steps.size(); ++axis)
+      total += steps[axis] * buffer_strides[axis];
+    return total;
+  }
+};
+
 /// The output and the arguments all have the loop's shape.
 struct Statement {
   enum class Kind : uint8_t {
@@ -24,6 +40,14 @@ struct Statement {
     kReduce,
     /// As a sum, of the product of its two arguments.
     kContract,
+    /// (source, int64 indices...): copies from the source, moved along each indexed axis. The
+    /// source
+    /// may be read anywhere, so no tile writes it. An index out of range raises IndexError.
+    kGather,
+    /// (terms, indices...): makes the output zero, and adds each term to it, moved likewise.
+    /// Nothing
+    /// in the region reads the result.
+    kScatter,
   };
 
   Kind kind = Kind::kMap;
@@ -35,6 +59,10 @@ struct Statement {
   /// vary along such an axis, results must be combined across tiles, and nothing in the region
   /// reads them.
   Ints region_axes;
+  /// One for each index.
+  std::vector<IndexedAxis> indexed = {};
+  /// Whether a zero in its result may have either sign.
+  bool ignores_zero_sign = false;
 };
 
 struct Region {

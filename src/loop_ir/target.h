@@ -25,6 +25,11 @@ struct Target {
   /// A smaller array is still in the cache when the next region reads it.
   int64_t min_rematerialised_bytes = 0;
 
+  /// Whether regions may gather and scatter.
+  bool fuses_indexing = false;
+  /// Whether scalar statements are so cheap that small factorisations should become some.
+  bool (*unrolls_small_matrices)() = [] { return false; };
+
   bool is_pointwise() const { return max_tile_bytes == 0; }
 };
 

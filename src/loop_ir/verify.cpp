@@ -25,6 +25,14 @@ void verify_view(const View& view, const Ints& buffer_shape, const Statement& st
 void verify_dtypes(const Statement& statement, const std::function<BufferType(int)>& type_of) {
   const bool is_map = statement.kind == Statement::Kind::kMap;
   if (is_map && statement.op == Op::kConvert) return;
+  if (!statement.indexed.empty()) {
+    for (std::size_t i = 0; i < statement.arguments.size(); ++i) {
+      require(type_of(statement.arguments[i].buffer).dtype ==
+                  (i > 0 ? int64 : type_of(statement.out.buffer).dtype),
+              statement, "an index or the source has the wrong dtype");
+    }
+    return;
+  }
   const DType dtype = type_of(statement.arguments.back().buffer).dtype;
   for (std::size_t i = 0; i < statement.arguments.size(); ++i) {
     const bool is_condition = is_map && statement.op == Op::kWhere && i == 0;
@@ -39,9 +47,10 @@ void verify_dtypes(const Statement& statement, const std::function<BufferType(in
 }  // namespace
 
 void verify(const Statement& statement, const std::function<BufferType(int)>& type_of) {
-  const int count = statement.kind == Statement::Kind::kMap      ? arity(statement.op)
-                    : statement.kind == Statement::Kind::kReduce ? 1
-                                                                 : 2;
+  const int64_t count = statement.kind == Statement::Kind::kMap ? arity(statement.op)
+                        : statement.kind == Statement::Kind::kContract
+                            ? 2
+                            : 1 + std::ssize(statement.indexed);
   require(std::ssize(statement.arguments) == count, statement, "the number of arguments is wrong");
   verify_view(statement.out, type_of(statement.out.buffer).shape, statement);
   for (const View& view : statement.arguments)

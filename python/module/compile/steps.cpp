@@ -30,20 +30,26 @@ struct Buffer : Py_buffer {
   ~Buffer() { PyBuffer_Release(this); }
 };
 
+// How a NumPy array starts, which its binary interface fixes. The buffer protocol costs five times
+// as much as comparing a small array does.
+struct NumpyArray {
+  PyObject head;
+  char* data;
+  int rank;
+  Py_ssize_t *shape, *strides;
+  PyObject *base, *dtype;
+};
+
 bool has_bytes(PyObject* array, PyObject* expected) {
-  const Buffer now(array);
+  const auto& now = *reinterpret_cast<const NumpyArray*>(array);
   const auto part = [&](int i) { return PyTuple_GET_ITEM(expected, i); };
-  if (PyUnicode_CompareWithASCIIString(part(0), now.format) != 0 ||
-      now.ndim != PyTuple_GET_SIZE(part(1)) || !PyBuffer_IsContiguous(&now, 'A')) {
-    return false;
-  }
-  for (int axis = 0; axis < now.ndim; ++axis) {
-    if (now.shape[axis] != PyLong_AsSsize_t(PyTuple_GET_ITEM(part(1), axis)) ||
-        now.strides[axis] != PyLong_AsSsize_t(PyTuple_GET_ITEM(part(2), axis))) {
-      return false;
-    }
-  }
-  return std::memcmp(now.buf, PyBytes_AS_STRING(part(3)), now.len) == 0;
+  const auto matches = [&](const void* memory, int i) {
+    return std::memcmp(memory, PyBytes_AS_STRING(part(i)), PyBytes_GET_SIZE(part(i))) == 0;
+  };
+  return (now.dtype == part(0) || are_equal(now.dtype, part(0))) &&
+         now.rank * Py_ssize_t{sizeof(Py_ssize_t)} == PyBytes_GET_SIZE(part(1)) &&
+         (now.rank == 0 || (matches(now.shape, 1) && matches(now.strides, 2))) &&
+         matches(now.data, 3);
 }
 
 bool has_keys(PyObject* dict, PyObject* keys) {

@@ -7,6 +7,7 @@ through them, and exposing one does that to any depth. A write really happens, a
 
 import functools
 import gc
+import struct
 import types
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterator
@@ -258,8 +259,10 @@ class Contents:
             or not array.flags.forc
         ):
             raise NotUnderstood(f"it reads {known.label}, an array that is costly to compare")
-        view = memoryview(array)
-        expected = view.format, view.shape, view.strides, array.tobytes("A")
+        shape, strides = (
+            struct.pack(f"{array.ndim}n", *sizes) for sizes in (array.shape, array.strides)
+        )
+        expected = array.dtype, shape, strides, array.tobytes("A")
         self.tracer.reads_arrays()
         self.guards.steps.check(MOVE, (known.operand,), HAS_BYTES, (expected,), known.label)
 

@@ -102,6 +102,9 @@ void verify(const ArrayIr& ir);
 
 /// The array whose memory this one is, through any aliases.
 int owner_of(const ArrayIr& ir, int id);
+inline bool is_scatter(const Array& array) {
+  return !array.statements.empty() && array.statements[0].kind == Statement::Kind::kScatter;
+}
 /// If the array or kernel copies a view and changes part of the copy, that view. Otherwise null.
 const View* updated_view(const ArrayIr& ir, int id);
 
@@ -125,9 +128,12 @@ ArrayIr lower(const Graph& graph, Factoring factoring);
 std::vector<int> use_counts(const ArrayIr& ir);
 void reduce_unused_work_to_checks(ArrayIr& ir);
 void remove_dead_arrays(ArrayIr& ir);
+void narrow_partly_read_arrays(ArrayIr& ir);
 void stack_summed_products(ArrayIr& ir);
 void join_updates(ArrayIr& ir);
 void order_updates_after_reads(ArrayIr& ir);
+void fuse_indexing(ArrayIr& ir);
+void find_free_zero_signs(ArrayIr& ir);
 void choose_layouts(ArrayIr& ir);
 void transpose_reused_operands(ArrayIr& ir);
 /// Moves each array from `first_new` on to just before the first that reads it or waits for it.

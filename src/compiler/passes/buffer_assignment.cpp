@@ -11,6 +11,7 @@
 #include "core/sanitizer.h"
 #include "loop_ir/builder.h"
 #include "loop_ir/view.h"
+#include "primitives/check.h"
 #include "transforms/call.h"
 
 namespace taper::detail::passes {
@@ -214,6 +215,8 @@ class BufferAssigner {
       thunk.attrs = callable->kernel()->attrs;
       thunk.fused = backend_for(thunk.device).fused_kernel(callable->kernel()->tag);
     }
+    thunk.checks_one_flag = node.primitive == &prim::kCheck && !thunk.inputs.empty() &&
+                            thunk.device.is_cpu() && numel(thunk.inputs[0].layout.shape) == 1;
     sequence_.held_bytes += kKernelBytes;
     for (const Located& output : thunk.outputs)
       thunk.description += text(" ", static_cast<const Type&>(output.layout));

@@ -44,8 +44,17 @@ struct Thunk {
   Device device;
   std::vector<Located> inputs, outputs;
 
+  /// For a check of one bool on the CPU, which has nothing to do if that is true.
+  bool checks_one_flag = false;
+
   void run(const Place* places) const {
     if (region) return region->run(places);
+    if (checks_one_flag) {
+      const Place& place = places[inputs[0].source];
+      if (static_cast<const char*>(
+              place.storage->data)[place.offset + inputs[0].layout.offset.concrete()] != 0)
+        return;
+    }
     Values in;
     Values out;
     for (const Located& located : inputs) in.push_back(located.in(places));

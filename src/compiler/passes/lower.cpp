@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "compiler/passes/builder.h"
+#include "compiler/passes/small_matrices.h"
 #include "primitives/contract.h"
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
@@ -77,15 +78,52 @@ class Lowering {
         return;
       }
     }
+    std::vector<View> arguments;
+    for (const int id : node.inputs) arguments.push_back(views_[id]);
+    if (!node.outputs.empty()) build_.device = graph_.values[node.outputs[0]].device;
+    const std::vector<View> results = small_matrices_.lower(node, arguments);
+    for (std::size_t i = 0; i < results.size(); ++i) views_[node.outputs[i]] = results[i];
+    if (results.empty() && !repeats_kernel(node, arguments)) add_kernel(node, std::move(arguments));
+  }
+
+  // Whether an earlier kernel has the same results, which then serve. If not, it notes this one.
+  bool repeats_kernel(const GraphNode& node, const std::vector<View>& arguments) {
+    if (arguments.empty() || !node.bodies.empty() || has_effect(node)) return false;
+    auto key = reinterpret_cast<uint64_t>(node.primitive);
+    for (const View& view : arguments) {
+      key = key * 1'000'003 + static_cast<uint64_t>(view.buffer);
+      for (const int64_t start : view.start) key = key * 1'000'003 + static_cast<uint64_t>(start);
+    }
+    const int id = std::exchange(kernels_.try_emplace(key, -1).first->second,
+                                 static_cast<int>(ir_.arrays.size()));
+    if (id < 0) return false;
+    const GraphNode& earlier = *ir_.arrays[id].node;
+    const auto has_same_layout = [&](int a, int b) {
+      return graph_.values[a].strides == graph_.values[b].strides &&
+             graph_.values[a].device == graph_.values[b].device;
+    };
+    if (earlier.primitive != node.primitive || ir_.arrays[id].arguments != arguments ||
+        !known_equal(earlier.attrs, node.attrs) ||
+        !std::ranges::equal(earlier.outputs, node.outputs, has_same_layout)) {
+      return false;
+    }
+    kernels_[key] = id;
+    for (std::size_t i = 0; i < node.outputs.size(); ++i)
+      views_[node.outputs[i]] = views_[earlier.outputs[i]];
+    return true;
+  }
+
+  void add_kernel(const GraphNode& node, std::vector<View> arguments) {
     // An empty operand or result leaves a kernel no element to fail on.
     const auto has_elements = [&](int id) { return !is_empty(id); };
     const bool may_raise = can_fail(graph_, node) &&
                            std::any_of(node.outputs.begin(), node.outputs.end(), has_elements) &&
                            (!node.bodies.empty() ||
                             std::all_of(node.inputs.begin() + 1, node.inputs.end(), has_elements));
-    Array kernel{.kind = Kind::kKernel, .node = &node, .must_run = may_raise || has_effect(node)};
-    for (const int id : node.inputs) kernel.arguments.push_back(views_[id]);
-    const int source = build_.add(std::move(kernel));
+    const int source = build_.add({.kind = Kind::kKernel,
+                                   .node = &node,
+                                   .arguments = std::move(arguments),
+                                   .must_run = may_raise || has_effect(node)});
     for (const int id : node.outputs)
       views_[id] = build_.add_fixed(Kind::kResult, graph_.values[id], source);
   }
@@ -254,10 +292,13 @@ class Lowering {
   const Graph& graph_;
   ArrayIr ir_;
   Builder build_{ir_};
+  SmallMatrices small_matrices_{build_};
   std::vector<View> views_;
   /// The value whose storage each value is a view of.
   std::vector<int> roots_;
   std::unordered_map<int64_t, View> iotas_;
+  /// By a hash of the primitive and its arguments.
+  std::unordered_map<uint64_t, int> kernels_;
 };
 
 }  // namespace

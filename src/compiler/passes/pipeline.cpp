@@ -1,5 +1,6 @@
 // The passes, in order. Lowering comes first, and already simplifies (builder.cpp), chooses how to
-// do sums of products (contraction.cpp), and factors them (factoring.cpp, range_guard.h).
+// do sums of products (contraction.cpp), factors them (factoring.cpp, range_guard.h), and writes
+// out small factorisations (small_matrices.h).
 #include "compiler/passes/pipeline.h"
 
 #include <cstdio>
@@ -15,9 +16,12 @@ struct Pass {
 constexpr Pass kPasses[] = {
     {"checks and dead code",
      [](ArrayIr& ir) { reduce_unused_work_to_checks(ir), remove_dead_arrays(ir); }},
+    {"narrowing", narrow_partly_read_arrays},
     {"stacking", stack_summed_products},
     {"joining updates", join_updates},
     {"ordering updates", order_updates_after_reads},
+    {"fusing indices", fuse_indexing},
+    {"signs of zeros", find_free_zero_signs},
     {"layout", choose_layouts},
     {"transposes", transpose_reused_operands},
 };

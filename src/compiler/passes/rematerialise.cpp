@@ -64,6 +64,13 @@ class Rematerialiser {
       return;
     }
     const Statement& statement = array.statements[0];
+    if (statement.kind == Statement::Kind::kGather) {
+      // Its source is stored anyway, and more likely to be in the cache.
+      if (2 * ir_.arrays[statement.arguments[0].buffer].bytes() > array.bytes()) return;
+      info_[id].operations = 1;
+      has_work_ |= info_[id].is_stored;
+      return;
+    }
     if (statement.kind != Statement::Kind::kMap || !is_cheap(statement.op)) return;
     int operations = 1;
     int large_source = -1;

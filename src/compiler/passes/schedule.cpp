@@ -13,6 +13,7 @@
 
 #include "compiler/passes/array_ir.h"
 #include "loop_ir/view.h"
+#include "primitives/check.h"
 
 namespace taper::detail::passes {
 namespace {
@@ -20,6 +21,9 @@ namespace {
 using Kind = Array::Kind;
 
 constexpr int64_t kGreatReduction = 16;
+// Work along an axis this long is a batch, however few its elements, and one this short can be
+// unrolled.
+constexpr int64_t kLongAxis = 256, kShortAxis = 16;
 // What a group may keep in memory that eager would have freed: this many of its largest array, or
 // this many bytes if that is more.
 constexpr int64_t kMaxHeldArrays = 4, kMaxHeldBytes = 16 << 20;
@@ -117,6 +121,9 @@ class Scheduler {
     return working_bytes(array) <
            target_of(array.device).min_tiled_elements * itemsize(array.dtype);
   }
+  static bool has_long_axis(const Array& array) {
+    return std::ranges::any_of(array.shape, [](int64_t size) { return size >= kLongAxis; });
+  }
 
   // Whether tiles may be cut along this axis of a statement's loop.
   static bool can_tile(const Array& array, const Statement& statement, int64_t axis) {
@@ -178,9 +185,13 @@ class Scheduler {
     Info& info = info_[id];
     for (const Reader& reader : info.readers)
       info.stage = std::max(info.stage, info_[reader.id].stage);
-    const bool is_large = !array.statements.empty() && !array.stands_alone && !is_small(array);
-    if (is_large && info.stage % 2 == 1 && join_readers(id)) return;
-    if (is_large && start_group(id)) {
+    const bool may_fuse = !array.statements.empty() && !array.stands_alone;
+    const bool may_join =
+        may_fuse && !is_scatter(array) && (array.count() > kShortAxis || !is_small(array));
+    if (may_join && info.stage % 2 == 1 && join_readers(id)) return;
+    if (is_scatter(array)
+            ? start_scatter(id)
+            : may_fuse && (!is_small(array) || has_long_axis(array)) && start_group(id)) {
       info.stage += info.stage % 2 + 1;
     } else {
       info.stage += info.stage % 2;
@@ -202,6 +213,24 @@ class Scheduler {
           statement.region_axes[axis_along(statement.out, axis, array.shape)] = axes[axis];
       }
     }
+  }
+
+  // Its loop is over its terms, and not over its own elements.
+  bool start_scatter(int id) {
+    Array& array = ir_.arrays[id];
+    const View& terms = array.statements[0].arguments[0];
+    Cluster group{.largest_bytes = product(terms.shape) * itemsize(array.dtype), .last = id};
+    Ints axes;
+    for (const int64_t size : terms.shape) {
+      axes.push_back(size > 1 ? new_axis(size) : -1);
+      if (size > 1) group.axes.push_back(axes.back());
+    }
+    const int64_t inner = terms.strides(ir_.arrays[terms.buffer].strides).index_of(1);
+    if (inner >= 0) group.vector_axis = axes[inner];
+    for (Statement& statement : array.statements) statement.region_axes = axes;
+    info_[id].group = group_sets_.add();
+    groups_.push_back(std::move(group));
+    return true;
   }
 
   bool start_group(int id) {
@@ -240,6 +269,19 @@ class Scheduler {
 
   int group_of(int id) { return group_sets_.find(info_[id].group); }
 
+  bool loses_only_short_axes(int group, const Ints& along, const Mask& shared) {
+    int64_t points = 1;
+    for (const int64_t axis : groups_[group].axes) {
+      const int64_t own = along.index_of(axes_.find(axis));
+      if (own >= 0 && shared[own]) {
+        points *= axis_sizes_[axis];
+      } else if (axis_sizes_[axis] > kShortAxis) {
+        return false;
+      }
+    }
+    return points > kShortAxis;
+  }
+
   bool join_readers(int id) {
     const Array& array = ir_.arrays[id];
     if (is_pointwise(array) && array.statements[0].kind != Statement::Kind::kMap) return false;
@@ -254,7 +296,10 @@ class Scheduler {
     int first = -1;
     for (const Reader& reader : info_[id].readers) {
       if (info_[reader.id].stage != info_[id].stage) continue;
-      if (ir_.arrays[reader.id].device != array.device) return false;
+      const bool reads_anywhere = reader.statement &&
+                                  reader.statement->kind == Statement::Kind::kGather &&
+                                  reader.view == reader.statement->arguments.data();
+      if (ir_.arrays[reader.id].device != array.device || reads_anywhere) return false;
       const int group = group_of(reader.id);
       Ints axes;
       for (int64_t axis = 0; axis < array.shape.ssize(); ++axis)
@@ -290,6 +335,11 @@ class Scheduler {
       if (shared[axis]) merged.axes.push_back(axes[axis]);
       if (!shared[axis]) axes[axis] = -1;
     }
+    // A small array is not worth the loss of a long axis.
+    if (is_small(array) && !std::ranges::all_of(found, [&](const auto& entry) {
+          return loses_only_short_axes(entry.first, entry.second, shared);
+        }))
+      return false;
     if (inner >= 0) merged.vector_axis = axes[inner];
     if (!is_pointwise(array) && !is_worth_tiling(merged, target_of(array.device))) return false;
     for (const auto& [group, theirs] : found) {
@@ -344,6 +394,11 @@ class Scheduler {
     }
     std::vector<FusionGroup> fusions;
     bool extends_last = false;
+    // Checks wait for the end of the small work that they are amid, so as not to cut it in two.
+    std::vector<int> checks;
+    const auto add_checks = [&] {
+      for (const int id : std::exchange(checks, {})) fusions.push_back({{id}, {}});
+    };
     while (!ready.empty()) {
       const int id = ready.top();
       ready.pop();
@@ -354,18 +409,22 @@ class Scheduler {
         }
       }
       Array& array = ir_.arrays[id];
-      if (info_[id].group >= 0) {
+      if (array.kind == Kind::kKernel && array.node->primitive == &prim::kCheck) {
+        checks.push_back(id);
+      } else if (info_[id].group >= 0) {
+        add_checks();
         fusions.push_back(finish_group(std::move(members[id])));
         extends_last = false;
       } else if (array.kind == Kind::kKernel || !array.statements.empty()) {
         // Small work that comes together runs as one region without tiles.
         const bool joins = array.kind != Kind::kKernel && is_small(array);
-        if (!(joins && extends_last)) fusions.emplace_back();
+        if (!(joins && extends_last)) add_checks(), fusions.emplace_back();
         fusions.back().arrays.push_back(id);
         assign_axes(id, {});
         extends_last = joins;
       }
     }
+    add_checks();
     return fusions;
   }
 

@@ -120,7 +120,8 @@ const View* updated_view(const ArrayIr& ir, int id) {
   const Array& array = ir.arrays[id];
   if (array.kind == Kind::kKernel)
     return array.node->primitive->updates_first_input() ? array.arguments.data() : nullptr;
-  if (array.statements.size() < 2 || array.statements[0].out != whole_view(id, array.shape))
+  if (array.statements.size() < 2 || is_scatter(array) ||
+      array.statements[0].out != whole_view(id, array.shape))
     return nullptr;
   return array.statements[0].arguments.data();
 }

@@ -21,6 +21,9 @@ namespace {
 
 using namespace passes;
 
+// Set while `explain` runs a thunk.
+thread_local std::string* explained_bodies = nullptr;
+
 // A larger arena goes back to the caching allocator between runs, for other programs to use.
 constexpr int64_t kMaxKeptArena = 64 << 10;
 
@@ -71,18 +74,18 @@ class Fused final : public Executable {
   Values run(Inputs inputs) const override { return run(inputs, nullptr); }
 
   std::string explain(const Inputs* inputs) const override {
-    std::vector<double> microseconds(sequence_.thunks.size());
-    for (int round = 0; inputs && round < 2; ++round) run(*inputs, microseconds.data());
+    std::vector<Note> notes(sequence_.thunks.size());
+    for (int round = 0; inputs && round < 2; ++round) run(*inputs, notes.data());
     int64_t bytes[2] = {};
     for (const Source& source : sequence_.sources) bytes[source.is_arena ? 1 : 0] += source.bytes;
     std::string result = text(sequence_.thunks.size(), " kernels; ", bytes[1],
                               " bytes of working memory and ", bytes[0], " of outputs\n");
     for (std::size_t i = 0; i < sequence_.thunks.size(); ++i) {
       const std::string time =
-          inputs
-              ? text(static_cast<double>(static_cast<int64_t>(microseconds[i] * 10)) / 10, " us  ")
-              : "";
-      result += text("  ", i, ": ", time, sequence_.thunks[i].description, "\n");
+          inputs ? text(static_cast<double>(static_cast<int64_t>(notes[i].microseconds * 10)) / 10,
+                        " us  ")
+                 : "";
+      result += text("  ", i, ": ", time, sequence_.thunks[i].description, "\n", notes[i].bodies);
     }
     return result;
   }
@@ -94,11 +97,17 @@ class Fused final : public Executable {
   }
 
  private:
+  // What a run finds out about a thunk, for `explain`.
+  struct Note {
+    double microseconds = 0;
+    std::string bodies;
+  };
+
   static bool is_kept(const Source& source) {
     return source.is_arena && source.device.is_cpu() && source.bytes <= kMaxKeptArena;
   }
 
-  Values run(Inputs inputs, double* microseconds) const {
+  Values run(Inputs inputs, Note* notes) const {
     const ScopedValue no_mode(thread_state().mode, nullptr);
     Span span;
     if (is_profiling()) {
@@ -123,7 +132,7 @@ class Fused final : public Executable {
       if (kAddressSanitizer) source.arena.guard(owned.back()->data);
       if (is_kept(source)) arena = owned.back().get();
     }
-    run_thunks(places.data(), microseconds);
+    run_thunks(places.data(), notes);
     if (arena) {
       arena->retain();
       Ref<Storage>::adopt(kept_arena_.exchange(arena));
@@ -133,9 +142,9 @@ class Fused final : public Executable {
     return outputs;
   }
 
-  void run_thunks(const Place* places, double* microseconds) const {
+  void run_thunks(const Place* places, Note* notes) const {
     using Clock = std::chrono::steady_clock;
-    if (sequence_.elements < kLongRunElements && !microseconds && !is_profiling()) {
+    if (sequence_.elements < kLongRunElements && !notes && !is_profiling()) {
       for (const Thunk& thunk : sequence_.thunks) thunk.run(places);
       return;
     }
@@ -148,10 +157,12 @@ class Fused final : public Executable {
         Span span;
         if (is_profiling())
           span.open(profiler::Category::kKernel, sequence_.thunks[next].description);
+        const ScopedValue listening(explained_bodies, notes ? &notes[next].bodies : nullptr);
         sequence_.thunks[next].run(places);
         const Clock::time_point before = std::exchange(now, Clock::now());
-        if (microseconds)
-          microseconds[next] = std::chrono::duration<double, std::micro>(now - before).count();
+        if (notes)
+          notes[next].microseconds =
+              std::chrono::duration<double, std::micro>(now - before).count();
       }
     }
   }
@@ -269,6 +280,13 @@ std::optional<ThunkSequence> build_thunks(const Graph& graph) {
   const Graph flat = flattened(graph);
   ArrayIr ir = lower(flat, Factoring::kNever);
   return run_passes(ir);
+}
+
+void note_running_body(const ThunkSequence& body) {
+  if (!explained_bodies) return;
+  std::string lines;
+  for (const Thunk& thunk : body.thunks) lines += text("       ", thunk.description, "\n");
+  if (explained_bodies->find(lines) == std::string::npos) *explained_bodies += lines;
 }
 
 Ref<Executable> build_executable(const Graph& graph) {

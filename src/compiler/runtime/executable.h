@@ -24,5 +24,7 @@ Ref<Executable> build_executable(const Graph& graph);
 /// The kernels of such a graph, for a caller that provides their memory. Sums are not factored.
 /// Nothing if a device compiles no regions.
 std::optional<passes::ThunkSequence> build_thunks(const Graph& graph);
+/// Lets an `explain` that is under way list the steps of a loop's or a branch's body.
+void note_running_body(const passes::ThunkSequence& body);
 
 }  // namespace taper::detail

@@ -111,6 +111,30 @@ TEST_F(Pass, AnUnusedGatherBecomesACheck) {
   EXPECT_EQ(std::tuple(count("kernel gather"), count("kernel check")), std::tuple(0, 1));
 }
 
+TEST_F(Pass, AKernelRunsOnceForEqualArguments) {
+  lower_function([](const Tensors& x) { return x[0].cumsum(0) * x[0].cumsum(0) + x[0].cumsum(1); },
+                 {{{5, 5}}});
+  EXPECT_EQ(count("kernel"), 2);
+}
+
+TEST_F(Pass, OnlyTheDiagonalOfAProductIsComputed) {
+  lower_function([](const Tensors& x) { return (x[0].matmul(x[0]) + 1).diagonal().sum(); }, {{{32, 32}}});
+  after({remove_dead_arrays, narrow_partly_read_arrays});
+  EXPECT_EQ(count(": f32[32, 32]"), 1);
+}
+
+TEST_F(Pass, ScattersThatAreSummedShareAResult) {
+  const Function twice = [](const Tensors& x) {
+    const Tensor terms = x[0].gather(0, x[1]).sin();
+    return zeros({10}).scatter_add(0, x[1], terms) + zeros({10}).scatter_add(0, x[2], terms);
+  };
+  lower_function(twice, {{{10}}, {{5000}, int64}, {{5000}, int64}});
+  after({remove_dead_arrays, fuse_indexing});
+  EXPECT_EQ(std::tuple(count("kernel"), count(": f32[10]")), std::tuple(0, 2));
+  after({choose_layouts});
+  EXPECT_EQ(schedule(ir).size(), 1);
+}
+
 TEST_F(Pass, StackingMakesOneDeepContraction) {
   const Function total = [](const Tensors& x) {
     Tensor sum = x[0][0].matmul(x[1][0]);

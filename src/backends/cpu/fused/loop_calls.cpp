@@ -254,6 +254,34 @@ void LoopCalls::add_contract(const Ints& shape, const TileOperand& out, const Ti
   plans_.emplace_back(out.dtype, gemm_axes(labels, layouts[1], layouts[2], layouts[0]), parallel);
 }
 
+void LoopCalls::add_indexed(bool scatters, const Ints& shape, std::span<const TileOperand> operands,
+                            std::vector<IndexedLoop::Index> indices) {
+  std::vector<Ints> strides;
+  for (const TileOperand& operand : operands) strides.push_back(operand.strides);
+  add_call(Call::Kind::kIndexed, operands, {}).first = static_cast<uint32_t>(indexed_.size());
+  indexed_.emplace_back(scatters, operands[0].dtype, shape, strides, std::move(indices));
+}
+
+void LoopCalls::add_native(std::shared_ptr<const native::Kernel> kernel, const Ints& extents,
+                           std::span<const TileOperand> operands) {
+  const auto room = [&](int64_t bytes) {
+    return dense_temporary({bytes + 1}, {0}, {true}, uint8).offset;
+  };
+  const int64_t table = room(std::ssize(operands) * 2 * static_cast<int64_t>(sizeof(char*)));
+  const int64_t spill = room(kernel->spill_bytes());
+  add_call(Call::Kind::kNative, {}, {}).first = static_cast<uint32_t>(native_.size());
+  native_.push_back({{std::move(kernel), extents}, {}, table, spill});
+  for (const TileOperand& operand : operands)
+    native_.back().starts.emplace_back(operand.base, operand.offset);
+}
+
+void LoopCalls::NativeCall::run(char* const* bases) const {
+  char** const pointers = reinterpret_cast<char**>(bases[0] + table);
+  for (std::size_t i = 0; i < starts.size(); ++i)
+    pointers[i] = bases[starts[i].first] + starts[i].second;
+  launch.run(pointers, bases[0] + spill);
+}
+
 template <class Body>
 void LoopCalls::for_each_outer(std::span<const Axis> axes, char* const* first, const Body& body) {
   if (axes.empty()) return body(first[0], first[1], first[2], first[3], first[4]);
@@ -286,6 +314,10 @@ void LoopCalls::run(char* const* bases) const {
       call.loop(operand(0), operand(1), operand(2), operand(3), call.length);
       continue;
     }
+    if (call.kind == Call::Kind::kNative) {
+      native_[call.first].run(bases);
+      continue;
+    }
     char* const at[kOperands] = {operand(0), operand(1), operand(2), operand(3), operand(4)};
     if (call.kind == Call::Kind::kChain) {
       const Axis& rows = outer_axes_[call.first];
@@ -309,6 +341,8 @@ void LoopCalls::run(char* const* bases) const {
       });
     } else if (call.kind == Call::Kind::kCopy) {
       copy_block(at[0], at[1], call.itemsize, {copy_axes_.data() + call.first, call.outer_count});
+    } else if (call.kind == Call::Kind::kIndexed) {
+      indexed_[call.first].run(at);
     } else {
       plans_[call.first].run(at[1], at[2], at[0]);
     }

@@ -1,11 +1,14 @@
-// The statements of a region, for one size of tile, as calls of the precompiled loops.
+// The statements of a region, for one size of tile, as calls of precompiled loops and native
+// kernels.
 #pragma once
 
 #include <memory>
 #include <vector>
 
+#include "backends/cpu/fused/indexed.h"
 #include "backends/cpu/gemm/contraction.h"
 #include "backends/cpu/iteration/tiles.h"
+#include "backends/cpu/native/kernel.h"
 #include "backends/cpu/simd/chains.h"
 #include "loop_ir/arena.h"
 
@@ -31,6 +34,11 @@ class LoopCalls {
   void add_reduce(Combine combine, Ints shape, const TileOperand& out, TileOperand in);
   void add_contract(const Ints& shape, const TileOperand& out, const TileOperand& a,
                     const TileOperand& b, bool parallel);
+  void add_indexed(bool scatters, const Ints& shape, std::span<const TileOperand> operands,
+                   std::vector<IndexedLoop::Index> indices);
+  /// There is an operand for each of the kernel's streams, of which only the start counts.
+  void add_native(std::shared_ptr<const native::Kernel> kernel, const Ints& extents,
+                  std::span<const TileOperand> operands);
   /// Dense scratch memory in the order of `like`'s strides, broadcast where that is. It lasts until
   /// release_temporaries.
   TileOperand temporary(const Ints& shape, const TileOperand& like);
@@ -45,11 +53,21 @@ class LoopCalls {
   using Axes = std::vector<Axis>;
 
   struct Call {
-    enum class Kind : uint8_t { kLoop, kLoopRows, kChain, kReduction, kCopy, kContraction };
+    enum class Kind : uint8_t {
+      kLoop,
+      kLoopRows,
+      kChain,
+      kReduction,
+      kCopy,
+      kContraction,
+      kIndexed,
+      kNative
+    };
     Kind kind = Kind::kLoop;
     uint8_t itemsize = 0;
     uint16_t outer_count = 0;
-    /// Where its outer axes are in `outer_axes_` or `copy_axes_`, or its plan in `plans_`.
+    /// Where its outer axes are in `outer_axes_` or `copy_axes_`, or else its entry in the list of
+    /// its kind.
     uint32_t first = 0;
     int32_t bases[kOperands] = {};
     int64_t offsets[kOperands] = {};
@@ -60,6 +78,16 @@ class LoopCalls {
       ChainLoop chain;
     };
     int64_t rows = 0, row_stride = 0;
+  };
+
+  struct NativeCall {
+    native::Kernel::Launch launch;
+    /// The base and the offset of each stream.
+    std::vector<std::pair<int, int64_t>> starts;
+    /// In scratch memory.
+    int64_t table, spill;
+
+    void run(char* const* bases) const;
   };
 
   static Axes nest_of(const Ints& shape, std::span<const TileOperand> operands, std::size_t guide);
@@ -77,6 +105,8 @@ class LoopCalls {
   Axes outer_axes_;
   std::vector<CopyAxis> copy_axes_;
   std::vector<ContractionPlan> plans_;
+  std::vector<IndexedLoop> indexed_;
+  std::vector<NativeCall> native_;
 };
 
 }  // namespace taper::detail::cpu

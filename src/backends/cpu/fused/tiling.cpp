@@ -1,6 +1,7 @@
 #include "backends/cpu/fused/tiling.h"
 
 #include <algorithm>
+#include <map>
 
 #include "backends/cpu/iteration/nest.h"
 #include "loop_ir/view.h"
@@ -81,7 +82,9 @@ Ints choose_tile(const Region& region) {
   int64_t largest = 0;
   Ints strides(tile.size(), 0);
   bool multiplies = false;
+  std::size_t unrolled = 0;
   for (const Statement& statement : region.statements) {
+    unrolled += is_small_at_a_point(region, statement) ? 1 : 0;
     multiplies = multiplies || statement.kind == Statement::Kind::kContract;
     const auto consider = [&](const View& view) {
       const Region::Buffer& buffer = region.buffers[view.buffer];
@@ -105,7 +108,9 @@ Ints choose_tile(const Region& region) {
   const int64_t points = product(region.axes);
   int64_t room =
       (multiplies ? kProductTileBytes : kTileBytes) / std::max<int64_t>(largest / points, 1);
-  if (strides[order[0]] == 1) room = std::max(room, kMinRunLength);
+  // Unrolled statements keep their values in registers, however large a tile of those would be.
+  if (strides[order[0]] == 1 || (2 * unrolled > region.statements.size() && native::is_enabled()))
+    room = std::max(room, kMinRunLength);
   const int64_t threads = get_num_threads();
   room = std::min(room, std::max<int64_t>(points / threads, 1));
   for (const int64_t axis : order) {
@@ -127,7 +132,59 @@ Ints choose_tile(const Region& region) {
   return tile;
 }
 
-std::vector<Instruction> instructions_of(const Region& region) {
+// The axis whose elements are nearest in memory comes first.
+Ints order_of_tiles(const Region& region) {
+  Ints order = range(0, region.axes.ssize());
+  if (order.size() < 2) return order;
+  Ints distance(order.size(), 0);
+  for (const Statement& statement : region.statements) {
+    const auto add = [&](const View& view) {
+      if (region.buffers[view.buffer].place < 0) return;
+      const Ints strides = view.strides(region.buffers[view.buffer].strides);
+      for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+        if (statement.region_axes[axis] >= 0)
+          distance[statement.region_axes[axis]] += std::abs(strides[axis]);
+      }
+    };
+    add(statement.out);
+    for (const View& argument : statement.arguments) add(argument);
+  }
+  std::ranges::stable_sort(order, [&](int64_t a, int64_t b) { return distance[a] < distance[b]; });
+  return order;
+}
+
+std::string summary_of(const Region& region, const Ints& tile,
+                       std::span<const NativeSegment> segments) {
+  std::map<std::string_view, int> counts;
+  std::string written;
+  for (const Statement& statement : region.statements) {
+    constexpr const char* kReductions[] = {"", "sum", "prod", "amax", "amin"};
+    const Region::Buffer& out = region.buffers[statement.out.buffer];
+    const bool copies = statement.op == Op::kConvert &&
+                        out.dtype == region.buffers[statement.arguments[0].buffer].dtype;
+    const char* const names[] = {copies ? "copy" : name_of(statement.op),
+                                 kReductions[static_cast<int>(statement.combine)], "contract",
+                                 "gather", "scatter"};
+    ++counts[names[static_cast<int>(statement.kind)]];
+    if (out.place >= 0 && written.size() < 80)
+      written += text(" ", short_name(out.dtype), out.shape);
+  }
+  std::string line = "fused";
+  if (!tile.empty()) line += text(" over ", region.axes, " in tiles of ", tile);
+  const char* separator = ": ";
+  for (const auto& [name, count] : counts)
+    line +=
+        text(std::exchange(separator, ", "), count > 1 ? text(count, " ") : "", std::string(name));
+  line += text(" ->", written, written.size() < 80 ? "" : " ...");
+  std::size_t native = 0;
+  for (const NativeSegment& segment : segments) native += segment.end - segment.first;
+  if (native == 0) return line + " (interpreted)";
+  if (native == region.statements.size()) return line + " (native)";
+  return text(line, " (", native, " native, ", region.statements.size() - native, " interpreted)");
+}
+
+std::vector<Instruction> instructions_of(const Region& region,
+                                         std::span<const NativeSegment> segments) {
   struct Uses {
     int writer = -1, writes = 0, reads = 0;
   };
@@ -139,13 +196,22 @@ std::vector<Instruction> instructions_of(const Region& region) {
   }
   const auto dtype_of = [&](const View& view) { return region.buffers[view.buffer].dtype; };
   std::vector<Instruction> instructions;
-  for (const Statement& statement : region.statements) {
+  std::vector<int> positions(region.statements.size(), -1);
+  auto segment = segments.begin();
+  for (std::size_t at = 0; at < region.statements.size(); ++at) {
+    if (segment != segments.end() && segment->first == at) {
+      instructions.emplace_back().segment = static_cast<int>(segment - segments.begin());
+      at = segment++->end - 1;
+      continue;
+    }
+    const Statement& statement = region.statements[at];
+    positions[at] = static_cast<int>(instructions.size());
     Instruction& reader = instructions.emplace_back(Instruction{statement, {statement.op}});
     for (std::size_t i = reader.arguments.size(); i-- > 0;) {
       const int buffer = reader.arguments[i].buffer;
       const auto [writer, writes, reads] = uses[buffer];
-      if (region.buffers[buffer].place >= 0 || writes != 1) continue;
-      Instruction& source = instructions[writer];
+      if (region.buffers[buffer].place >= 0 || writes != 1 || positions[writer] < 0) continue;
+      Instruction& source = instructions[positions[writer]];
       // Comparing again costs less than storing a mask and widening it for each choice.
       if (reads != 1 && !is_comparison(source.op)) continue;
       const auto is_written_later = [&, since = writer](const View& view) {
@@ -161,7 +227,8 @@ std::vector<Instruction> instructions_of(const Region& region) {
       }
     }
   }
-  std::erase_if(instructions, [](const Instruction& each) { return each.arguments.empty(); });
+  std::erase_if(instructions,
+                [](const Instruction& each) { return each.arguments.empty() && each.segment < 0; });
   return instructions;
 }
 

@@ -1,4 +1,5 @@
-// Fourier transforms, always in double precision, by Stockham's algorithm.
+// Fourier transforms, by Stockham's algorithm. Batches of float32 lines whose length has small
+// factors are done in float32, and everything else in float64.
 //
 // Each lane of a vector works on a line of its own, so no step moves data between lanes. A line
 // that is alone, or too long for the cache, is treated as a matrix, whose columns and rows fill the
@@ -11,6 +12,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "backends/cpu/iteration/line_set.h"
 #include "backends/cpu/kernels/fft_plan.h"
@@ -35,7 +37,10 @@ struct Term {
   HWY_INLINE Term() {}  // NOLINT(modernize-use-equals-default): as for Bundle.
   HWY_INLINE Term(hn::Vec<D> re, hn::Vec<D> im) : re(re), im(im) {}
 
-  HWY_INLINE static Term all(Number z) { return {hn::Set(D(), z.real()), hn::Set(D(), z.imag())}; }
+  HWY_INLINE static hn::Vec<D> each(double x) {
+    return hn::Set(D(), static_cast<hn::TFromD<D>>(x));
+  }
+  HWY_INLINE static Term all(Number z) { return {each(z.real()), each(z.imag())}; }
   HWY_INLINE Term operator+(Term z) const { return {re + z.re, im + z.im}; }
   HWY_INLINE Term operator-(Term z) const { return {re - z.re, im - z.im}; }
   HWY_INLINE Term operator*(Term z) const {
@@ -44,7 +49,7 @@ struct Term {
   HWY_INLINE Term conj() const { return {re, hn::Neg(im)}; }
   HWY_INLINE Term times_i() const { return {hn::Neg(im), re}; }
   HWY_INLINE Term plus_scaled(Term z, double factor) const {
-    return {hn::MulAdd(z.re, hn::Set(D(), factor), re), hn::MulAdd(z.im, hn::Set(D(), factor), im)};
+    return {hn::MulAdd(z.re, each(factor), re), hn::MulAdd(z.im, each(factor), im)};
   }
 
   hn::Vec<D> re, im;
@@ -67,9 +72,9 @@ struct Terms {
     at(k)[i] = z.real();
     at(k)[kWidth + i] = z.imag();
   }
-  HWY_INLINE double* at(int64_t k) const { return data + 2 * kWidth * k; }
+  HWY_INLINE hn::TFromD<D>* at(int64_t k) const { return data + 2 * kWidth * k; }
 
-  double* data;
+  hn::TFromD<D>* data;
 };
 
 // Two lines to work between, each with room for one more term than a plan needs.
@@ -77,8 +82,8 @@ template <class D>
 struct Workspace {
   explicit Workspace(const FourierPlan& plan)
       : room((plan.padded ? plan.padded->length : plan.length) + 1),
-        scratch(2 * room * 2 * kLanes<D> * int64_t{sizeof(double)}),
-        line{scratch.as<double>()},
+        scratch(2 * room * 2 * kLanes<D> * int64_t{sizeof(hn::TFromD<D>)}),
+        line{scratch.as<hn::TFromD<D>>()},
         spare{line.at(room)} {}
 
   int64_t room;
@@ -225,80 +230,118 @@ void transform_in_place(const FourierPlan& plan, Number* line) {
   for (int64_t k = 0; k < plan.length; ++k) line[k] = work.line.lane(k, 0);
 }
 
-// One line for each lane, at any addresses.
+// One line for each lane, at any addresses. Its numbers move in pairs, which are `gap` bytes apart,
+// through a line of the workspace. Doing all of a line at once keeps the vectors from waiting for
+// the scalars.
 template <class D, class Real>
 struct Lanes {
+  using T = hn::TFromD<D>;
   static constexpr int64_t kWidth = kLanes<D>;
 
-  HWY_INLINE hn::Vec<D> load(int64_t k, int part = 0) const {
-    alignas(64) double lanes[kWidth];
-    HWY_UNROLL(8)
-    for (int64_t i = 0; i < kWidth; ++i)
-      lanes[i] = reinterpret_cast<Real*>(starts[i] + k * step)[part];
-    return hn::Load(D(), lanes);
+  /// Term k of `line` becomes `change` of the pair that is k times `pitch` bytes on.
+  template <class Change>
+  HWY_INLINE void read(Terms<D> line, int64_t count, int64_t pitch, int64_t gap,
+                       const Change& change) const {
+    move_pairs<false>(line, count, pitch, gap);
+    for (int64_t k = 0; k < count; ++k) {
+      Term<D> z;
+      hn::LoadInterleaved2(D(), line.at(k), z.re, z.im);
+      line.set(k, change(z));
+    }
   }
-  HWY_INLINE void store(hn::Vec<D> v, int64_t k, int part = 0) const {
-    alignas(64) double lanes[kWidth];
-    hn::Store(v, D(), lanes);
-    HWY_UNROLL(8)
-    for (int64_t i = 0; i < kWidth; ++i)
-      reinterpret_cast<Real*>(starts[i] + k * step)[part] = static_cast<Real>(lanes[i]);
+  template <class Make>
+  HWY_INLINE void write(Terms<D> spare, int64_t count, int64_t pitch, int64_t gap,
+                        const Make& make) const {
+    for (int64_t k = 0; k < count; ++k) {
+      const Term<D> z = make(k);
+      hn::StoreInterleaved2(z.re, z.im, D(), spare.at(k));
+    }
+    move_pairs<true>(spare, count, pitch, gap);
+  }
+
+  template <bool kWrites>
+  void move_pairs(Terms<D> line, int64_t count, int64_t pitch, int64_t gap) const {
+    const Lanes own = *this;
+    const auto for_each = [&](const auto& move) HWY_ATTR {
+      for (int64_t k = 0; k < count; ++k) {
+        HWY_UNROLL(16)
+        for (int64_t i = 0; i < kWidth; ++i) move(line.at(k) + 2 * i, own.starts[i] + k * pitch);
+      }
+    };
+    if (std::is_same_v<T, Real> && gap == sizeof(Real)) {
+      return for_each([](T* pair, char* place) {
+        kWrites ? std::memcpy(place, pair, 2 * sizeof(T)) : std::memcpy(pair, place, 2 * sizeof(T));
+      });
+    }
+    for_each([gap](T* pair, char* place) {
+      for (int part = 1; part >= 0; --part) {
+        Real& number = *reinterpret_cast<Real*>(place + part * gap);
+        kWrites ? void(number = static_cast<Real>(pair[part])) : void(pair[part] = number);
+      }
+    });
   }
 
   char* starts[kWidth];
   int64_t step;
 };
 
-// The inverse transform is the forward one between two conjugations.
+// The inverse transform is the forward one between two conjugations. The scale's power of two comes
+// first, so that no sum overflows on the way to a result that does not.
 template <class D, class Real>
 class LineTransform {
  public:
   using Z = Term<D>;
+  using Line = Lanes<D, Real>;
 
   LineTransform(const Fourier& fourier, const FourierPlan& plan)
       : n_(fourier.length.concrete()),
+        is_halved_(plan.length < n_),
         plan_(plan),
         work_(plan),
-        sign_(fourier.inverse ? -1 : 1),
-        scale_(std::pow(n_, -0.5 * fourier.roots)) {}
-
-  void complex(const Lanes<D, Real> from, const Lanes<D, Real> to) {
-    for (int64_t k = 0; k < n_; ++k) work_.line.set(k, load(from, k));
-    transform(plan_, work_);
-    const Terms<D> line = work_.line;
-    for (int64_t k = 0; k < n_; ++k) store(line[k], scale_, to, k);
+        sign_(fourier.inverse ? -1 : 1) {
+    const double scale = std::pow(n_, -0.5 * fourier.roots) /
+                         (is_halved_ && fourier.kind == Fourier::kFromReal ? 2 : 1);
+    before_ = sizeof(hn::TFromD<D>) == 4 ? std::ldexp(1.0, std::ilogb(scale)) : 1;
+    after_ = scale / before_;
   }
 
-  void from_real(const Lanes<D, Real> from, const Lanes<D, Real> to) {
-    const int64_t half = n_ / 2;
-    const bool is_halved = plan_.length < n_;
-    for (int64_t k = 0; k < plan_.length; ++k) {
-      work_.line.set(k, is_halved ? Z{from.load(2 * k), from.load(2 * k + 1)}
-                                  : Z{from.load(k), hn::Zero(D())});
-    }
+  void complex(const Line& from, const Line& to) {
+    from.read(work_.line, n_, from.step, sizeof(Real), Scaled{before_, before_ * sign_});
     transform(plan_, work_);
-    const Terms<D> line = work_.line;
-    if (is_halved) {
-      line.set(half, line[0]);
-      for (int64_t k = 0; k <= half; ++k) {
-        const Z mirror = line[half - k].conj();
-        store(line[k] + mirror + Z::all(plan_.joints[k]) * (line[k] - mirror), scale_ / 2, to, k);
-      }
-      to.store(hn::Zero(D()), half, 1);
+    write_complex(to, n_, [line = work_.line](int64_t k) HWY_ATTR { return line[k]; });
+  }
+
+  void from_real(const Line& from, const Line& to) {
+    const int64_t half = n_ / 2;
+    if (is_halved_) {
+      from.read(work_.line, half, 2 * from.step, from.step, Scaled{before_, before_});
     } else {
-      for (int64_t k = 0; k <= half; ++k) store(line[k], scale_, to, k);
+      from.read(work_.line, n_, from.step, 0, [&](Z z) HWY_ATTR {
+        return Z{z.re * Z::each(before_), hn::Zero(D())};
+      });
     }
-    to.store(hn::Zero(D()), 0, 1);
+    transform(plan_, work_);
+    const Terms<D> line = work_.line;
+    if (is_halved_) line.set(half, line[0]);
+    write_complex(to, half + 1,
+                  [=, is_halved = is_halved_, joints = plan_.joints.data()](int64_t k) HWY_ATTR {
+                    Z z = line[k];
+                    if (is_halved) {
+                      const Z mirror = line[half - k].conj();
+                      z = z + mirror + Z::all(joints[k]) * (z - mirror);
+                    }
+                    return k == 0 || (is_halved && k == half) ? Z{z.re, hn::Zero(D())} : z;
+                  });
   }
 
-  void to_real(const Lanes<D, Real> from, const Lanes<D, Real> to) {
+  void to_real(const Line& from, const Line& to) {
     const int64_t half = n_ / 2;
-    const bool is_halved = plan_.length < n_;
     const Terms<D> given = work_.spare;
-    for (int64_t k = 0; k <= half; ++k)
-      given.set(k, k == 0 || 2 * k == n_ ? Z{from.load(k), hn::Zero(D())} : load(from, k));
+    from.read(given, half + 1, from.step, sizeof(Real), Scaled{before_, before_ * sign_});
+    for (const int64_t k : {int64_t{0}, n_ % 2 == 0 ? half : 0})
+      given.set(k, {given[k].re, hn::Zero(D())});
     for (int64_t k = 0; k < plan_.length; ++k) {
-      if (is_halved) {
+      if (is_halved_) {
         const Z mirror = given[half - k].conj();
         work_.line.set(k, given[k] + mirror - Z::all(plan_.joints[k]) * (given[k] - mirror));
       } else {
@@ -306,28 +349,33 @@ class LineTransform {
       }
     }
     transform(plan_, work_);
-    const Terms<D> line = work_.line;
-    const auto scale = hn::Set(D(), scale_);
-    for (int64_t k = 0; k < plan_.length; ++k) {
-      to.store(line[k].re * scale, is_halved ? 2 * k : k);
-      if (is_halved) to.store(line[k].im * scale, 2 * k + 1);
-    }
+    to.write(work_.spare, plan_.length, is_halved_ ? 2 * to.step : to.step,
+             is_halved_ ? to.step : 0,
+             [line = work_.line, scaled = Scaled{after_, after_}](int64_t k)
+                 HWY_ATTR { return scaled(line[k]); });
   }
 
  private:
-  HWY_INLINE Z load(const Lanes<D, Real>& from, int64_t k) const {
-    return {from.load(k), from.load(k, 1) * hn::Set(D(), sign_)};
-  }
+  struct Scaled {
+    double re, im;
+    HWY_INLINE Z operator()(Z z) const { return {z.re * Z::each(re), z.im * Z::each(im)}; }
+  };
+
   // Adding zero keeps conjugation from turning an exact zero negative, and its angle around.
-  HWY_INLINE void store(Z z, double scale, const Lanes<D, Real>& to, int64_t k) const {
-    to.store(z.re * hn::Set(D(), scale), k);
-    to.store(z.im * hn::Set(D(), scale * sign_) + hn::Zero(D()), k, 1);
+  template <class Make>
+  HWY_INLINE void write_complex(const Line& to, int64_t count, const Make& make) const {
+    to.write(work_.spare, count, to.step, sizeof(Real),
+             [&, scaled = Scaled{after_, after_ * sign_}](int64_t k) HWY_ATTR {
+               const Z z = scaled(make(k));
+               return Z{z.re, z.im + hn::Zero(D())};
+             });
   }
 
   int64_t n_;
+  bool is_halved_;
   const FourierPlan& plan_;
   Workspace<D> work_;
-  double sign_, scale_;
+  double sign_, before_, after_;
 };
 
 // Lanes without a line of their own repeat the last one.
@@ -364,6 +412,8 @@ void run_fourier(const KernelCall& call) {
   const bool is_single = to_real(call.inputs[0].dtype()) == float32;
   if (point_count(lines.axes) == 1 || plan->length > kMaxCachedLength) {
     (is_single ? transform_lines<One, float> : transform_lines<One, double>)(fourier, *plan, lines);
+  } else if (is_single && !plan->padded) {
+    transform_lines<hn::ScalableTag<float>, float>(fourier, *plan, lines);
   } else {
     (is_single ? transform_lines<Many, float> : transform_lines<Many, double>)(fourier, *plan,
                                                                                lines);

@@ -268,7 +268,44 @@ void add_functions(LoopTables& tables) {
   tables.loop(kPow, dtype_of<T>(), 2) = scalar_power_loop<T>;
 }
 
+#if HWY_TARGET == HWY_AVX2
+template <Op kOp, class T>
+auto in_register(decltype(hn::Vec256<T>().raw) raw) {
+  const hn::Vec256<T> x{raw};
+  return Function<kOp>()(x, x).raw;
+}
+
+// The two share most of their work.
+template <class T>
+auto sine_and_cosine(decltype(hn::Vec256<T>().raw) raw, T* cosines) {
+  const hn::Vec256<T> x{raw};
+  const hn::Vec256<T> sines = Function<kSin>()(x, x);
+  hn::StoreU(Function<kCos>()(x, x), hn::Full256<T>(), cosines);
+  return sines.raw;
+}
+
+template <Op... kOps>
+const void* vector_function(Op op, bool is_single) {
+  const void* found = nullptr;
+  ((found = op != kOps  ? found
+            : is_single ? reinterpret_cast<const void*>(&in_register<kOps, float>)
+                        : reinterpret_cast<const void*>(&in_register<kOps, double>)),
+   ...);
+  return found;
+}
+#endif
+
 }  // namespace
+
+#if HWY_TARGET == HWY_AVX2
+const void* common_vector_function(Op op, bool is_single) {
+  if (op == kSin) {
+    return is_single ? reinterpret_cast<const void*>(&sine_and_cosine<float>)
+                     : reinterpret_cast<const void*>(&sine_and_cosine<double>);
+  }
+  return vector_function<kExp, kExpm1, kLog, kLog1p, kTanh, kSigmoid>(op, is_single);
+}
+#endif
 
 void fill_vector_functions(LoopTables& tables) {
   add_functions<float>(tables);
@@ -293,6 +330,18 @@ HWY_EXPORT(fill_vector_functions);
 
 void add_vector_functions(LoopTables& tables) {
   HWY_DYNAMIC_DISPATCH(fill_vector_functions)(tables);
+}
+
+bool has_avx2() {
+  static const bool has = HWY_ARCH_X86_64 && (hwy::SupportedTargets() & HWY_AVX2) != 0;
+  return has;
+}
+
+const void* find_vector_function([[maybe_unused]] Op op, [[maybe_unused]] DType dtype) {
+#if HWY_TARGETS & HWY_AVX2
+  if (is_floating_point(dtype)) return N_AVX2::common_vector_function(op, dtype == float32);
+#endif
+  return nullptr;
 }
 
 }  // namespace taper::detail::cpu

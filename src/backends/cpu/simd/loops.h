@@ -22,6 +22,13 @@ Loop find_convert(DType from, DType to);
 /// kNextafter is the one operation that cannot be computed in float32 and then rounded.
 Loop find_half_nextafter(DType dtype);
 
+/// Whether the loops may use AVX2.
+bool has_avx2();
+/// If so, some operations of one operand have a function from a 256-bit vector to another, in
+/// registers. It gives the bits that the loop does. For the others this is null. That of kSin also
+/// takes a pointer, at which it stores the cosines.
+const void* find_vector_function(Op op, DType dtype);
+
 /// Reads `rows` >= 1 contiguous rows of n >= 1 elements, which start `row_stride` bytes apart, and
 /// overwrites a contiguous `out`.
 using Reduction = void (*)(void* out, const void* in, int64_t n, int64_t rows, int64_t row_stride);
