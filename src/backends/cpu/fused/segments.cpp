@@ -18,6 +18,7 @@ constexpr int64_t kMaxScalarMap = 128, kMaxUnrolled = 1024, kMaxUnrolledInSegmen
 // A row of this many is better done by vectors along it.
 constexpr int64_t kLongRow = 32;
 constexpr int64_t kTiny = 4;
+constexpr double kCyclesForSegment = 40;
 
 int64_t elements_at_a_point(const Statement& statement) {
   int64_t count = 1;
@@ -35,6 +36,14 @@ void for_each_view(const Statement& statement, const Visit& visit) {
 // The axis along which the view's elements are neighbours, or -1.
 int64_t row_axis(const Region& region, const View& view) {
   return view.strides(region.buffers[view.buffer].strides).index_of(1);
+}
+
+// Whether it uses each element of each operand often enough to run at a GEMM's rate.
+bool is_gemm(const Statement& statement) {
+  constexpr int64_t kMinReuse = 8;
+  bool reuses = statement.kind == Kind::kContract;
+  for_each_view(statement, [&](const View& view) { reuses = reuses && kMinReuse * varying_count(view) <= product(view.shape); });
+  return reuses;
 }
 
 // The memory that a segment has written, which another buffer may show too.
@@ -127,7 +136,7 @@ class Segmenter {
     std::size_t end = first;
     for (; end < limit; ++end) {
       const Statement& statement = statements_[end];
-      if (statement.kind != Kind::kMap || native::is_elementary(statement) ||
+      if (statement.kind != Kind::kMap || (native::is_elementary(statement) && product(statement.out.shape) >= kLongRow) ||
           statement.out.shape != model.out.shape || statement.region_axes != model.region_axes ||
           !native::can_unroll(region_, statement)) {
         break;
@@ -198,19 +207,20 @@ class Segmenter {
         static_cast<double>(elements_at_a_point(statement) * product(tiling_.tile));
     const auto lanes = static_cast<double>(
         itemsize(region_.buffers[statement.arguments[0].buffer].dtype) == 8 ? 4 : 8);
-    bool has_short_rows = false;
+    // The share of the elements that must first be copied into longer rows.
+    double copied = 0;
     for_each_view(statement, [&](const View& view) {
       const int64_t axis = row_axis(region_, view);
-      const bool is_flat = statement.kind == Kind::kMap &&
-                           axis == row_axis(region_, statement.out) &&
-                           varying_count(view) == product(view.shape);
-      has_short_rows = has_short_rows || (!view.terms.empty() && !is_flat &&
-                                          (axis < 0 || view.shape[axis] < kLongRow / 2));
+      const double share = static_cast<double>(varying_count(view)) / static_cast<double>(product(view.shape));
+      const bool is_flat = statement.kind == Kind::kMap && axis == row_axis(region_, statement.out) && share == 1;
+      if (view.terms.empty() || is_flat || (axis >= 0 && view.shape[axis] >= kLongRow / 2)) return;
+      const int64_t inner = row_axis(region_, statement.out);
+      copied = std::max(copied, inner >= 0 && view.shape[inner] >= kLongRow / 2 ? share : 1);
     });
     if (!statement.indexed.empty()) return 40 + 3 * elements;
     const double each = native::is_elementary(statement) ? 22 : (shares_loop ? 0.7 : 1.3);
     const double start = shares_loop ? 0 : (statement.kind == Kind::kMap ? 20 : 60);
-    return start + elements * (each / lanes + (has_short_rows ? 0.8 : 0));
+    return start + elements * (each / lanes + 0.8 * copied);
   }
 
   std::optional<NativeSegment> compiled(const Segment& segment, std::size_t first, std::size_t end,
@@ -223,7 +233,7 @@ class Segmenter {
     };
     const native::Program program = native::unroll(region_, segment, holding_of, may_assume_);
     native::LoopOrder order(program, segment.extents, tiling_.ragged_axis);
-    if (order.cycles > otherwise) return std::nullopt;
+    if (order.cycles + (region_.axes.empty() && end - first == statements_.size() ? 0 : kCyclesForSegment) > otherwise) return std::nullopt;
     Ints extents[] = {segment.extents, segment.extents};
     if (tiling_.ragged_axis >= 0) extents[1][tiling_.ragged_axis] = tiling_.ragged_size;
     auto kernel = native::Kernel::compile(program, std::move(order), extents);
@@ -244,7 +254,7 @@ class Segmenter {
 
 bool is_small_at_a_point(const Region& region, const Statement& statement) {
   const int64_t elements = elements_at_a_point(statement);
-  if (elements > kMaxUnrolled || !native::can_unroll(region, statement)) return false;
+  if (elements > kMaxUnrolled || is_gemm(statement) || !native::can_unroll(region, statement)) return false;
   for (int64_t axis = 0; statement.kind != Kind::kScatter && axis < statement.region_axes.ssize();
        ++axis) {
     const bool reduces_points = statement.region_axes[axis] >= 0 && statement.out.shape[axis] > 1 &&

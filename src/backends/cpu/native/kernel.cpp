@@ -65,7 +65,10 @@ Ints strides_along(const std::vector<Stream>& streams, const std::vector<Ints>& 
 
 // The cycles for one vector, or for one scalar if `lanes` is 1.
 double cycles_of(const Program& program, int lanes, const Ints& strides) {
-  double cycles = 1;
+  // Beyond these, streams lose their registers and evict each other, and code is decoded again.
+  constexpr int64_t kFewStreams = 8;
+  constexpr std::size_t kCachedNodes = 2000;
+  double cycles = 1 + static_cast<double>(std::max<int64_t>(strides.ssize() - kFewStreams, 0));
   std::vector<bool> is_counted(program.nodes.size());
   const auto count = [&](int id) {
     if (id < 0 || is_counted[id]) return;
@@ -77,6 +80,8 @@ double cycles_of(const Program& program, int lanes, const Ints& strides) {
       cycles += node.code == Code::kCall ? 40 : 30 + 20 * lanes;
     } else if (node.code == Code::kDiv || node.code == Code::kSqrt) {
       cycles += 4;
+    } else if (node.code == Code::kStore && !is_strided) {
+      cycles += 1;
     } else if (node.code != Code::kConstant) {
       cycles += is_strided || node.code == Code::kOffset || node.code == Code::kGather ? 0.8 * lanes
                                                                                        : 0.45;
@@ -86,7 +91,7 @@ double cycles_of(const Program& program, int lanes, const Ints& strides) {
     count(id);
     for (const int operand : program.nodes[id].operands) count(operand);
   }
-  return cycles;
+  return program.order.size() > kCachedNodes ? 1.3 * cycles : cycles;
 }
 
 }  // namespace
