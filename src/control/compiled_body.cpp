@@ -49,9 +49,7 @@ Body interned(const Body& body) {
   return shared;
 }
 
-Place place_of(const Value& value) {
-  return {value.storage().get(), value.layout().offset.concrete() * itemsize(value.dtype())};
-}
+using passes::place_of;
 
 Value value_at(const Place& place, Layout layout) {
   layout.offset = place.offset / itemsize(layout.dtype);

@@ -23,6 +23,7 @@ namespace taper {
 using namespace detail;
 using namespace detail::exporting;
 using passes::Located;
+using passes::place_of;
 using passes::Thunk;
 
 namespace {
@@ -40,10 +41,6 @@ bool is_real_time(const Primitive& primitive, Inputs inputs, const Attrs& attrs)
       "sample",     "custom_op",       "update_slice"};
   return prim::op_of(primitive) || primitive.may_be_view() || primitive.reduction() ||
          primitive.first_index() || std::ranges::find(kNames, primitive.name()) != std::end(kNames);
-}
-
-Place place_of(const Value& value) {
-  return {value.storage().get(), value.layout().offset.concrete() * itemsize(value.dtype())};
 }
 
 char* address_of(const Place& place) {

@@ -1,5 +1,7 @@
 #include "primitives/window.h"
 
+#include <algorithm>
+
 #include "primitives/create.h"
 #include "primitives/elementwise.h"
 #include "primitives/layout.h"
@@ -11,17 +13,28 @@ Value update(const Value& base, const Window& window, const Value& source, bool 
   return bind_one(kUpdateSlice, {base, broadcast(source, window.shape)}, UpdateAttrs{window, adds});
 }
 
+// Indexing by a tensor takes such a slice first.
+bool takes_all(const Site& site) {
+  const auto& window = site.attrs().as<Window>();
+  const Shape& shape = site.input_type(0).shape;
+  const auto is_zero = [](const Size& start) { return start.is(0); };
+  return known_equal(window.shape, shape) && std::ranges::all_of(window.start, is_zero) &&
+         window.terms == Window::identity(shape).terms;
+}
+
 const struct Slice final : Linear {
   using Linear::Linear;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
     outputs.add_view(0, layout_through(attrs.as<Window>(), inputs[0].layout()));
   }
   Values transpose(const Site& site, const Value& cotangent) const override {
+    if (takes_all(site)) return {cotangent};
     const auto& window = site.attrs().as<Window>();
     return {update(zeros(site.input_type(0)), window, cotangent, may_repeat(window))};
   }
   // Adding into the total costs the slice's size rather than the whole's.
   bool accumulate_vjp(const Site& site, const Value& cotangent, Value& total) const override {
+    if (takes_all(site)) return false;
     const Donation donation(total);
     total = add_to_slice(total, site.attrs().as<Window>(), cotangent);
     return true;

@@ -21,6 +21,10 @@ struct Source {
   ArenaPlan arena;
 };
 
+inline Place place_of(const Value& value) {
+  return {value.storage().get(), value.layout().offset.concrete() * itemsize(value.dtype())};
+}
+
 /// A layout in one of the sources. Its offset counts bytes.
 struct Located {
   int source;

@@ -14,7 +14,7 @@ namespace {
 
 using Kind = Array::Kind;
 
-constexpr std::size_t kMaxIndices = 3;
+constexpr std::size_t kMaxIndices = 3, kMaxMerged = 16;
 // A shorter row is better spread out, so that vectors run along the indices.
 constexpr int64_t kMinRow = 8;
 
@@ -121,28 +121,61 @@ class IndexFuser {
     ir_.arrays[sum].statements = {std::move(statement)};
   }
 
+  // The array that the view shows all of, if it has this shape and nothing else reads it.
+  Array* sole_use(const View& view, const Ints& shape) const {
+    Array& array = ir_.arrays[view.buffer];
+    return uses_[view.buffer] == 1 && array.shape == shape && view == whole_view(view.buffer, shape)
+               ? &array
+               : nullptr;
+  }
+
+  static std::vector<View>* addends_of(Array* array) {
+    const bool adds = array && array->statements.size() == 1 &&
+                      array->statements[0].kind == Statement::Kind::kMap &&
+                      array->statements[0].op == Op::kAdd;
+    return adds ? &array->statements[0].arguments : nullptr;
+  }
+
+  // Moves the terms of one scatter to another that comes later, if their loops are alike.
+  bool merge(const View& from, const View& into, const Ints& shape) {
+    Array* const first = sole_use(from, shape);
+    Array* const second = sole_use(into, shape);
+    if (!first || !second || !is_scatter(*first) || !is_scatter(*second) ||
+        from.buffer > into.buffer)
+      return false;
+    const AffineMap<int64_t>& window = first->statements[0].out;
+    if (window != second->statements[0].out || first->statements.size() >= kMaxMerged) return false;
+    for (Statement& statement : first->statements) statement.out.buffer = into.buffer;
+    second->statements.insert(second->statements.begin(), first->statements.begin(),
+                              first->statements.end());
+    *first = Array();
+    return true;
+  }
+
   void merge_scatters(int id) {
     Array& sum = ir_.arrays[id];
-    if (sum.statements.size() != 1 || sum.statements[0].kind != Statement::Kind::kMap ||
-        sum.statements[0].op != Op::kAdd)
-      return;
-    const auto is_sole_use = [&](const View& view) {
-      const Array& array = ir_.arrays[view.buffer];
-      return is_scatter(array) && uses_[view.buffer] == 1 && array.shape == sum.shape &&
-             view == whole_view(view.buffer, sum.shape);
-    };
-    const std::vector<View>& arguments = sum.statements[0].arguments;
-    if (!std::ranges::all_of(arguments, is_sole_use)) return;
-    Array& first = ir_.arrays[arguments[0].buffer];
-    Array& second = ir_.arrays[arguments[1].buffer];
-    const AffineMap<int64_t>& window = first.statements[0].out;
-    if (window != second.statements[0].out || (sum.has_layout && sum.strides != first.strides))
-      return;
-    sum.strides = first.strides, sum.has_layout = true;
-    sum.statements = std::move(first.statements);
-    std::ranges::move(second.statements, std::back_inserter(sum.statements));
-    for (Statement& statement : sum.statements) statement.out.buffer = id;
-    first = second = Array();
+    std::vector<View>* const addends = addends_of(&sum);
+    for (int i = 0; addends && i < 2; ++i) {
+      View& other = (*addends)[i];
+      const View& scatter = (*addends)[1 - i];
+      Array& merged = ir_.arrays[scatter.buffer];
+      if ((!sum.has_layout || sum.strides == merged.strides) && merge(other, scatter, sum.shape)) {
+        sum.strides = merged.strides, sum.has_layout = true;
+        sum.statements = std::exchange(merged, Array()).statements;
+        for (Statement& statement : sum.statements) statement.out.buffer = id;
+        return;
+      }
+      // (b + u) + v is b + (u + v).
+      Array* const inner = sole_use(other, sum.shape);
+      std::vector<View>* const parts = addends_of(inner);
+      for (int k = 0; parts && k < 2; ++k) {
+        const bool can_wait = !ir_.arrays[owner_of(ir_, (*parts)[1 - k].buffer)].is_overwritten;
+        if (!can_wait || !merge((*parts)[k], scatter, sum.shape)) continue;
+        other = (*parts)[1 - k];
+        *inner = Array();
+        return;
+      }
+    }
   }
 
   ArrayIr& ir_;

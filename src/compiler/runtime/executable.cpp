@@ -68,7 +68,13 @@ int64_t flops_of(const Graph& graph) {
 
 class Fused final : public Executable {
  public:
-  Fused(ThunkSequence sequence, int64_t flops) : sequence_(std::move(sequence)), flops_(flops) {}
+  Fused(ThunkSequence sequence, int64_t flops) : sequence_(std::move(sequence)), flops_(flops) {
+    for (std::size_t i = 0; i < sequence_.sources.size(); ++i) {
+      const Value& constant = sequence_.sources[i].constant;
+      constant_places_.push_back(constant ? place_of(constant) : Place());
+      if (!constant) varying_sources_.push_back(i);
+    }
+  }
   ~Fused() override { Ref<Storage>::adopt(kept_arena_.load()); }
 
   Values run(Inputs inputs) const override { return run(inputs, nullptr); }
@@ -114,21 +120,20 @@ class Fused final : public Executable {
       span.open(profiler::Category::kCompiled, "compiled", inputs);
       count_work({.flops = flops_});
     }
-    SmallVector<Place, 16> places;
+    SmallVector<Place, 16> places(constant_places_.begin(), constant_places_.end());
     SmallVector<Ref<Storage>, 8> owned;
     Storage* arena = nullptr;
-    places.reserve(sequence_.sources.size());
-    for (const Source& source : sequence_.sources) {
-      if (const Value& given = source.input >= 0 ? inputs[source.input] : source.constant) {
-        places.push_back(
-            {given.storage().get(), given.layout().offset.concrete() * itemsize(given.dtype())});
+    for (const std::size_t i : varying_sources_) {
+      const Source& source = sequence_.sources[i];
+      if (source.input >= 0) {
+        places[i] = place_of(inputs[source.input]);
         continue;
       }
       Ref<Storage> storage =
           Ref<Storage>::adopt(is_kept(source) ? kept_arena_.exchange(nullptr) : nullptr);
       owned.push_back(storage ? std::move(storage)
                               : backend_for(source.device).allocate(source.bytes, source.device));
-      places.push_back({owned.back().get(), 0});
+      places[i] = {owned.back().get(), 0};
       if (kAddressSanitizer) source.arena.guard(owned.back()->data);
       if (is_kept(source)) arena = owned.back().get();
     }
@@ -169,6 +174,8 @@ class Fused final : public Executable {
 
   const ThunkSequence sequence_;
   const int64_t flops_;
+  std::vector<Place> constant_places_;
+  std::vector<std::size_t> varying_sources_;
   mutable std::atomic<Storage*> kept_arena_{nullptr};
 };
 

@@ -52,3 +52,17 @@ def test_no_array_for_each_edge_and_feature_is_stored(capsys):
     report = capsys.readouterr().out
     assert "scatter" in report
     assert "f64[20011, 40]" not in report
+
+
+def test_the_gradient_of_one_element_in_a_loop_touches_no_other(capsys):
+    def total(u):
+        order = taper.arange(len(u))
+        return taper.scan(lambda s, i: (s + u[i].sin(), ()), u.new_zeros(()), order)[0]
+
+    u = taper.randn(5000)
+    gradient = taper.compile(taper.func.grad(total), fullgraph=True)
+    taper.testing.assert_close(gradient(u), u.cos())
+    gradient.explain()
+    steps = [line for line in capsys.readouterr().out.splitlines() if line.startswith(" " * 7)]
+    assert steps
+    assert not any("[5000]" in line for line in steps)

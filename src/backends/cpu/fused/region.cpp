@@ -197,6 +197,8 @@ class TiledRegion final : public CompiledRegion {
                         ? plan.holdings[id].strides
                         : local_holding(buffer, writer, extent).strides;
     local.bytes = plan.holdings[id].elements * itemsize(buffer.dtype);
+    // Native code walks many at once, which must not all fall in the same sets of the cache.
+    if (!plan.segments.empty() && local.bytes % 512 == 0) local.bytes += 64;
     local.offset = plan.scratch->allocate(local.bytes);
   }
 

@@ -63,35 +63,54 @@ Ints strides_along(const std::vector<Stream>& streams, const std::vector<Ints>& 
   return strides;
 }
 
+// The longest chain of results that wait for each other, in cycles.
+double latency_of(const Program& program) {
+  std::vector<int> ready(program.nodes.size());
+  for (const int id : program.order) {
+    const Node& node = program.nodes[id];
+    for (const int operand : node.operands)
+      ready[id] = std::max(ready[id], operand < 0 ? 0 : ready[operand]);
+    ready[id] += node.code >= Code::kCall
+                     ? 80
+                     : (node.code == Code::kDiv || node.code == Code::kSqrt ? 13 : 3);
+  }
+  return ready.empty() ? 0 : std::ranges::max(ready);
+}
+
 // The cycles for one vector, or for one scalar if `lanes` is 1.
 double cycles_of(const Program& program, int lanes, const Ints& strides) {
-  // Beyond these, streams lose their registers and evict each other, and code is decoded again.
-  constexpr int64_t kFewStreams = 8;
-  constexpr std::size_t kCachedNodes = 2000;
-  double cycles = 1 + static_cast<double>(std::max<int64_t>(strides.ssize() - kFewStreams, 0));
+  // Beyond these, streams lose their registers, the lines of one vector have left the cache before
+  // the next comes, and code is decoded again.
+  constexpr double kFewStreams = 8, kCachedLines = 256, kCachedNodes = 2000;
+  // About how many nodes the processor looks ahead, and so overlaps with the next point's.
+  constexpr double kWindow = 100;
+  double cycles = 1 + std::max(static_cast<double>(strides.size()) - kFewStreams, 0.0);
+  double lines = 0;
   std::vector<bool> is_counted(program.nodes.size());
   const auto count = [&](int id) {
     if (id < 0 || is_counted[id]) return;
     is_counted[id] = true;
     const Node& node = program.nodes[id];
-    const bool is_strided = node.stream >= 0 && strides[node.stream] != node.width &&
-                            (strides[node.stream] != 0 || node.code != Code::kLoad);
+    const int64_t stride = node.stream < 0 ? 0 : strides[node.stream];
+    lines += stride == 0 ? 0 : 1;
     if (node.code >= Code::kCall) {
       cycles += node.code == Code::kCall ? 40 : 30 + 20 * lanes;
     } else if (node.code == Code::kDiv || node.code == Code::kSqrt) {
       cycles += 4;
-    } else if (node.code == Code::kStore && !is_strided) {
-      cycles += 1;
+    } else if ((stride != 0 && stride != node.width) ||
+               (node.code >= Code::kOffset && node.code <= Code::kScatter)) {
+      cycles += 0.8 * lanes;
     } else if (node.code != Code::kConstant) {
-      cycles += is_strided || node.code == Code::kOffset || node.code == Code::kGather ? 0.8 * lanes
-                                                                                       : 0.45;
+      cycles += node.code == Code::kStore ? 1 : 0.45;
     }
   };
   for (const int id : program.order) {
     count(id);
     for (const int operand : program.nodes[id].operands) count(operand);
   }
-  return program.order.size() > kCachedNodes ? 1.3 * cycles : cycles;
+  const auto nodes = static_cast<double>(program.order.size());
+  cycles = cycles * (nodes > kCachedNodes ? 1.3 : 1) + (lines > kCachedLines ? 2 * lines : 0);
+  return std::max(cycles, latency_of(program) * std::min(nodes / kWindow, 1.0));
 }
 
 }  // namespace
