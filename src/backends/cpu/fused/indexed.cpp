@@ -8,9 +8,8 @@
 namespace taper::detail::cpu {
 namespace {
 
-// Rows that are this far ahead are fetched into the cache meanwhile.
-constexpr int64_t kRowsAhead = 8;
-constexpr int64_t kBlock = 256;
+// This many rows are asked for from memory before the first is used.
+constexpr int64_t kBlock = 64;
 
 template <std::size_t kSize>
 struct Bytes {
@@ -50,18 +49,20 @@ IndexedLoop::IndexedLoop(bool scatters, DType dtype, const Ints& shape,
   }
 }
 
-int64_t IndexedLoop::offset_at(char* const* pointers, int64_t position) const {
-  const Axis& along = axes_[axes_.size() - 2];
-  int64_t offset = 0;
+void IndexedLoop::find_offsets(char* const* pointers, int64_t first,
+                               std::span<int64_t> offsets) const {
+  std::ranges::fill(offsets, 0);
   for (std::size_t k = 0; k < indices_.size(); ++k) {
-    const Index& axis = indices_[k];
-    int64_t index =
-        *reinterpret_cast<const int64_t*>(pointers[2 + k] + position * along.strides[2 + k]);
-    if (axis.wraps && index < 0) index += axis.size;
-    if (index < 0 || index >= axis.size) fail<IndexError>("index", "an index is out of range");
-    offset += index * axis.stride;
+    const auto [size, stride, wraps] = indices_[k];
+    const int64_t step = axes_[axes_.size() - 2].strides[2 + k];
+    const char* next = pointers[2 + k] + first * step;
+    for (int64_t& offset : offsets) {
+      int64_t index = *reinterpret_cast<const int64_t*>(std::exchange(next, next + step));
+      index += wraps && index < 0 ? size : 0;
+      if (index < 0 || index >= size) fail<IndexError>("index", "an index is out of range");
+      offset += index * stride;
+    }
   }
-  return offset;
 }
 
 template <class T, bool kScatters>
@@ -81,18 +82,19 @@ void IndexedLoop::run_from(std::size_t axis, char* const* pointers) const {
   const bool is_dense = row.size >= 8 && row.strides[0] == kWidth && row.strides[1] == kWidth;
   Loop add = nullptr;
   if constexpr (kScatters) add = find_loop(Op::kAdd, dtype_of<T>(), 0);
-  int64_t offsets[kBlock + kRowsAhead];
+  int64_t offsets[kBlock];
   for (int64_t first = 0; first < along.size; first += kBlock) {
     const int64_t count = std::min(kBlock, along.size - first);
-    for (int64_t i = 0; i < count; ++i) offsets[i] = offset_at(pointers, first + i);
-    std::fill_n(offsets + count, kRowsAhead, 0);
+    find_offsets(pointers, first, std::span(offsets, count));
+    for (int64_t i = 0; is_dense && i < count; ++i) {
+      const char* const soon = pointers[kScatters ? 0 : 1] + offsets[i];
+      __builtin_prefetch(soon), __builtin_prefetch(soon + 64);
+    }
     for (int64_t i = 0; i < count; ++i) {
       char* to = pointers[0] + (first + i) * along.strides[0] + (kScatters ? offsets[i] : 0);
       const char* from =
           pointers[1] + (first + i) * along.strides[1] + (kScatters ? 0 : offsets[i]);
       if (is_dense) {
-        const char* ahead = pointers[kScatters ? 0 : 1] + offsets[i + kRowsAhead];
-        __builtin_prefetch(ahead), __builtin_prefetch(ahead + 64);
         kScatters ? add(to, to, from, nullptr, row.size)
                   : void(std::memcpy(to, from, row.size * kWidth));
         continue;

@@ -32,7 +32,7 @@ class IndexedLoop {
 
   template <class T, bool kScatters>
   void run_from(std::size_t axis, char* const* pointers) const;
-  int64_t offset_at(char* const* pointers, int64_t position) const;
+  void find_offsets(char* const* pointers, int64_t first, std::span<int64_t> offsets) const;
 
   /// The last two are one along which the indices change, and then one along which they do not.
   std::vector<Axis> axes_;

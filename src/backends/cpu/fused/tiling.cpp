@@ -13,7 +13,7 @@ namespace {
 // What a tile of the largest array aims for: a few fit the first-level cache. Products need more
 // rows to pay for packing, and make do with the second level.
 constexpr int64_t kTileBytes = 8 << 10;
-constexpr int64_t kProductTileBytes = 48 << 10;
+constexpr int64_t kProductTileBytes = 96 << 10;
 // The least run along the vector axis, however large that makes the tile.
 constexpr int64_t kMinRunLength = 64;
 
