@@ -218,7 +218,9 @@ class Segmenter {
       copied = std::max(copied, inner >= 0 && view.shape[inner] >= kLongRow / 2 ? share : 1);
     });
     if (!statement.indexed.empty()) return 40 + 3 * elements;
-    const double each = native::is_elementary(statement) ? 22 : (shares_loop ? 0.7 : 1.3);
+    // The interpreter narrows each mask to bytes, and widens it again.
+    const bool has_mask = statement.op == Op::kWhere || is_comparison(statement.op);
+    const double each = native::is_elementary(statement) ? 22 : (shares_loop ? 0.7 : (has_mask ? 2.6 : 1.3));
     const double start = shares_loop ? 0 : (statement.kind == Kind::kMap ? 20 : 60);
     return start + elements * (each / lanes + 0.8 * copied);
   }

@@ -84,7 +84,8 @@ double cycles_of(const Program& program, int lanes, const Ints& strides) {
   constexpr double kFewStreams = 8, kCachedLines = 256, kCachedNodes = 2000;
   // About how many nodes the processor looks ahead, and so overlaps with the next point's.
   constexpr double kWindow = 100;
-  double cycles = 1 + std::max(static_cast<double>(strides.size()) - kFewStreams, 0.0);
+  const auto moving = static_cast<double>(strides.ssize() - std::ranges::count(strides, 0));
+  double cycles = 1 + std::max(moving - kFewStreams, 0.0);
   double lines = 0;
   std::vector<bool> is_counted(program.nodes.size());
   const auto count = [&](int id) {
