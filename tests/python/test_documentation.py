@@ -48,6 +48,8 @@ def run(command, folder):
 
 @pytest.mark.parametrize("program", list(python_programs()))
 def test_python_examples(program, tmp_path):
+    if "import onnxruntime" in program and sys.version_info >= (3, 15):
+        pytest.skip("ONNX Runtime has no wheel for this Python")
     (tmp_path / "page.py").write_text(program)
     run([sys.executable, "page.py"], tmp_path)
 

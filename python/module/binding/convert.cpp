@@ -284,8 +284,9 @@ ArgumentKind Argument<Options>::kind() {
 template <>
 Options Argument<Options>::get(PyObject* const* slot) {
   if (slot[3] != Py_None && Argument<std::string>::get(slot + 3) != "strided") {
-    fail<NotImplementedError>("layout", "a factory makes only strided tensors, for to_sparse() to convert, got ",
-                              Argument<std::string>::get(slot + 3));
+    fail<NotImplementedError>(
+        "layout", "a factory makes only strided tensors, for to_sparse() to convert, got ",
+        Argument<std::string>::get(slot + 3));
   }
   if (slot[4] == Py_True) fail("pin_memory", "no device of taper's uses pinned memory");
   return {Argument<std::optional<DType>>::get(slot), device_or_default(slot + 1),

@@ -118,7 +118,8 @@ TEST_F(Pass, AKernelRunsOnceForEqualArguments) {
 }
 
 TEST_F(Pass, OnlyTheDiagonalOfAProductIsComputed) {
-  lower_function([](const Tensors& x) { return (x[0].matmul(x[0]) + 1).diagonal().sum(); }, {{{32, 32}}});
+  lower_function([](const Tensors& x) { return (x[0].matmul(x[0]) + 1).diagonal().sum(); },
+                 {{{32, 32}}});
   after({remove_dead_arrays, narrow_partly_read_arrays});
   EXPECT_EQ(count(": f32[32, 32]"), 1);
 }

@@ -3,10 +3,12 @@
 import ctypes
 import io
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import taper
 from taper import export
@@ -52,10 +54,19 @@ def run_as_c(function, *inputs, **options):
     return call_c(build_c(source), "f", inputs, like)
 
 
+def onnx_runtime():
+    if sys.version_info >= (3, 15):
+        pytest.skip("ONNX Runtime has no wheel for this Python")
+    import onnxruntime
+
+    return onnxruntime
+
+
 def session_of(model):
     """A function of tensors that runs an ONNXProgram."""
     import onnx
-    import onnxruntime
+
+    onnxruntime = onnx_runtime()
 
     proto, options = model.model_proto, onnxruntime.SessionOptions()
     onnx.checker.check_model(proto, full_check=True)

@@ -9,9 +9,16 @@ import sys
 from pathlib import Path
 
 import onnx
-import onnxruntime
 import pytest
-from export_helpers import build_c, call_c, run_as_c, run_as_onnx, session_of, tensors_of
+from export_helpers import (
+    build_c,
+    call_c,
+    onnx_runtime,
+    run_as_c,
+    run_as_onnx,
+    session_of,
+    tensors_of,
+)
 from test_programs import controlled
 
 import taper
@@ -274,7 +281,9 @@ def test_onnx_options(tmp_path):
     assert model.training and (tmp_path / "m.onnx.data").stat().st_size == 8 * 4
     stored = onnx.load(tmp_path / "m.onnx")
     assert {each.name for each in stored.graph.initializer} == {"0.weight", "0.bias"}
-    (y,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["output"], {"input": x.numpy()})
+    (y,) = (
+        onnx_runtime().InferenceSession(tmp_path / "m.onnx").run(["output"], {"input": x.numpy()})
+    )
     assert_close(taper.tensor(y), model.eval()(x))
     bare = taper.onnx.export(model, x, export_params=False).model_proto.graph
     assert (len(bare.initializer), len(bare.input)) == (0, 3)

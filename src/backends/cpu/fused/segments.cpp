@@ -42,7 +42,9 @@ int64_t row_axis(const Region& region, const View& view) {
 bool is_gemm(const Statement& statement) {
   constexpr int64_t kMinReuse = 8;
   bool reuses = statement.kind == Kind::kContract;
-  for_each_view(statement, [&](const View& view) { reuses = reuses && kMinReuse * varying_count(view) <= product(view.shape); });
+  for_each_view(statement, [&](const View& view) {
+    reuses = reuses && kMinReuse * varying_count(view) <= product(view.shape);
+  });
   return reuses;
 }
 
@@ -136,7 +138,8 @@ class Segmenter {
     std::size_t end = first;
     for (; end < limit; ++end) {
       const Statement& statement = statements_[end];
-      if (statement.kind != Kind::kMap || (native::is_elementary(statement) && product(statement.out.shape) >= kLongRow) ||
+      if (statement.kind != Kind::kMap ||
+          (native::is_elementary(statement) && product(statement.out.shape) >= kLongRow) ||
           statement.out.shape != model.out.shape || statement.region_axes != model.region_axes ||
           !native::can_unroll(region_, statement)) {
         break;
@@ -211,8 +214,10 @@ class Segmenter {
     double copied = 0;
     for_each_view(statement, [&](const View& view) {
       const int64_t axis = row_axis(region_, view);
-      const double share = static_cast<double>(varying_count(view)) / static_cast<double>(product(view.shape));
-      const bool is_flat = statement.kind == Kind::kMap && axis == row_axis(region_, statement.out) && share == 1;
+      const double share =
+          static_cast<double>(varying_count(view)) / static_cast<double>(product(view.shape));
+      const bool is_flat =
+          statement.kind == Kind::kMap && axis == row_axis(region_, statement.out) && share == 1;
       if (view.terms.empty() || is_flat || (axis >= 0 && view.shape[axis] >= kLongRow / 2)) return;
       const int64_t inner = row_axis(region_, statement.out);
       copied = std::max(copied, inner >= 0 && view.shape[inner] >= kLongRow / 2 ? share : 1);
@@ -220,7 +225,8 @@ class Segmenter {
     if (!statement.indexed.empty()) return 40 + 3 * elements;
     // The interpreter narrows each mask to bytes, and widens it again.
     const bool has_mask = statement.op == Op::kWhere || is_comparison(statement.op);
-    const double each = native::is_elementary(statement) ? 22 : (shares_loop ? 0.7 : (has_mask ? 2.6 : 1.3));
+    const double each =
+        native::is_elementary(statement) ? 22 : (shares_loop ? 0.7 : (has_mask ? 2.6 : 1.3));
     const double start = shares_loop ? 0 : (statement.kind == Kind::kMap ? 20 : 60);
     return start + elements * (each / lanes + 0.8 * copied);
   }
@@ -235,7 +241,10 @@ class Segmenter {
     };
     const native::Program program = native::unroll(region_, segment, holding_of, may_assume_);
     native::LoopOrder order(program, segment.extents, tiling_.ragged_axis);
-    if (order.cycles + (region_.axes.empty() && end - first == statements_.size() ? 0 : kCyclesForSegment) > otherwise) return std::nullopt;
+    if (order.cycles +
+            (region_.axes.empty() && end - first == statements_.size() ? 0 : kCyclesForSegment) >
+        otherwise)
+      return std::nullopt;
     Ints extents[] = {segment.extents, segment.extents};
     if (tiling_.ragged_axis >= 0) extents[1][tiling_.ragged_axis] = tiling_.ragged_size;
     auto kernel = native::Kernel::compile(program, std::move(order), extents);
@@ -256,7 +265,8 @@ class Segmenter {
 
 bool is_small_at_a_point(const Region& region, const Statement& statement) {
   const int64_t elements = elements_at_a_point(statement);
-  if (elements > kMaxUnrolled || is_gemm(statement) || !native::can_unroll(region, statement)) return false;
+  if (elements > kMaxUnrolled || is_gemm(statement) || !native::can_unroll(region, statement))
+    return false;
   for (int64_t axis = 0; statement.kind != Kind::kScatter && axis < statement.region_axes.ssize();
        ++axis) {
     const bool reduces_points = statement.region_axes[axis] >= 0 && statement.out.shape[axis] > 1 &&
