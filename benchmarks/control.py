@@ -37,7 +37,7 @@ RNG = np.random.default_rng(0)
 
 Model = Callable[..., Any]
 # Builds a call, and gives it with a reader of its result.
-Form = Callable[[], tuple[Callable[[], Any], Callable[[Any], Any]]]
+Form = Callable[[], tuple[Any, Callable[[Any], Any]]]
 
 
 # ---- The operations that the models use.
@@ -86,7 +86,8 @@ class Ops:
 class TensorOps:
     """The same, with vectors and matrices as tensors."""
 
-    sin, cos, dot, times = map(staticmethod, (taper.sin, taper.cos, taper.dot, taper.matmul))
+    dot, times = staticmethod(taper.dot), staticmethod(taper.matmul)
+    sin, cos = staticmethod(taper.sin), staticmethod(taper.cos)
     vector, constant = staticmethod(taper.stack), staticmethod(taper.tensor)
     split, cross = staticmethod(taper.unbind), staticmethod(taper.linalg.cross)
 
@@ -155,7 +156,8 @@ def rnea(m: Any, state: Any) -> Any:
         ) * mass
         moment = m.times(inertia, spin_rate) + m.cross(spin, m.times(inertia, spin))
         links.append((to_parent, offset, force, moment + m.cross(centre, force)))
-    torques, child_force, child_moment = [], zero, zero
+    torques: list[Any] = []
+    child_force = child_moment = zero
     for to_parent, offset, force, moment in reversed(links):
         force, moment = force + child_force, moment + child_moment
         torques.insert(0, moment[2])
@@ -232,14 +234,15 @@ def casadi_form(
 ) -> Form:
     def build() -> Any:
         flags = {"compiler": "gcc", "flags": ["-O2", "-march=native"]}
-        options = {"jit": True, "compiler": "shell", "jit_options": flags} if jit else {}
-        f = ca.Function("f", *make(), options)
+        options: Any = {"jit": True, "compiler": "shell", "jit_options": flags} if jit else {}
+        symbols, results = make()
+        f = ca.Function("f", symbols, results, options)
         f = f.map(batch) if batch else f
         buffer, run = f.buffer()
         inputs, output = [a.ravel().copy() for a in arguments], np.zeros(f.nnz_out(0))
         for i, array in enumerate(inputs):
-            buffer.set_arg(i, memoryview(array))
-        buffer.set_res(0, memoryview(output))
+            buffer.set_arg(i, array.data)
+        buffer.set_res(0, output.data)
 
         def result(_: Any, keep: Any = (buffer, inputs)) -> Any:
             pattern = f.sparsity_out(0)
@@ -265,7 +268,7 @@ def rnea_forms(batch: int | None) -> dict[str, Form]:
         s = ca.SX.sym("s", 21)
         return [s], [ca.cse(ca.jacobian(function(rnea, 21)(s), s))]
 
-    def read(j):
+    def read(j: Any) -> Any:
         return j.toarray().reshape(7, -1, 21).transpose(1, 0, 2)
 
     forms = {
@@ -328,7 +331,7 @@ def collocation_forms(order: int, knots: int = 1000) -> dict[str, Form]:
     }
     for name, f in spellings((defect, lagrangian)[order - 1]).items():
 
-        def whole(z, *rest, f=f):
+        def whole(z: Any, *rest: Any, f: Model = f) -> Any:
             return vmap(f)(z.unfold(0, 10, 5), *rest).flatten()
 
         derivative = (
@@ -369,7 +372,7 @@ def fastest(run: Callable[[], object], seconds: float = 0.15) -> float:
     start = time.process_time()
     run()
     count = max(1, int(3e-4 / (time.process_time() - start)))
-    times = []
+    times: list[float] = []
     while len(times) < 3 or time.process_time() - start < seconds:
         before = time.process_time()
         for _ in range(count):
@@ -406,10 +409,8 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--all", action="store_true")
     parser.add_argument("--explain", action="store_true")
-    options, ratios = (
-        parser.parse_args(),
-        {"over_c": [], "over_interpreter": [], "first_over_c": []},
-    )
+    options = parser.parse_args()
+    ratios: dict[str, list[float]] = {"over_c": [], "over_interpreter": [], "first_over_c": []}
     print(f"{'us a call (s to first)':22}{'taper':>18}{'CasADi':>18}{'CasADi with gcc':>18}")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)  # CasADi writes its C files here.
@@ -423,7 +424,7 @@ def main() -> None:
             ratios["over_interpreter"].append(vm["call"] / ours["call"])
             ratios["first_over_c"].append(jit["first"] / ours["first"])
 
-    def summary(r):
+    def summary(r: list[float]) -> dict[str, float]:
         return {
             "geomean": round(statistics.geometric_mean(r), 3),
             "worst": round(min(r), 4),
