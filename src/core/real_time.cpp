@@ -2,6 +2,8 @@
 
 #include <new>
 
+#include "core/sanitizer.h"
+
 namespace taper::detail {
 
 constinit thread_local RealTimeMemory* real_time_memory = nullptr;
@@ -26,6 +28,7 @@ void* RealTimeMemory::take(std::size_t bytes, Release release) {
 
 void RealTimeMemory::keep(void* block, std::size_t bytes, Release release) {
   static_assert(sizeof(Kept) <= kMinBlockBytes);
+  unpoison(block, bytes);
   kept_ = new (block) Kept{kept_, bytes, release};
 }
 

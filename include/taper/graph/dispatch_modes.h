@@ -14,7 +14,7 @@ namespace detail {
 class FakeLedger;
 class ModeFrame;
 class Primitive;
-struct Attrs;
+class Attrs;
 }  // namespace detail
 
 /// What all modes have in common. A WithMode puts one in force.

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "compiler/passes/buffer_assignment.h"
+#include "core/sanitizer.h"
 #include "graph/trace/tracer.h"
 #include "taper/taper.h"
 #include "tensor/access.h"
@@ -203,6 +204,7 @@ TEST_F(Pass, ACheapArrayIsMadeAgainInEachRegion) {
 }
 
 TEST_F(Pass, BuffersAreReused) {
+  if (kAddressSanitizer) GTEST_SKIP() << "the sanitizer's arenas reuse nothing";
   const Function scans = [](const Tensors& x) {
     Tensor y = x[0];
     for (int i = 0; i < 6; ++i) y = y.cumsum(0);

@@ -372,11 +372,21 @@ class Emitter : Assembler {
     } else {
       x.isYMM() ? vmovaps(ymm0, x) : vinsertf128(ymm0, Xbyak::Ymm(x.getIdx()), x, 1);
     }
-    if (now.width == 1) lea(rdi, ptr[rbx + (second_slots_[id] = new_slot(32))]);
+    if (now.code == kCall) {
+      if (call_area_ < 0) call_area_ = new_slot(64);
+      lea(rdi, ptr[rbx + call_area_]);
+      vmovups(ptr[rdi], ymm0);
+    }
     mov(rax, now.number);
     call(rax);
     load_pinned(kCalleeSaved);
-    if (now.code == kCall) registers_.assign(id, 0);
+    if (now.code == kCallLoop) return;
+    if (now.width == 1) {
+      vmovups(reg_for(0, id), ptr[rbx + call_area_ + 32]);
+      vmovups(ptr[rbx + (second_slots_[id] = new_slot())], reg_for(0, id));
+    }
+    vmovups(reg_for(0, id), ptr[rbx + call_area_]);
+    registers_.assign(id, 0);
   }
 
   const Program& program_;
@@ -388,7 +398,7 @@ class Emitter : Assembler {
   std::vector<bool> is_at_home_;
   /// For each stream, a position in kPointerRegisters, or -1.
   std::vector<int> pinned_;
-  int in_rax_ = -1;
+  int in_rax_ = -1, call_area_ = -1;
   /// The registers that the present node reads.
   unsigned locked_ = 0;
   bool has_calls_ = false;

@@ -49,9 +49,8 @@ enum class Code : uint8_t {
   kConvert,  // Between the floats, between the integers, and from kI32 to either float.
   kFromHalf,
   kToHalf,
-  kSecond,  // (call): its other result.
-  kCall,    // (value): `number` is a function of a 256-bit vector. With `width` 1 it also stores a
-            // second result through a pointer.
+  kSecond,    // (call): its other result.
+  kCall,      // (value): `number` is a VectorFunction. With `width` 1 it has a second result.
   kCallLoop,  // (a, b): `number` is a Loop.
 };
 

@@ -108,8 +108,8 @@ class Operations : public SsaBuilder {
       }
       default: break;
     }
-    if (const void* function = find_vector_function(op, dtype))
-      return call(kCall, function, lane, a);
+    if (const VectorFunction function = find_vector_function(op, dtype))
+      return call(kCall, reinterpret_cast<const void*>(function), lane, a);
     const Loop loop = op == Op::kPow && uniform != 3 ? find_loop(op, dtype, uniform) : nullptr;
     return call(kCallLoop, reinterpret_cast<const void*>(loop ? loop : find_loop(op, dtype, 0)),
                 lane, a, b);

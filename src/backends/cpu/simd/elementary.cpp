@@ -269,27 +269,23 @@ void add_functions(LoopTables& tables) {
 }
 
 #if HWY_TARGET == HWY_AVX2
+// Through memory, because compilers disagree on how to pass a vector to a function of another
+// target. A sine and a cosine share most of their work.
 template <Op kOp, class T>
-auto in_register(decltype(hn::Vec256<T>().raw) raw) {
-  const hn::Vec256<T> x{raw};
-  return Function<kOp>()(x, x).raw;
-}
-
-// The two share most of their work.
-template <class T>
-auto sine_and_cosine(decltype(hn::Vec256<T>().raw) raw, T* cosines) {
-  const hn::Vec256<T> x{raw};
-  const hn::Vec256<T> sines = Function<kSin>()(x, x);
-  hn::StoreU(Function<kCos>()(x, x), hn::Full256<T>(), cosines);
-  return sines.raw;
+void of_one_vector(void* memory) {
+  const hn::Full256<T> d;
+  T* const lanes = static_cast<T*>(memory);
+  const hn::Vec256<T> x = hn::LoadU(d, lanes);
+  const hn::Vec256<T> result = Function<kOp>()(x, x);
+  if constexpr (kOp == kSin) hn::StoreU(Function<kCos>()(x, x), d, lanes + hn::Lanes(d));
+  hn::StoreU(result, d, lanes);
 }
 
 template <Op... kOps>
-const void* vector_function(Op op, bool is_single) {
-  const void* found = nullptr;
-  ((found = op != kOps  ? found
-            : is_single ? reinterpret_cast<const void*>(&in_register<kOps, float>)
-                        : reinterpret_cast<const void*>(&in_register<kOps, double>)),
+VectorFunction vector_function(Op op, bool is_single) {
+  VectorFunction found = nullptr;
+  ((found = op != kOps ? found
+                       : (is_single ? of_one_vector<kOps, float> : of_one_vector<kOps, double>)),
    ...);
   return found;
 }
@@ -298,12 +294,8 @@ const void* vector_function(Op op, bool is_single) {
 }  // namespace
 
 #if HWY_TARGET == HWY_AVX2
-const void* common_vector_function(Op op, bool is_single) {
-  if (op == kSin) {
-    return is_single ? reinterpret_cast<const void*>(&sine_and_cosine<float>)
-                     : reinterpret_cast<const void*>(&sine_and_cosine<double>);
-  }
-  return vector_function<kExp, kExpm1, kLog, kLog1p, kTanh, kSigmoid>(op, is_single);
+VectorFunction common_vector_function(Op op, bool is_single) {
+  return vector_function<kExp, kExpm1, kLog, kLog1p, kSin, kTanh, kSigmoid>(op, is_single);
 }
 #endif
 
@@ -337,7 +329,7 @@ bool has_avx2() {
   return has;
 }
 
-const void* find_vector_function([[maybe_unused]] Op op, [[maybe_unused]] DType dtype) {
+VectorFunction find_vector_function([[maybe_unused]] Op op, [[maybe_unused]] DType dtype) {
 #if HWY_TARGETS & HWY_AVX2
   if (is_floating_point(dtype)) return N_AVX2::common_vector_function(op, dtype == float32);
 #endif

@@ -24,10 +24,11 @@ Loop find_half_nextafter(DType dtype);
 
 /// Whether the loops may use AVX2.
 bool has_avx2();
-/// If so, some operations of one operand have a function from a 256-bit vector to another, in
-/// registers. It gives the bits that the loop does. For the others this is null. That of kSin also
-/// takes a pointer, at which it stores the cosines.
-const void* find_vector_function(Op op, DType dtype);
+/// If so, some operations of one operand have a function that replaces one 256-bit vector by the
+/// bits that the loop would give. That of kSin stores the cosines after it. For the others this is
+/// null.
+using VectorFunction = void (*)(void* vector);
+VectorFunction find_vector_function(Op op, DType dtype);
 
 /// Reads `rows` >= 1 contiguous rows of n >= 1 elements, which start `row_stride` bytes apart, and
 /// overwrites a contiguous `out`.
