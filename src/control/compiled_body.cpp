@@ -1,7 +1,6 @@
 #include "control/compiled_body.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "compiler/deferred/structure_cache.h"
 #include "core/operator_name.h"
@@ -22,9 +21,6 @@ constexpr int64_t kCompiledBodyKey = -1;
 
 // Never destroyed: other threads may still be running at exit.
 StructureCache& known_bodies = *new StructureCache;
-// LeakSanitizer cannot follow the tagged pointer in a Size, and would report those kept here.
-[[maybe_unused]] const bool is_destroyed =
-    kAddressSanitizer && std::atexit([] { delete &known_bodies; }) == 0;
 
 bool has_kernel(const GraphNode& call) {
   return call.attrs.as<Callable>().kernel() && !any_node(*call.call_body(), is_bind_size);

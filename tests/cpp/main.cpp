@@ -13,6 +13,11 @@ class Seeder final : public testing::EmptyTestEventListener {
 
 }  // namespace
 
+// A Size holds its expression by a tagged pointer, which LeakSanitizer cannot follow, so those in a
+// cache would look lost. Whatever really loses one is still reported itself.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" const char* __lsan_default_suppressions() { return "leak:taper::detail::size_of"; }
+
 int main(int count, char** arguments) {
   setenv("TAPER_IR", "verify", 0);
   testing::InitGoogleTest(&count, arguments);
