@@ -110,7 +110,8 @@ Values execute_now(const Primitive& primitive, Inputs inputs, const Attrs& attrs
   bool has_any_bytes = false;
   for (const Value& input : inputs) {
     if (!input.device().is_cpu() && device.type != DeviceType::kLazy) device = input.device();
-    has_data = has_data && input.has_data();
+    // Another thread's flush may be filling a lazy value.
+    has_data = has_data && (device.type == DeviceType::kLazy || input.has_data());
     has_any_bytes = has_any_bytes || may_hold_any_byte(input);
   }
   if (device.type == DeviceType::kMeta || attrs.device().type == DeviceType::kMeta ||

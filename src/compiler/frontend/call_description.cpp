@@ -245,7 +245,9 @@ void CallTracer::release_proxies() {
   // The first proxy of a storage has its earliest version.
   for (; !proxies_.empty(); proxies_.pop_back()) {
     const Proxy& proxy = proxies_.back();
-    proxy.real_value.innermost().storage()->version = proxy.version;
+    // Other threads may be reading a tensor that the call did not write to.
+    uint32_t& version = proxy.real_value.innermost().storage()->version;
+    if (version != proxy.version) version = proxy.version;
     if (proxy.slot) proxy.slot->grad = proxy.first_grad;
     if (proxy.barrier) {
       std::erase_if(as_recorded(proxy.real_value)->edge.node->listeners,
