@@ -1,6 +1,7 @@
 #include "compiler/deferred/deferring_mode.h"
 
 #include <algorithm>
+#include <atomic>
 #include <unordered_set>
 
 #include "compiler/deferred/pending_graph.h"
@@ -109,6 +110,11 @@ Claims& claims() {
   return *table;
 }
 
+// As has_data, for a value that another thread's flush may be filling.
+bool is_filled(const Value& value) {
+  return std::atomic_ref(value.storage()->data).load(std::memory_order_acquire) != nullptr;
+}
+
 class DeferredGraph final : public Object, public PendingGraph {
  public:
   explicit DeferredGraph(StructureCache& programs) : PendingGraph(programs, kMaxPendingNodes) {}
@@ -147,7 +153,7 @@ class DeferredGraph final : public Object, public PendingGraph {
     bool waits = false;
     for (const Value& input : inputs) {
       if (!is_pending(input)) {
-        if (!input.has_data()) return false;
+        if (!is_filled(input)) return false;
         continue;
       }
       // A value that was put together by hand may be any view of its storage.
@@ -273,7 +279,7 @@ class DeferringMode final : public Mode {
       const ScopedValue here(thread_state().mode, this);
       return callable->body(inputs);
     }
-    const bool waits = !std::all_of(inputs.begin(), inputs.end(), std::mem_fn(&Value::has_data));
+    const bool waits = !std::all_of(inputs.begin(), inputs.end(), is_filled);
     if (!can_fuse(&primitive) || !(waits || may_be_large(primitive, inputs))) {
       ++eager_primitives_;
       return execute(primitive, inputs, attrs);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 
 #include "dispatch/deferral.h"
 #include "graph/trace/tracer.h"
@@ -160,9 +161,10 @@ void Trace::fill_escaped(Inputs outputs, const SizeBindings& sizes) const {
     }
     if (elements.device().type == DeviceType::kLazy) read(elements, "capture");
     prepare_for_write(elements);
-    storage.data = elements.storage()->data;
     storage.nbytes = elements.storage()->nbytes;
     storage.owner = elements.storage();
+    // Another thread takes this to mean that the rest is there.
+    std::atomic_ref(storage.data).store(elements.storage()->data, std::memory_order_release);
   }
   for (const Value& value : symbolic) value.impl()->layout = substitute(value.layout(), sizes);
 }
