@@ -31,6 +31,7 @@ LIBRARY = [
     "sparse",
     "nn optim io distributed",
     "export",
+    "xla",
 ]
 CPU = [
     "backends/cpu/runtime",

@@ -8,6 +8,7 @@
 #include "taper/autograd/gradcheck.h"
 #include "taper/autograd/hooks.h"
 #include "taper/autograd/saved_tensors.h"
+#include "taper/backends/xla.h"
 #include "taper/backends/xpu.h"
 #include "taper/compiler/compile.h"
 #include "taper/compiler/lazy.h"

@@ -10,7 +10,7 @@ from ._storage import UntypedStorage
 
 _DLPACK_CPU = 1, 0
 # DLPack's numbers for the CPU, for OpenCL, and for a device that it does not know.
-_DLPACK_DEVICE_TYPES = {"cpu": 1, "xpu": 4, "lazy": 12}
+_DLPACK_DEVICE_TYPES = {"cpu": 1, "xpu": 4, "lazy": 12, "xla": 12}
 
 
 class CopyNeededError(BufferError, ValueError):

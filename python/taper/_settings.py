@@ -1,7 +1,9 @@
 """Settings that ask for a guarantee or allow a shortcut. taper always gives the one and never
-takes the other, so it only remembers them."""
+takes the other, so it only remembers them. The xla device is the exception (docs/xla.md)."""
 
 import types
+
+from . import _C
 
 _asked = types.SimpleNamespace(
     deterministic=False, warn_only=False, precision="highest", interop_threads=1
@@ -24,11 +26,13 @@ def are_deterministic_algorithms_enabled() -> bool:
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """Allows float32 products to be less precise. They stay at full precision."""
-    if precision not in ("highest", "high", "medium"):
+    """Allows float32 products to be less precise. Only the xla device makes use of that."""
+    levels = ("highest", "high", "medium")
+    if precision not in levels:
         raise ValueError(
             f"set_float32_matmul_precision: needs 'highest', 'high' or 'medium', got {precision!r}"
         )
+    _C._xla_set_precision(levels.index(precision))
     _asked.precision = precision
 
 

@@ -46,16 +46,16 @@ DTYPES = (
     *(bool_, uint8, int8, int16, int32, int64),
     *(float16, bfloat16, float32, float64, complex64, complex128),
 )
-_DEVICE_TYPES = ("cpu", "meta", "lazy", "xpu")
+_DEVICE_TYPES = ("cpu", "meta", "lazy", "xpu", "xla")
 # PyTorch's devices that a program may name, and on which no tensor can be.
-_ABSENT_DEVICE_TYPES = ("cuda", "mps", "hip", "hpu", "ipu", "mtia", "xla")
+_ABSENT_DEVICE_TYPES = ("cuda", "mps", "hip", "hpu", "ipu", "mtia")
 
 # What the default of a bound parameter may mention.
 DEFAULT_NAMES: dict[str, Any] = {"inf": math.inf, "nan": math.nan, **{d._name: d for d in DTYPES}}
 
 
 class device:
-    """Where a tensor's elements live: "cpu", "meta", "lazy", "xpu" or "xpu:N"."""
+    """Where a tensor's elements live: "cpu", "meta", "lazy", "xpu", "xpu:N", "xla" or "xla:N"."""
 
     __module__ = "taper"
     __slots__ = ("_code", "index", "type")
@@ -64,10 +64,12 @@ class device:
         name, colon, number = str(type).partition(":")
         if colon and index is None and number.isdecimal():
             index, colon = int(number), ""
-        count = 256 if name == "xpu" or name in _ABSENT_DEVICE_TYPES else 1
+        count = 256 if name in ("xpu", "xla", *_ABSENT_DEVICE_TYPES) else 1
         known = _DEVICE_TYPES + _ABSENT_DEVICE_TYPES
         if name not in known or colon or not 0 <= (index or 0) < count:
-            raise RuntimeError(f"device: got {type!r}, and needs cpu, meta, lazy, xpu or xpu:N")
+            raise RuntimeError(
+                f"device: got {type!r}, and needs cpu, meta, lazy, xpu, xpu:N, xla or xla:N"
+            )
         self.type, self.index = name, index
         self._code = known.index(name) << 8 | (index or 0)
 

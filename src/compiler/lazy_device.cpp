@@ -1,6 +1,6 @@
 // The lazy device: a PendingGraph behind Backend::execute. A lazy value that has been computed has
 // host memory, and is a hidden input of the next graph.
-#include "compiler/deferred/pending_graph.h"
+#include "compiler/deferred/deferred_device.h"
 #include "primitives/layout.h"
 #include "taper/compiler/lazy.h"
 
@@ -12,19 +12,17 @@ constexpr Device kLazy = DeviceType::kLazy;
 // A loop that never looks at a value must not grow one graph for ever.
 constexpr std::size_t kMaxPendingNodes = 100'000;
 
-Value contiguous_copy(const Value& host) {
-  return execute(prim::kCopy, {&host, 1}, prim::AxesAttrs{range(0, host.rank())})[0];
-}
-
 Value on_lazy(const Value& host) {
   Layout layout = host.layout();
   layout.device = kLazy;
   return {std::move(layout), host.storage()};
 }
 
-class LazyDevice final : public Backend, PendingGraph {
+class LazyDevice final : public Backend, DeferredDevice {
  public:
-  explicit LazyDevice(StructureCache& programs) : PendingGraph(programs, kMaxPendingNodes) {}
+  explicit LazyDevice(StructureCache& programs) : DeferredDevice(&programs, kMaxPendingNodes) {}
+
+  using PendingGraph::flush;
 
   Ref<Storage> allocate(int64_t bytes, Device) override {
     return backend_for(Device()).allocate(bytes, Device());
@@ -38,18 +36,10 @@ class LazyDevice final : public Backend, PendingGraph {
       return {on_lazy(copy_of_cpu_operand(operands[0], primitive))};
     }
     if (primitive.higher_order()) return run_at_once(primitive, inputs, attrs);
-    // The memory of a CPU operand may change before the graph runs.
-    for (Value& operand : operands) {
-      if (operand.device().is_cpu() && !operand.is_literal())
-        operand = copy_of_cpu_operand(operand, primitive);
-    }
-    // A flush lets other threads run, which must not come between the halves of `x += 1`.
-    const bool is_write = &primitive == &prim::kWrite;
-    if (!is_write) flush_if_full();
-    Values outputs = add_checked(primitive, operands, attrs);
-    if (is_write) flush_if_full();
-    return outputs;
+    return defer_primitive(primitive, operands, attrs);
   }
+
+  void flush(Device) override { mark_step(); }
 
   void mark_step() {
     const Lock lock(*this);
@@ -58,12 +48,6 @@ class LazyDevice final : public Backend, PendingGraph {
   }
 
  private:
-  static Value copy_of_cpu_operand(const Value& value, const Primitive& primitive) {
-    if (!value.has_data())
-      fail(primitive.name(), "cannot move a fake tensor (", value.type(), ") to the lazy device");
-    return contiguous_copy(value);
-  }
-
   // A loop is a compiled program already, and must run outside the lock to notice an interrupt.
   Values run_at_once(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
     Values operands;
@@ -74,27 +58,6 @@ class LazyDevice final : public Backend, PendingGraph {
     for (std::size_t i = 0; i < outputs.size(); ++i)
       outputs[i] = Value(outputs[i].layout(), results[i].storage());
     return outputs;
-  }
-
-  void flush_if_full() {
-    const Lock lock(*this);
-    if (is_full()) flush();
-  }
-
-  Values add_checked(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
-    const Lock lock(*this);
-    for (const Value& input : inputs) check_not_lost(input, primitive.name());
-    const ScopedValue observer(thread_state().size_observer, this);
-    return add(primitive, inputs, attrs);
-  }
-
-  void check_not_lost(const Value& value, const char* op) const {
-    if (value.has_data() || is_pending(value)) return;
-    auto* failure = dynamic_cast<Failure*>(value.storage()->annotation.get());
-    if (failure && !std::exchange(failure->is_reported, true))
-      std::rethrow_exception(failure->error);
-    fail(op, "this lazy tensor (", value.type(), ") has no elements, because ",
-         failure ? "an operator that it depends on raised an error" : "it is fake");
   }
 
   Value to_host(const Value& value) {
@@ -111,12 +74,6 @@ class LazyDevice final : public Backend, PendingGraph {
     flush();
     report(/*urgent_only=*/present_value(symbol).has_value());
   }
-  void defer(const SizeCondition& condition, const std::string& op) override {
-    const Lock lock(*this);
-    PendingGraph::defer(condition, op);
-  }
-  // Whatever the program decided is in the structure of the graph.
-  void guard(const SizeCondition&) override {}
 };
 
 StructureCache& lazy_programs() {

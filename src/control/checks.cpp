@@ -45,8 +45,7 @@ bool is_mapped(const Value& value) {
 
 bool can_follow(const Value& predicate) {
   const Value& plain = predicate.innermost();
-  return thread_state().host_watch || plain.device().type == DeviceType::kLazy ||
-         has_elements(plain);
+  return thread_state().host_watch || will_have_elements(plain);
 }
 
 }  // namespace taper::detail::control

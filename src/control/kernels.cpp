@@ -4,6 +4,7 @@
 
 #include "control/compiled_body.h"
 #include "control/rules.h"
+#include "primitives/create.h"
 #include "primitives/layout.h"
 
 namespace taper::detail::control {
@@ -55,6 +56,16 @@ Value step_of(const Value& stacked, int64_t position) {
           stacked.storage()};
 }
 
+// A counted scan may have more room than steps, and gives zeros there.
+int64_t steps_of(const ControlAttrs& control, Inputs inputs, Inputs outputs) {
+  const int64_t room = control.length.concrete();
+  const int64_t count = control.counted ? read_number<int64_t>(inputs.back()) : room;
+  if (count >= room) return room;
+  for (const Value& stacked : outputs.subspan(control.carried))
+    copy_elements(prim::zeros(stacked.type()), stacked);
+  return count;
+}
+
 }  // namespace
 
 void run_loop(const Primitive& primitive, Inputs inputs, const Attrs& attrs, Inputs outputs) {
@@ -62,7 +73,7 @@ void run_loop(const Primitive& primitive, Inputs inputs, const Attrs& attrs, Inp
   const auto carried = static_cast<std::size_t>(control.carried);
   const std::size_t varying = carried + control.scanned;
   const bool is_scan = &primitive == &kScan;
-  const int64_t length = control.length.concrete();
+  const int64_t length = steps_of(control, inputs, outputs);
   for (std::size_t i = 0; i < carried; ++i) copy_elements(inputs[i], outputs[i]);
   if (is_scan ? length == 0 : !read_number<bool>(inputs[0])) return;
 

@@ -34,12 +34,12 @@ Types types_at(const Body& body, const std::vector<int>& ids) {
   return types;
 }
 
-// The lazy device comes first, because it takes over whatever has one of its values.
+// A device that defers comes first, because it takes over whatever has one of its values.
 Device device_of(const std::vector<Body>& bodies) {
   Device device;
   for (const Body& body : bodies) {
     for (const Layout& value : body.graph().values) {
-      if (!value.device.is_cpu() && device.type != DeviceType::kLazy) device = value.device;
+      if (!value.device.is_cpu() && !device.defers()) device = value.device;
     }
   }
   return device;
@@ -193,7 +193,7 @@ TracedBody trace_body(const Types& arguments, const Function& function) {
   Trace trace = tracer.finish();
   TracedBody body{std::move(trace.graph)};
   body.captured.append(Inputs(trace.inputs).subspan(arguments.size()));
-  if (!std::all_of(body.captured.begin(), body.captured.end(), std::mem_fn(&Value::has_data))) {
+  if (!std::all_of(body.captured.begin(), body.captured.end(), can_run_on)) {
     fail("backward", "a custom derivative in a loop or a branch uses a tensor that is not among ",
          "its arguments. Pass that tensor as an argument");
   }

@@ -49,8 +49,7 @@ struct ThreadState {
   int64_t recording_floor = 0;
   bool inference = false;
   bool detect_anomaly = false;
-  /// One for each DeviceType.
-  AutocastState autocast[4];
+  AutocastState autocast[kDeviceTypeCount];
   SavedValueHooks* saved_value_hooks = nullptr;
   /// The innermost functional_call of a C++ module.
   const Substitution* innermost_substitution = nullptr;

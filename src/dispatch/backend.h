@@ -32,6 +32,8 @@ class Backend {
   /// Applies a primitive: by default the shape rule, then allocate, then run. A device that defers
   /// its work overrides this.
   virtual Values execute(const Primitive& primitive, Inputs inputs, const Attrs& attrs);
+  /// Starts whatever work it has deferred.
+  virtual void flush(Device /*device*/) {}
 };
 
 /// Raises if the device is not available.

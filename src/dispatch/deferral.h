@@ -43,6 +43,11 @@ inline bool has_elements(const Value& value) {
   return storage->data != nullptr;
 }
 
+/// Whether it has elements, or its device will compute them when they are needed.
+inline bool will_have_elements(const Value& value) {
+  return value.device().defers() || has_elements(value);
+}
+
 /// Lets the caller change a plain value's memory, or hand it to code that may.
 inline void prepare_for_write(const Value& value) {
   if (is_any_call_deferred()) deferral_hooks.materialize(*Ref<Storage>(value.storage()), true);

@@ -13,7 +13,7 @@ constinit DeferralHooks deferral_hooks;
 
 namespace {
 
-constinit Backend* backends[4] = {};
+constinit Backend* backends[kDeviceTypeCount] = {};
 
 // Below this many bytes, letting other Python threads run costs more than it gives.
 constexpr int64_t kLongWorkBytes = 1 << 17;
@@ -109,13 +109,13 @@ Values execute_now(const Primitive& primitive, Inputs inputs, const Attrs& attrs
   bool has_data = true;
   bool has_any_bytes = false;
   for (const Value& input : inputs) {
-    if (!input.device().is_cpu() && device.type != DeviceType::kLazy) device = input.device();
-    // Another thread's flush may be filling a lazy value.
-    has_data = has_data && (device.type == DeviceType::kLazy || input.has_data());
+    if (!input.device().is_cpu() && !device.defers()) device = input.device();
+    // Another thread's flush may be filling a deferred value.
+    has_data = has_data && (device.defers() || input.has_data());
     has_any_bytes = has_any_bytes || may_hold_any_byte(input);
   }
   if (device.type == DeviceType::kMeta || attrs.device().type == DeviceType::kMeta ||
-      (!has_data && device.type != DeviceType::kLazy)) {
+      (!has_data && !device.defers())) {
     check_needs_no_data(primitive, inputs, attrs);
     return execute_without_data(primitive, inputs, attrs);
   }

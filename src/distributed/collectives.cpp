@@ -23,7 +23,7 @@ constexpr const char* kOpNames[] = {"SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND
 std::string describe(const Tensor& tensor, const char* op) {
   if (!tensor.defined()) fail<ValueError>(op, "got an undefined tensor");
   const Value& value = value_of(tensor).innermost();
-  if (!has_elements(value) && value.device().type != DeviceType::kLazy)
+  if (!will_have_elements(value))
     fail(op, "got a fake or meta tensor, which has no elements to send");
   return to_string(value.type());
 }

@@ -95,7 +95,7 @@ const struct BindSize final : DataDependent {
   using DataDependent::DataDependent;
   void infer(Inputs inputs, const Attrs& attrs, OutputSpecs& outputs) const override {
     const Value& count = inputs[0];
-    if (!count.has_data() || count.device().type == DeviceType::kLazy) {
+    if (count.device().defers() || !count.has_data()) {
       return outputs.add({data_dependent_size(attrs.as<BoundAttrs>().size), 0}, int64,
                          count.device());
     }

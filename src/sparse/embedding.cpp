@@ -122,8 +122,8 @@ struct DenseLookup {
       : indices(given), table(weight), options(given_options) {
     if (!is_grad_enabled() || history_of(value_of(weight)) != History::kLeaf) return;
     stop_trace("it makes a sparse gradient");
-    if (is_watched() || thread_state().transform || weight.dim() != 2 ||
-        !has_elements(value_of(weight).innermost()) || weight.device().type == DeviceType::kLazy) {
+    if (is_watched() || thread_state().transform || weight.dim() != 2 || weight.device().defers() ||
+        !has_elements(value_of(weight).innermost())) {
       return;
     }
     std::optional<int64_t>& padding = options.padding_idx;

@@ -47,8 +47,7 @@ class Readable {
       mode_ = mode->parent;
     }
     if (!value || is_mapped(value)) return;
-    if (tracer_ || value.device().type == DeviceType::kLazy || has_elements(value.innermost()))
-      value_ = value.innermost();
+    if (tracer_ || will_have_elements(value.innermost())) value_ = value.innermost();
   }
 
   explicit operator bool() const { return static_cast<bool>(value_); }

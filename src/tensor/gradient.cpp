@@ -24,9 +24,8 @@ Value beneath_dual(const Value& value, const Change& change) {
 // A real tensor would keep a fake value after its mode had ended, and be spoilt.
 void check_not_fake(const Value& value, const TensorImpl* holder, const char* op) {
   const Value& plain = value.innermost();
-  const DeviceType device = plain.device().type;
-  if (plain.has_data() || !holder || device == DeviceType::kMeta || device == DeviceType::kLazy)
-    return;
+  const Device device = plain.device();
+  if (device.defers() || plain.has_data() || !holder || device.type == DeviceType::kMeta) return;
   for (const Mode* mode = thread_state().mode; mode; mode = mode->parent) {
     // A traced value gets its elements later. Of the modes, only tracers follow sizes.
     if (mode == thread_state().deferring_mode || dynamic_cast<const SizeObserver*>(mode)) return;

@@ -160,8 +160,7 @@ const char* reason_for_no_elements(const Value& value) {
     // Of the modes, only tracers follow sizes.
     if (dynamic_cast<const SizeObserver*>(mode)) return "traced=True";
   }
-  return has_elements(value.innermost()) || value.device().type == DeviceType::kLazy ? nullptr
-                                                                                     : "fake=True";
+  return will_have_elements(value.innermost()) ? nullptr : "fake=True";
 }
 
 std::string as_tuple(const Shape& shape) {

@@ -131,7 +131,7 @@ void accumulate(Value& total, Value term) {
 
 void check_for_nan(const Node& node, const Value& cotangent, std::size_t index) {
   const Value& plain = cotangent.innermost();
-  if (!has_elements(plain)) return;
+  if (!will_have_elements(plain)) return;
   const Value any = prim::reduce(prim::kMax, prim::ne(plain, plain), range(0, plain.rank()));
   if (!*read(any, "detect_anomaly").data<bool>()) return;
   const Callable* callable = callable_of(*node.primitive, node.attrs);
@@ -422,11 +422,9 @@ Values run_backward(std::span<const Edge> roots, Inputs cotangents, std::span<co
     ++thread_state().eager_backward_passes;
   }
   // Rules see the dtypes that the forward pass chose, whatever autocast says now.
-  ThreadState& state = thread_state();
-  const ScopedValue cpu(state.autocast[0].enabled, false);
-  const ScopedValue meta(state.autocast[1].enabled, false);
-  const ScopedValue lazy(state.autocast[2].enabled, false);
-  const ScopedValue xpu(state.autocast[3].enabled, false);
+  std::optional<ScopedValue<bool>> uncast[kDeviceTypeCount];
+  for (int device = 0; device < kDeviceTypeCount; ++device)
+    uncast[device].emplace(thread_state().autocast[device].enabled, false);
   if (!pass.feed_sinks || thread_state().callbacks_of_pass)
     return Engine(targets, pass).run(roots, cotangents);
   Callbacks callbacks;

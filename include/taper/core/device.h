@@ -6,8 +6,11 @@
 
 namespace taper {
 
-/// The kinds of device. Meta tensors have no elements, and lazy ones compute theirs on demand.
-enum class DeviceType : uint8_t { kCpu, kMeta, kLazy, kXpu };
+/// The kinds of device. Meta tensors have no elements. Lazy and xla ones compute theirs on demand.
+enum class DeviceType : uint8_t { kCpu, kMeta, kLazy, kXpu, kXla };
+namespace detail {
+inline constexpr int kDeviceTypeCount = static_cast<int>(DeviceType::kXla) + 1;
+}
 
 /// A kind of device and, where there can be several, which one.
 struct Device {
@@ -16,12 +19,14 @@ struct Device {
 
   constexpr Device() = default;
   constexpr Device(DeviceType type, uint8_t index = 0) : type(type), index(index) {}
-  /// Parses "cpu", "meta", "lazy", "xpu" or "xpu:1".
+  /// Parses "cpu", "meta", "lazy", "xpu", "xpu:1", "xla" or "xla:1".
   Device(const std::string& name);
   Device(const char* name) : Device(std::string(name)) {}
 
   /// Whether it is the CPU.
   constexpr bool is_cpu() const { return type == DeviceType::kCpu; }
+  /// Whether operators on it only build a graph, which runs when a value is needed.
+  constexpr bool defers() const { return type == DeviceType::kLazy || type == DeviceType::kXla; }
   /// Whether both name one device.
   constexpr bool operator==(const Device&) const = default;
 };

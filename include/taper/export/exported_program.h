@@ -51,6 +51,14 @@ struct COptions {
   int64_t max_unrolled = 512;
 };
 
+/// What StableHLO needs to know besides the program.
+struct StableHloOptions {
+  /// The size of each dynamic dimension, by name.
+  std::map<std::string, int64_t> sizes = {};
+  /// The most steps of a `while_loop` whose gradient the program takes.
+  int64_t max_iterations = 0;
+};
+
 /// A function from tensors to tensors, with a copy of the tensors that it captured. It is compiled,
 /// works under the transforms, and may be called by any number of threads at once.
 class ExportedProgram {
@@ -91,6 +99,8 @@ class ExportedProgram {
   const Metadata& metadata() const;
   /// One C99 file that computes the function, and needs only libm.
   std::string to_c(const COptions& options = {}) const;
+  /// The text of a StableHLO module whose `main` computes the function.
+  std::string to_stablehlo(const StableHloOptions& options = {}) const;
   /// Its graphs, with one typed line for each node.
   friend std::string to_string(const ExportedProgram& program);
 

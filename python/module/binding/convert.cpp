@@ -267,7 +267,7 @@ Device Argument<Device>::get(PyObject* const* slot) {
   if (PyUnicode_Check(*slot)) return {Argument<std::string>::get(slot)};
   const int64_t code = integer_attribute(*slot, "_code");
   // A program may name a device such as "cuda", which is refused here, by its name.
-  if (code >> 8 > static_cast<int>(DeviceType::kXpu))
+  if (code >> 8 >= detail::kDeviceTypeCount)
     return {from_python<std::string>(Owned(PyObject_Str(*slot)).get(), "device")};
   // Without an index, "xpu" is the current device.
   if (static_cast<DeviceType>(code >> 8) == DeviceType::kXpu &&

@@ -141,6 +141,10 @@ const Extension extension([](nb::module_& module) {
               int64_t max_iterations, int64_t max_unrolled) {
              return self.to_c({std::move(name), std::move(sizes), max_iterations, max_unrolled});
            })
+      .def("to_stablehlo",
+           [](Self self, std::map<std::string, int64_t> sizes, int64_t max_iterations) {
+             return self.to_stablehlo({std::move(sizes), max_iterations});
+           })
       .def("decomposed", decomposed)
       .def("__str__", [](Self self) { return to_string(self); });
 });

@@ -81,6 +81,8 @@ void define_conversions() {
   });
   /// Whether it is on an OpenCL device.
   def("property.is_xpu", "input", [](X x) { return x.device().type == DeviceType::kXpu; });
+  /// Whether it is on an xla device.
+  def("property.is_xla", "input", [](X x) { return x.device().type == DeviceType::kXla; });
   const char* const casting = "input, memory_format=None";
   /// `to(bool)`.
   def("Tensor.bool", casting, cast<bool_>);

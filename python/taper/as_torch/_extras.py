@@ -63,7 +63,6 @@ def _top_level() -> None:
         _cdata=property(id),
         is_set_to=_helpers.is_set_to,
         is_shared=_NO,
-        is_xla=False,
         resize=_helpers.resize,
         storage=lambda self: _helpers.TypedStorage(self),
     )

@@ -268,3 +268,17 @@ def to_c(
     if name == "":
         raise ValueError("export.to_c: needs a name that is not empty")
     return str(program._flat.to_c(name or "", dict(sizes or {}), max_iterations, max_unrolled))
+
+
+def to_stablehlo(
+    program: ExportedProgram, *, sizes: Mapping[str, int] | None = None, max_iterations: int = 0
+) -> str:
+    """The text of a StableHLO module whose `main` computes the program.
+
+    `sizes` fixes each dynamic dimension. `max_iterations` is the room for the gradient of a
+    `while_loop`.
+    """
+    if not isinstance(program, ExportedProgram):
+        kind = type(program).__name__
+        raise TypeError(f"export.to_stablehlo: needs what export() gave, got {kind}")
+    return str(program._flat.to_stablehlo(dict(sizes or {}), max_iterations))

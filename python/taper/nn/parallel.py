@@ -37,8 +37,9 @@ class DataParallel(Module):
 def _named_device(module: Module, names: Sequence[int | device]) -> device | None:
     if not names:
         return None
-    named = [device("xpu", name) if isinstance(name, int) else device(name) for name in names]
     homes = list({parameter.device for parameter in module.parameters()})
+    kind = "xla" if any(home.type == "xla" for home in homes) else "xpu"
+    named = [device(kind, name) if isinstance(name, int) else device(name) for name in names]
     if named != homes or len(homes) > 1:
         raise ValueError(
             "DistributedDataParallel: device_ids and output_device must name the one device of "

@@ -153,6 +153,6 @@ def _placer(location: _Location) -> Place:
         if callable(location) and (moved := location(tensor, saved)) is not None:
             return moved
         # What was on a device that taper lacks stays on the CPU.
-        return tensor.to(saved) if saved.partition(":")[0] in ("lazy", "xpu") else tensor
+        return tensor.to(saved) if saved.partition(":")[0] in ("lazy", "xpu", "xla") else tensor
 
     return place

@@ -117,7 +117,7 @@ bool is_filled(const Value& value) {
 
 class DeferredGraph final : public Object, public PendingGraph {
  public:
-  explicit DeferredGraph(StructureCache& programs) : PendingGraph(programs, kMaxPendingNodes) {}
+  explicit DeferredGraph(StructureCache& programs) : PendingGraph(&programs, kMaxPendingNodes) {}
 
   /// Nothing if the primitive must run now.
   std::optional<Values> try_add(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {

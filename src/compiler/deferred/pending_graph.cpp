@@ -1,6 +1,7 @@
 #include "compiler/deferred/pending_graph.h"
 
 #include <algorithm>
+#include <thread>
 #include <unordered_set>
 
 #include "primitives/create.h"
@@ -37,6 +38,14 @@ int64_t computed(const Size& size) {
        " has no value, because an operator that it depends on raised an ", "error");
 }
 
+void set_bound_sizes(const Graph& graph, const SizeBindings& sizes) {
+  for (const GraphNode& node : graph.nodes) {
+    if (!is_bind_size(node)) continue;
+    const Size& symbol = graph.values[node.outputs[0]].shape[0];
+    if (sizes.covers(symbol)) set_symbol_value(symbol, sizes.substitute(symbol).concrete());
+  }
+}
+
 }  // namespace
 
 Value on_host(const Value& value) {
@@ -49,7 +58,13 @@ Value on_host(const Value& value) {
 }
 
 PendingGraph::Lock::Lock(PendingGraph& graph) : graph_(graph) {
-  graph.mutex_.lock();
+  if (!graph.calls_back_) graph.mutex_.lock();
+  // Blocking would take the mutex without the language's lock, between the halves of another's
+  // `+=`.
+  while (graph.calls_back_ && !graph.mutex_.try_lock()) {
+    const LongWork waiting;
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
   if (!graph.outermost_lock_) graph.outermost_lock_ = this;
 }
 
@@ -58,13 +73,13 @@ PendingGraph::Lock::~Lock() {
   graph_.mutex_.unlock();
 }
 
-PendingGraph::PendingGraph(StructureCache& programs, std::size_t max_nodes)
+PendingGraph::PendingGraph(StructureCache* programs, std::size_t max_nodes)
     : programs_(programs), max_nodes_(max_nodes) {
   is_device_ = true;
 }
 
 void PendingGraph::begin_long_work() {
-  if (!outermost_lock_->long_work_) outermost_lock_->long_work_.emplace();
+  if (!calls_back_ && !outermost_lock_->long_work_) outermost_lock_->long_work_.emplace();
 }
 
 Values PendingGraph::add(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
@@ -131,8 +146,12 @@ void PendingGraph::note_inputs() {
   }
 }
 
+bool PendingGraph::holds_abandoned_inputs() const {
+  return recorded_.abandoned_bytes >= kMaxAbandonedBytes;
+}
+
 bool PendingGraph::is_full() const {
-  return graph_.nodes.size() >= max_nodes_ || recorded_.abandoned_bytes >= kMaxAbandonedBytes ||
+  return graph_.nodes.size() >= max_nodes_ || holds_abandoned_inputs() ||
          recorded_.result_bytes >=
              std::max(kMaxResultBytes, kMaxLargeResults * recorded_.largest_result);
 }
@@ -141,6 +160,7 @@ void PendingGraph::flush() {
   if (graph_.values.empty() && graph_.nodes.empty()) return;
   begin_long_work();
   const ScopedValue unwatched(thread_state().mode, nullptr);
+  before_finish();
   Recorded recorded = std::exchange(recorded_, {});
   // The tracer holds a value with symbolic sizes too.
   std::erase_if(recorded.symbolic_views, [](const auto& view) {
@@ -154,17 +174,14 @@ void PendingGraph::flush() {
   for (const auto& [view, id] : recorded.symbolic_views) outputs.push_back(id);
   remove_dead_nodes(trace.graph);
   outputs.resize(output_count);
-  if (!trace.graph.nodes.empty() || !outputs.empty()) {
-    for (Value& input : trace.inputs) input = on_host(input);
-    commit(trace, run_or_salvage(trace, recorded.overwritten), recorded);
-  }
+  if (!trace.graph.nodes.empty() || !outputs.empty()) run(trace, recorded);
   outermost_lock_->spent_inputs_.push_back(std::move(trace.inputs));
   flushed();
 }
 
 Values PendingGraph::run_graph(const Graph& graph, Inputs inputs, SizeBindings& sizes) {
   const Structure structure(graph);
-  const Ref<const StructureCache::Entry> entry = programs_.find_or_build(structure, graph);
+  const Ref<const StructureCache::Entry> entry = programs_->find_or_build(structure, graph);
   SizeBindings own;
   for (std::size_t i = 0; i < entry->symbols.size(); ++i) {
     if (const auto value = present_value(structure.symbols[i])) own.bind(entry->symbols[i], *value);
@@ -175,26 +192,28 @@ Values PendingGraph::run_graph(const Graph& graph, Inputs inputs, SizeBindings& 
   return outputs;
 }
 
-Salvage PendingGraph::run_or_salvage(const Trace& trace, const Overwritten& overwritten) {
-  Salvage result;
+Salvage PendingGraph::salvage_on_host(const Trace& trace, const Graph& graph, Inputs inputs,
+                                      const Recorded& recorded) {
   SizeBindings sizes;
-  try {
-    result.outputs = run_graph(trace.graph, trace.inputs, sizes);
-  } catch (const Error&) {
-    for (const Size& symbol : Structure(trace.graph).symbols) {
-      if (const auto value = present_value(symbol)) sizes.bind(symbol, *value);
-    }
-    result = salvage(on_host(trace.graph), trace.inputs, overwritten, sizes);
+  for (const Size& symbol : Structure(trace.graph).symbols) {
+    if (const auto value = present_value(symbol)) sizes.bind(symbol, *value);
   }
-  for (const GraphNode& node : trace.graph.nodes) {
-    if (!is_bind_size(node)) continue;
-    const Size& symbol = trace.graph.values[node.outputs[0]].shape[0];
-    if (sizes.covers(symbol)) set_symbol_value(symbol, sizes.substitute(symbol).concrete());
-  }
+  Salvage result = salvage(graph, inputs, recorded.overwritten, sizes);
+  set_bound_sizes(graph, sizes);
   return result;
 }
 
-void PendingGraph::commit(Trace& trace, const Salvage& result, const Recorded& recorded) {
+void PendingGraph::run(Trace& trace, Recorded& recorded) {
+  for (Value& input : trace.inputs) input = on_host(input);
+  Salvage result;
+  try {
+    SizeBindings sizes;
+    result.outputs = run_graph(trace.graph, trace.inputs, sizes);
+    set_bound_sizes(trace.graph, sizes);
+  } catch (const Error&) {
+    result = salvage_on_host(trace, on_host(trace.graph), trace.inputs, recorded);
+    note_losses(trace, result, recorded);
+  }
   // The versions were counted when the writes were added, and other threads may be counting more.
   for (std::size_t i = 0; i < trace.written.size(); ++i) {
     const Value operands[] = {trace.inputs[trace.written[i].input], result.outputs[i]};
@@ -202,22 +221,27 @@ void PendingGraph::commit(Trace& trace, const Salvage& result, const Recorded& r
       execute(prim::kWrite, operands, kNoAttrs);
   }
   Values elements;
-  std::unordered_set<const Object*> visible;
   std::size_t output = trace.written.size();
   for (const Value& value : std::exchange(trace.escaped, {})) {
-    if (result.outputs[output]) {
+    if (const Value& computed = result.outputs[output++]) {
       trace.escaped.push_back(on_host(value));
-      elements.push_back(result.outputs[output]);
-    } else {
-      value.storage()->annotation = result.causes[trace.graph.outputs[output]];
-      visible.insert(value.storage()->annotation.get());
+      elements.push_back(computed);
     }
-    ++output;
   }
   // Sizes stay symbolic, so that the next graph is the same whatever their values.
   trace.symbolic.clear();
   trace.fill_escaped(elements);
-  if (result.failures.empty()) return;
+}
+
+void PendingGraph::note_losses(const Trace& trace, const Salvage& result,
+                               const Recorded& recorded) {
+  std::unordered_set<const Object*> visible;
+  for (std::size_t i = 0, output = trace.written.size(); i < trace.escaped.size(); ++i, ++output) {
+    if (result.outputs[output]) continue;
+    const Ref<Failure>& cause = result.causes[trace.graph.outputs[output]];
+    trace.escaped[i].storage()->annotation = cause;
+    visible.insert(cause.get());
+  }
   for (const auto& [view, id] : recorded.symbolic_views) {
     if (!result.causes[id]) continue;
     view.impl()->storage = make_ref<Storage>(0);

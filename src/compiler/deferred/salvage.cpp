@@ -18,7 +18,14 @@ class Salvager {
         values_(constants_),
         causes_(graph.values.size()),
         sizes_(sizes) {
-    for (std::size_t i = 0; i < inputs.size(); ++i) values_[graph.inputs[i]] = inputs[i];
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].has_data()) {
+        values_[graph.inputs[i]] = inputs[i];
+      } else {
+        auto* cause = static_cast<Failure*>(inputs[i].storage()->annotation.get());
+        causes_[graph.inputs[i]] = Ref<Failure>::share(cause);
+      }
+    }
     for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
       for (const int id : graph.nodes[i].outputs) {
         const auto write = overwritten.find(id);

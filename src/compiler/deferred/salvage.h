@@ -32,7 +32,8 @@ struct Salvage {
 
 /// Runs the graph one node at a time, on CPU values. What depends on a node that raises is lost,
 /// and a write of a lost value is left out, as if eager had raised before it. On return `sizes`
-/// has the symbols that could be computed.
+/// has the symbols that could be computed. An input without data was lost before, to the Failure
+/// that annotates its storage.
 Salvage salvage(const Graph& graph, Inputs inputs, const Overwritten& overwritten,
                 SizeBindings& sizes);
 

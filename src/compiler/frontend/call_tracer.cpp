@@ -161,7 +161,7 @@ int CallTracer::index_of(const TensorImpl* impl) const {
 
 Tensor CallTracer::add_argument(const Tensor& tensor) {
   const Value& plain = own_impl(tensor)->value.innermost();
-  if (client_ != Client::kCapture && (!has_elements(plain) || is_symbolic(plain.layout()) ||
+  if (client_ != Client::kCapture && (!will_have_elements(plain) || is_symbolic(plain.layout()) ||
                                       plain.device().type == DeviceType::kLazy)) {
     fall_back("an argument is a fake, meta or lazy tensor");
     fail("compile", fallback_->text);
@@ -388,7 +388,7 @@ Value CallTracer::specialize_on(const Value& value) {
   }
   if (!require_equal(value.shape(), seen.shape(), kBranchCheck)) fail("compile", "lost a size");
   // A device that queues its work would report the check too late to choose another branch.
-  const bool is_queued = value.device().type == DeviceType::kXpu;
+  const bool is_queued = value.device().type >= DeviceType::kXpu;
   const Value found = is_queued ? prim::transfer(value, Device()) : value;
   expected = prim::transfer(expected, found.device());
   Value same = prim::eq(found, expected);

@@ -71,7 +71,7 @@ Values CompiledCall::compute(const GraphProgram& program, const CallTensors& lif
       values.push_back(input.memory);
     }
     is_plain = is_plain && !is_transformed(values.back());
-    has_data = has_data && values.back().innermost().has_data();
+    has_data = has_data && can_run_on(values.back().innermost());
   }
   if (is_plain) {
     for (Value& value : values) {
@@ -127,6 +127,9 @@ CompiledCall::Outcome CompiledCall::run_guarded(const CallTensors& lifted, SizeB
                                                 CallResults& results) const {
   DrawUndo draws;
   for (const int input : draws_) draws.before_draw(*inputs_[input].draw);
+  // Alone in its device's graph, a call is one executable, whatever came before it.
+  const std::optional<Device>& device = program_->program_device();
+  if (device) backend_for(*device).flush(*device);
   Values outputs;
   try {
     outputs = compute(*program_, lifted, sizes, Way::kInPlace);
@@ -136,6 +139,7 @@ CompiledCall::Outcome CompiledCall::run_guarded(const CallTensors& lifted, SizeB
   }
   draws.keep();
   results = commit(lifted, outputs, sizes);
+  if (device) outputs.clear(), backend_for(*device).flush(*device);
   return Outcome::kDone;
 }
 

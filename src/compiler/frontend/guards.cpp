@@ -63,11 +63,10 @@ bool are_distinct(const CallTensors& tensors) {
 
 CallSettings CallSettings::current() {
   const ThreadState& state = thread_state();
-  const AutocastState* autocast = state.autocast;
-  return {state.recording_floor != kNoLevel,
-          state.inference,
-          get_default_dtype(),
-          {autocast[0], autocast[1], autocast[2], autocast[3]}};
+  CallSettings settings{
+      state.recording_floor != kNoLevel, state.inference, get_default_dtype(), {}};
+  std::ranges::copy(state.autocast, settings.autocast);
+  return settings;
 }
 
 Tensor Source::find(std::span<const Tensor> arguments, const CallTensors& lifted) const {

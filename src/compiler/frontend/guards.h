@@ -17,7 +17,7 @@ struct CallSettings {
 
   bool grad_enabled, inference;
   DType default_dtype;
-  AutocastState autocast[4];
+  AutocastState autocast[kDeviceTypeCount];
 };
 
 using CallTensors = SmallVector<Tensor, 6>;

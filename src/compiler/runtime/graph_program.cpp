@@ -30,14 +30,14 @@ bool has_layout(const Value& value, const Layout& layout) {
          known_equal(value.strides(), layout.strides);
 }
 
+}  // namespace
+
 void collect_attribute_symbols(const Graph& graph, std::vector<Size>& symbols) {
   for (const GraphNode& node : graph.nodes) {
     collect_symbols(node.attrs, symbols);
     if (node.call_body()) collect_attribute_symbols(*node.call_body(), symbols);
   }
 }
-
-}  // namespace
 
 bool is_branch_check(const GraphNode& node) {
   return node.primitive == &prim::kCheck && node.attrs.as<prim::CheckAttrs>().op == kBranchCheck;
@@ -145,6 +145,7 @@ GraphProgram::GraphProgram(Graph graph, Ref<Object> mark, Values bound)
   for (const Layout& layout : graph_.values) {
     const DeviceType device = layout.device.type;
     is_executable_ &= device != DeviceType::kLazy && device != DeviceType::kMeta;
+    if (device == DeviceType::kXla) program_device_ = layout.device;
   }
 }
 
@@ -200,7 +201,8 @@ Values GraphProgram::run_stages(Inputs inputs, SizeBindings& sizes, std::string*
 void GraphProgram::prepare() const {
   std::call_once(is_cut_, [this] { cut_into_stages(); });
   for (const auto& stage : stages_) {
-    if (is_executable_ && stage->has_static_sizes) stage->plan_for_usual_layouts();
+    if (is_executable_ && !program_device_ && stage->has_static_sizes)
+      stage->plan_for_usual_layouts();
   }
 }
 
@@ -212,6 +214,10 @@ Values GraphProgram::with_bound(Inputs inputs) const {
 
 Values GraphProgram::run(Inputs inputs, SizeBindings& sizes) const {
   if (!is_executable_) return replay(inputs, sizes);
+  if (program_device_) [[unlikely]] {
+    return dynamic_cast<ProgramBackend&>(backend_for(*program_device_))
+        .run_program(*this, with_bound(inputs), sizes);
+  }
   if (std::any_of(inputs.begin(), inputs.end(), may_hold_any_byte)) [[unlikely]] {
     Values checked = with_bound(inputs);
     for (Value& value : checked) value = with_zeros_and_ones(value);
@@ -232,7 +238,7 @@ Values GraphProgram::apply(Inputs inputs, SizeBindings& sizes) const {
   for (const Value& input : inputs) {
     const Value& value = without_closed_wrappers(input);
     if (value.level() > (highest ? highest->level() : 0)) highest = &value;
-    has_data = has_data && value.innermost().has_data() && !is_symbolic(value.layout());
+    has_data = has_data && can_run_on(value.innermost()) && !is_symbolic(value.layout());
     open.push_back(value);
   }
   if (thread_state().mode || !has_data || !is_executable_) return replay(open, sizes);
@@ -247,6 +253,7 @@ Values GraphProgram::apply(Inputs inputs) const {
 
 std::string GraphProgram::explain(Inputs inputs, SizeBindings sizes) const {
   if (!is_executable_) return "unfused " + to_string(graph_);
+  if (program_device_) return text("for ", *program_device_, ": ", graph_);
   std::string report;
   try {
     run_stages(with_bound(inputs), sizes, &report);

@@ -9,6 +9,7 @@
 
 #include "compiler/runtime/executable.h"
 #include "core/cache.h"
+#include "dispatch/backend.h"
 
 namespace taper::detail {
 
@@ -36,6 +37,8 @@ class GraphProgram final : public Payload {
   std::string explain(Inputs inputs, SizeBindings sizes) const;
 
   const Graph& graph() const { return graph_; }
+  /// The device of its values, if that takes whole programs (see ProgramBackend).
+  const std::optional<Device>& program_device() const { return program_device_; }
   const Ref<Object>& mark() const { return mark_; }
   /// About what it holds once it has been planned, or what a transform of it does.
   int64_t estimated_bytes() const;
@@ -54,11 +57,26 @@ class GraphProgram final : public Payload {
   Values bound_;
   /// False if some value is on a device that runs no kernels itself.
   bool is_executable_ = true;
+  std::optional<Device> program_device_;
   mutable std::once_flag is_cut_;
   mutable std::vector<std::unique_ptr<Stage>> stages_;
   /// With several stages, the values that pass between them are numbered as in this graph.
   mutable Graph whole_;
   mutable ObjectCache derived_;
+};
+
+/// Whether a program can take a plain value as an input of a run.
+inline bool can_run_on(const Value& value) {
+  return value.device().type == DeviceType::kXla || value.has_data();
+}
+/// Appends the symbols in the attributes of its nodes, and of those in its calls.
+void collect_attribute_symbols(const Graph& graph, std::vector<Size>& symbols);
+
+/// A backend that has a compiler of its own, and so takes a program in place of its kernels.
+class ProgramBackend : public Backend {
+ public:
+  /// As GraphProgram::run, with a value for each input of the graph.
+  virtual Values run_program(const GraphProgram& program, Inputs inputs, SizeBindings& sizes) = 0;
 };
 
 /// Thrown when a custom rule has captured a tensor of the traced call, which is gone.

@@ -261,7 +261,7 @@ ProgramRef JointGraph::part(std::span<const GraphNode> nodes, std::vector<int> g
   Values bound;
   for (const int id : std::span(given).subspan(count)) {
     const auto found = std::find(graph_.inputs.begin(), graph_.inputs.end(), id);
-    if (found == graph_.inputs.end() || !trace_.inputs[found - graph_.inputs.begin()].has_data()) {
+    if (found == graph_.inputs.end() || !can_run_on(trace_.inputs[found - graph_.inputs.begin()])) {
       fail("compile", "a rule needs a value that was not saved");
     }
     bound.push_back(trace_.inputs[found - graph_.inputs.begin()]);

@@ -64,33 +64,6 @@ std::string string_literal(std::string_view message) {
   return code + '"';
 }
 
-// The case that has these sizes, which it binds.
-const Program::Case& case_for(const Program& program, const std::map<std::string, int64_t>& given,
-                              SizeBindings& sizes) {
-  const std::vector<Dimension>& dimensions = program.cases[0].signature.dimensions;
-  for (const auto& [name, size] : given) {
-    if (std::ranges::find(dimensions, name, &Dimension::name) == dimensions.end())
-      fail<ValueError>(kOp, "the program has no dynamic dimension ", excerpt(name));
-  }
-  const auto fits = [&](const Dimension& each) {
-    if (!given.contains(each.name) && each.min == each.max) return true;
-    if (!given.contains(each.name)) {
-      fail<ValueError>(kOp, "arrays in C have fixed sizes, so `sizes` needs one for the dynamic ",
-                       "dimension ", excerpt(each.name));
-    }
-    return given.at(each.name) >= each.min && given.at(each.name) <= each.max;
-  };
-  for (const Program::Case& each : program.cases) {
-    if (!std::ranges::all_of(each.signature.dimensions, fits)) continue;
-    for (const Dimension& own : each.signature.dimensions) {
-      if (own.size.is_symbolic())
-        sizes.bind(own.size, given.contains(own.name) ? given.at(own.name) : own.min);
-    }
-    return each;
-  }
-  fail<ValueError>(kOp, "the program was not exported for these sizes");
-}
-
 struct Parameters {
   c::Strided add(c::Function& f, const std::string& name, const Type& type, bool is_written,
                  const std::string& note) {
@@ -144,7 +117,7 @@ std::string ExportedProgram::to_c(const COptions& options) const {
     fail<ValueError>(kOp, "needs max_iterations and max_unrolled of at least 0");
   const ScopedValue unwatched(thread_state().mode, nullptr);
   SizeBindings sizes;
-  const Program::Case& chosen = case_for(*program_, options.sizes, sizes);
+  const Program::Case& chosen = case_for(*program_, options.sizes, sizes, kOp);
   const ExportTarget target{
       .name = "C", .has = c::can_emit, .max_iterations = options.max_iterations};
   c::Function f(name);

@@ -5,6 +5,7 @@
 #include "core/thread_state.h"
 #include "export/decompose/rules.h"
 #include "export/format/format.h"
+#include "io/encoding.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
 #include "primitives/scan.h"
@@ -55,6 +56,8 @@ class Decomposer final : public Mode {
     }
     if (has) return bind(primitive, inputs, attrs);
     const ScopedValue here(thread_state().mode, this);
+    if (primitive.may_be_view() || primitive.updates_first_input())
+      results = decompose_window(primitive, inputs, attrs);
     const auto is_complex_value = [](const Value& value) { return is_complex(value.dtype()); };
     for (const auto rule : {decompose_elementwise, decompose_special, decompose_array,
                             decompose_random, decompose_factorisation, decompose_spectral}) {
@@ -157,6 +160,32 @@ Graph decompose(const Graph& graph, const ExportTarget& target) {
                  [&](Inputs inputs) { return replay_decomposed(graph, inputs, {}, target); });
 }
 
+const Program::Case& case_for(const Program& program, const std::map<std::string, int64_t>& given,
+                              SizeBindings& sizes, const char* op) {
+  const std::vector<Dimension>& dimensions = program.cases[0].signature.dimensions;
+  for (const auto& [name, size] : given) {
+    if (std::ranges::find(dimensions, name, &Dimension::name) == dimensions.end())
+      fail<ValueError>(op, "the program has no dynamic dimension ", excerpt(name));
+  }
+  const auto fits = [&](const Dimension& each) {
+    if (!given.contains(each.name) && each.min == each.max) return true;
+    if (!given.contains(each.name)) {
+      fail<ValueError>(op, "arrays in C have fixed sizes, so `sizes` needs one for the dynamic ",
+                       "dimension ", excerpt(each.name));
+    }
+    return given.at(each.name) >= each.min && given.at(each.name) <= each.max;
+  };
+  for (const Program::Case& each : program.cases) {
+    if (!std::ranges::all_of(each.signature.dimensions, fits)) continue;
+    for (const Dimension& own : each.signature.dimensions) {
+      if (own.size.is_symbolic())
+        sizes.bind(own.size, given.contains(own.name) ? given.at(own.name) : own.min);
+    }
+    return each;
+  }
+  fail<ValueError>(op, "the program was not exported for these sizes");
+}
+
 Traced::Case standalone(const Program& program, const Program::Case& each,
                         const ExportTarget& target, const SizeBindings& sizes) {
   const Graph& graph = each.program->graph();
@@ -201,6 +230,13 @@ Traced::Case standalone(const Program& program, const Program::Case& each,
       made.signature.dimensions.push_back(dimension);
   }
   return made;
+}
+
+Scalar extreme_of(DType dtype, bool is_lowest) {
+  if (is_inexact(dtype)) return is_lowest ? -kInf : kInf;
+  if (dtype == bool_ || dtype == uint8) return is_lowest ? 0 : (dtype == bool_ ? 1 : UINT8_MAX);
+  const int64_t highest = INT64_MAX >> (64 - 8 * itemsize(dtype));
+  return is_lowest ? -highest - 1 : highest;
 }
 
 Values repeat(const Size& count, Values state, Values fixed,

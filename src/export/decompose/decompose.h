@@ -24,6 +24,10 @@ struct ExportTarget {
 /// operator for a primitive that has no decomposition. No symbol in the graph's inputs is free.
 Graph decompose(const Graph& graph, const ExportTarget& target);
 
+/// The case that has the sizes `given` by name, which it binds.
+const Program::Case& case_for(const Program& program, const std::map<std::string, int64_t>& given,
+                              SizeBindings& sizes, const char* op);
+
 /// A case as a pure function of its arguments, with the state as constants. Its inputs are the
 /// arguments and, if it draws random numbers, an int64 [2] with the seed and the number of the
 /// first draw. Its outputs are the results, and the new elements of each written argument.

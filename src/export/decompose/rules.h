@@ -16,6 +16,21 @@ Values decompose_array(const Primitive& primitive, Inputs inputs, const Attrs& a
 Values decompose_random(const Primitive& primitive, Inputs inputs, const Attrs& attrs);
 Values decompose_factorisation(const Primitive& primitive, Inputs inputs, const Attrs& attrs);
 Values decompose_spectral(const Primitive& primitive, Inputs inputs, const Attrs& attrs);
+/// It needs plain sizes, and leaves only windows that `takes_ranges`.
+Values decompose_window(const Primitive& primitive, Inputs inputs, const Attrs& attrs);
+
+/// The terms of the view's axes that are longer than 1, in the order of those.
+AffineTerms moving_terms(const prim::Window& window);
+/// Whether each of those joins an axis of the view to an axis of the base, and none is in two.
+bool takes_ranges(const prim::Window& window);
+/// Where each element of a window is among those of its base, in row-major order.
+Value places_in(const prim::Window& window, const Shape& base);
+Value take_places(const Value& x, const Value& places);
+/// Unless it `adds`, the places must differ.
+Value put_places(const Value& base, const Value& part, const Value& places, bool adds);
+
+/// The lowest or the highest number of a real dtype.
+Scalar extreme_of(DType dtype, bool is_lowest);
 
 /// exp(x^2) erfc(x), in float64.
 Value erfcx(const Value& x);

@@ -111,8 +111,7 @@ class Recorder final : public Mode, public SavedValueHooks {
   void add_step(const Primitive& primitive, Inputs inputs, const Attrs& attrs, Inputs outputs) {
     const auto is_new = [&](const Value& output) {
       const auto shares = [&](const Value& input) { return input.storage() == output.storage(); };
-      return output.device().type != DeviceType::kLazy && !is_made(output) &&
-             std::ranges::none_of(inputs, shares);
+      return !output.device().defers() && !is_made(output) && std::ranges::none_of(inputs, shares);
     };
     const auto is_inside = [&](const Value& output) { return is_made(output) || is_new(output); };
     if (!outputs.empty() && std::ranges::none_of(outputs, is_inside)) return;

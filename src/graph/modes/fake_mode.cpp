@@ -245,7 +245,7 @@ std::unique_ptr<ModeFrame> CrossRefFakeMode::_make_frame() {
 
 bool is_fake(const Tensor& tensor) {
   const Value& plain = value_of(tensor).innermost();
-  return !has_elements(plain) && plain.device().type != DeviceType::kLazy;
+  return !will_have_elements(plain);
 }
 
 }  // namespace taper

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "dispatch/backend.h"
 #include "dispatch/deferral.h"
 #include "graph/trace/tracer.h"
 #include "primitives/layout.h"
@@ -19,7 +20,8 @@ void Tracer::output(const Value& value) {
 
 bool Tracer::can_freeze(const Root& root) const {
   const Value& whole = root.whole;
-  return !is_device_ && root.is_hidden && !is_live(root) && whole.has_data() &&
+  return !is_device_ && root.is_hidden && !is_live(root) &&
+         whole.device().type != DeviceType::kXla && whole.has_data() &&
          !whole.storage()->exported && whole.layout().offset.is(0) && whole.is_contiguous();
 }
 
@@ -144,7 +146,7 @@ Trace Tracer::finish() {
   call_starts_.clear();
   symbolic_.clear();
   guards_.clear();
-  mark_ = make_ref<Object>();
+  mark_ = make_ref<Mark>(no_storage_);
   return trace;
 }
 
@@ -159,7 +161,7 @@ void Trace::fill_escaped(Inputs outputs, const SizeBindings& sizes) const {
     if (!Value(wanted, elements.storage()).is_same_view(elements)) {
       elements = prim::copy(elements, stride_order(escaped[i].shape(), escaped[i].strides()));
     }
-    if (elements.device().type == DeviceType::kLazy) read(elements, "capture");
+    if (elements.device().defers()) backend_for(elements.device()).flush(elements.device());
     prepare_for_write(elements);
     storage.nbytes = elements.storage()->nbytes;
     storage.owner = elements.storage();

@@ -61,7 +61,7 @@ Ref<const ViewStep> steps_between(const Layout& whole, const Layout& view) {
   return last;
 }
 
-Tracer::Tracer() : mark_(make_ref<Object>()), no_storage_(make_ref<Storage>(0)) {}
+Tracer::Tracer() : no_storage_(make_ref<Storage>(0)) { mark_ = make_ref<Mark>(no_storage_); }
 
 Tracer::Origin* Tracer::known_origin(const Value& value) const {
   auto* annotation = dynamic_cast<Annotation<Origin>*>(value.impl()->annotation.get());
@@ -129,6 +129,8 @@ Tracer::Origin Tracer::locate(const Value& value) {
     if (whole.is_same_view(value)) return {.root = root, .version = -1};
     return {.root = root, .view = steps_between(whole.layout(), value.layout()), .version = -1};
   }
+  if (const Value whole = whole_of(value); whole && !whole.is_same_view(value))
+    return locate_in(whole, value);
   const auto [first, last] = hidden_roots_.equal_range(hash_of_view(value));
   for (auto entry = first; entry != last; ++entry) {
     const Value& whole = roots_[entry->second].whole;
@@ -137,6 +139,15 @@ Tracer::Origin Tracer::locate(const Value& value) {
     }
   }
   return {.root = add_root(value, true), .version = -1};
+}
+
+// A view that an earlier trace of this tracer made still has its steps.
+Tracer::Origin Tracer::locate_in(const Value& whole, const Value& view) {
+  const auto* old = dynamic_cast<Annotation<Origin>*>(view.impl()->annotation.get());
+  const bool has_steps = old && static_cast<const Mark&>(*old->mark).tracer == no_storage_;
+  return {.root = locate(whole).root,
+          .view = has_steps ? old->origin.view : steps_between(whole.layout(), view.layout()),
+          .version = -1};
 }
 
 int Tracer::root_of(const Value& value) { return locate(value).root; }

@@ -107,6 +107,10 @@ class Tracer : public Mode, public SizeObserver {
   /// Sees each new output, and may put plain sizes in place of symbolic ones.
   virtual void inspect(Layout& /*layout*/) {}
 
+  /// A device that keeps each storage as one array gives that array, of which a value from outside
+  /// is then a view. By default each such value is a root of its own.
+  virtual Value whole_of(const Value& /*value*/) const { return {}; }
+
   /// The graph value that holds a value's present elements.
   int id_of(const Value& value);
   /// The root that a value is a view of, or -1 for a literal.
@@ -134,9 +138,15 @@ class Tracer : public Mode, public SizeObserver {
 
  private:
   struct Origin;
+  /// Stands for one trace.
+  struct Mark final : Object {
+    explicit Mark(Ref<Storage> identity) : tracer(std::move(identity)) {}
+    Ref<Storage> tracer;
+  };
 
   Origin* known_origin(const Value& value) const;
   Origin locate(const Value& value);
+  Origin locate_in(const Value& whole, const Value& view);
   Value annotated(Value value, Origin origin) const;
   /// A value that is `id` for ever, with the graph's layout.
   Value pure(int id) const;
@@ -166,6 +176,7 @@ class Tracer : public Mode, public SizeObserver {
   void freeze_private_inputs(Trace& trace);
 
   Ref<Object> mark_;
+  /// Each tracer has its own, which outlasts its traces.
   Ref<Storage> no_storage_;
   /// By a hash of the storage and the layout.
   std::unordered_multimap<std::size_t, int> hidden_roots_;
