@@ -44,7 +44,7 @@ void check_not_bool(const Operand& a, const Operand& b) {
 // further.
 Tensor overshoots(const Tensor& rest, const Operand& divisor) {
   if (divisor.is_scalar()) return divisor.scalar().to_double() < 0 ? gt(rest, 0) : lt(rest, 0);
-  const Value side = prim::apply(Op::kSign, operand_value(divisor, rest.dtype()));
+  const Value side = prim::apply(Op::kSign, operand_value(divisor, rest.dtype(), rest.device()));
   return lt(wrap(value_of(rest) * side), 0);
 }
 
@@ -127,9 +127,9 @@ Tensor minimum(const Operand& a, const Operand& b) { return binary(Op::kMinimum,
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
   const DType dtype = result_type(a, b);
-  const Value chosen =
-      prim::where(value_of(condition.dtype() == uint8 ? condition.to(bool_) : condition),
-                  operand_value(a, dtype), operand_value(b, dtype));
+  const Value chosen = prim::where(
+      value_of(condition.dtype() == uint8 ? condition.to(bool_) : condition),
+      operand_value(a, dtype, condition.device()), operand_value(b, dtype, condition.device()));
   return wrap(prim::convert(chosen, dtype));
 }
 

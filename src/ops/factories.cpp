@@ -112,8 +112,10 @@ Tensor arange(const Operand& start, const Operand& end, const Operand& step,
   const Value counted = prim::iota(arange_length(start, end, step), device);
   return fused(counted, [&] {
     Value steps = prim::convert(counted, wide);
-    if (!step.is_scalar() || !step.scalar().equals(1)) steps = steps * operand_value(step, wide);
-    if (!start.is_scalar() || !start.scalar().equals(0)) steps = steps + operand_value(start, wide);
+    if (!step.is_scalar() || !step.scalar().equals(1))
+      steps = steps * operand_value(step, wide, device);
+    if (!start.is_scalar() || !start.scalar().equals(0))
+      steps = steps + operand_value(start, wide, device);
     return finish(prim::transfer(prim::convert(steps, type.dtype), type.device), options);
   });
 }

@@ -109,7 +109,7 @@ void check_probabilities(const Tensor& p, const char* op) {
 Tensor sampled(prim::Sampler sampler, const Tensor& a, const Operand& b, const Generator& generator,
                const char* op) {
   const Value first = prim::stop_gradient(value_of(widened_float(a, op)));
-  const Value second = operand_value(b, first.dtype());
+  const Value second = operand_value(b, first.dtype(), first.device());
   check_elements(ge(a, 0), a, op, "needs parameters of at least 0, got {}");
   const Tensor seeds =
       random_bits(broadcast_shapes(a.shape(), second.shape(), op), a.device(), generator, op);

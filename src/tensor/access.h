@@ -54,8 +54,9 @@ const Tensor& binary_in_place(Op op, const Tensor& tensor, const Operand& other,
 inline DType inexact(DType dtype) { return is_inexact(dtype) ? dtype : get_default_dtype(); }
 /// The tensor's value, converted if it holds integers or bools.
 Value inexact_value(const Tensor& tensor);
-/// An operand for an elementwise primitive that works in `dtype`. A number becomes a literal.
-Value operand_value(const Operand& operand, DType dtype);
+/// An operand for an elementwise primitive that works in `dtype`. A number becomes a literal, and
+/// a symbolic size a value on `device`, that of the other operands.
+Value operand_value(const Operand& operand, DType dtype, Device device);
 /// The operand as a tensor of this dtype on this device. A number becomes a 0-d tensor.
 Tensor as_tensor(const Operand& operand, DType dtype, Device device);
 /// Promotes and applies. With `to_float`, integers and bools become the default dtype.

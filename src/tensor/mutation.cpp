@@ -303,7 +303,7 @@ const Tensor& binary_in_place(Op op, const Tensor& tensor, const Operand& other,
   TensorImpl& impl = *tensor._impl();
   if (dtype == target.dtype() && !impl.root().is_functional() && !impl.is_gathered() &&
       !thread_state().write_observer && !is_tracked(impl.root().value) && !is_read_only(target)) {
-    const Value operand = operand_value(other, dtype);
+    const Value operand = operand_value(other, dtype, target.device());
     const Value plain[] = {target.innermost(), operand.innermost()};
     const LoggedWrite logged(elements_of_alias(impl));
     if (!is_tracked(operand) && try_execute_in_place(prim::primitive_of(op), plain)) return tensor;

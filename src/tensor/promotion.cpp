@@ -52,10 +52,10 @@ Value inexact_value(const Tensor& tensor) {
   return prim::convert(value_of(tensor), inexact(tensor.dtype()));
 }
 
-Value operand_value(const Operand& operand, DType dtype) {
+Value operand_value(const Operand& operand, DType dtype, Device device) {
   if (operand.is_tensor()) return prim::convert(value_of(operand.tensor()), dtype);
   if (operand.is_scalar()) return literal(operand.scalar(), compute_dtype(dtype));
-  return prim::size_value(operand.size(), dtype, Device());
+  return prim::size_value(operand.size(), dtype, device);
 }
 
 Tensor as_tensor(const Operand& operand, DType dtype, Device device) {
@@ -81,10 +81,12 @@ Tensor binary(Op op, const Operand& a, const Operand& b, bool to_float) {
     dtype = promotion.result();
   }
   if (to_float) dtype = inexact(dtype);
+  const Operand& beside = a.is_tensor() ? a : b;
+  const Device device = beside.is_tensor() ? value_of(beside.tensor()).device() : Device();
   const auto value = [&](const Operand& operand) {
     // A number is compared as the tensor would store it, so that x == 0.1 finds a stored 0.1.
     const bool rounds = is_comparison(op) && operand.is_scalar();
-    return rounds ? literal(operand.scalar(), dtype) : operand_value(operand, dtype);
+    return rounds ? literal(operand.scalar(), dtype) : operand_value(operand, dtype, device);
   };
   if (is_comparison(op) && is_integral(dtype)) {
     // An integer beyond the tensor's range must not wrap into it.

@@ -8,6 +8,7 @@
 #include "primitives/index.h"
 #include "primitives/layout.h"
 #include "primitives/window.h"
+#include "xla/stepwise.h"
 
 namespace taper::detail::xla {
 namespace {
@@ -129,7 +130,7 @@ Values XlaDevice::execute_on_plain_sizes(const Primitive& primitive, Inputs inpu
 // All of a loop runs on the device, even a counter that is a CPU tensor.
 Values XlaDevice::execute_control(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
   const Attrs own = interned(attrs, device_);
-  if (!own) return round_trip(primitive, inputs, attrs);
+  if (!own) return run_stepwise(primitive, inputs, attrs);
   const Values wanted = execute_without_data(primitive, inputs, attrs);
   Values operands(inputs.begin(), inputs.end());
   for (Value& x : operands) {
@@ -151,7 +152,7 @@ Values XlaDevice::round_trip(const Primitive& primitive, Inputs inputs, const At
     if (x.device() == device_) x = to_host(x);
   }
   ++statistics_.round_trips[primitive.name()];
-  const Values results = detail::execute(primitive, operands, moved(attrs, Device()));
+  const Values results = detail::execute(primitive, operands, attrs.on_device(Device()));
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].device().is_cpu()) {
       outputs[i] = results[i];

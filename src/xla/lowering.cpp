@@ -62,9 +62,7 @@ bool is_on(const ControlAttrs& control, Device device) {
   });
 }
 
-}  // namespace
-
-Attrs moved(const Attrs& attrs, Device device) {
+Attrs moved_attrs(const Attrs& attrs, Device device) {
   if (!attrs.is<ControlAttrs>()) return attrs.device().is_cpu() ? attrs : attrs.on_device(device);
   ControlAttrs control = attrs.as<ControlAttrs>();
   if (is_on(control, device)) return attrs;
@@ -74,13 +72,15 @@ Attrs moved(const Attrs& attrs, Device device) {
   return control;
 }
 
+}  // namespace
+
 Graph moved(const Graph& original, Device device) {
   // The ids of a graph without calls stay as they are.
   const auto is_call = [](const GraphNode& node) { return node.call_body() != nullptr; };
   Graph graph = any_node(original, is_call) ? inline_calls(original) : original;
   for (Layout& layout : graph.values) layout.device = device;
   for (GraphNode& node : graph.nodes) {
-    node.attrs = moved(node.attrs, device);
+    node.attrs = moved_attrs(node.attrs, device);
     if (const HigherOrder* control = node.primitive->higher_order())
       node.bodies = control->bodies(node.attrs);
     if (node.primitive != &prim::kTransfer) continue;

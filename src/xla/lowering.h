@@ -8,7 +8,6 @@ namespace taper::detail::xla {
 
 /// The same graph with every value on one device, in its loops and branches too.
 Graph moved(const Graph& graph, Device device);
-Attrs moved(const Attrs& attrs, Device device);
 
 /// Whether StableHLO can express it. The inputs of a graph have plain sizes.
 bool can_lower(const Graph& graph);

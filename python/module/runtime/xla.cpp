@@ -9,24 +9,31 @@
 #include <cstring>
 
 #include "binding/nanobind.h"
+#include "core/thread_state.h"
 
 namespace taper::python {
 namespace {
 
+// A trace that is running must not take the client's code for the user's.
+struct CallIntoPython {
+  nb::gil_scoped_acquire gil;
+  detail::ScopedValue<detail::HostWatch*> unwatched{detail::thread_state().host_watch, nullptr};
+};
+
 class JaxlibExecutor final : public xla::Executor {
  public:
   int device_count() override {
-    const nb::gil_scoped_acquire gil;
+    const CallIntoPython scope;
     return nb::cast<int>(client().attr("device_count")());
   }
   std::string platform() override {
-    const nb::gil_scoped_acquire gil;
+    const CallIntoPython scope;
     return nb::cast<std::string>(client().attr("platform")());
   }
 
   Buffer upload(std::shared_ptr<void> elements, const Ints& shape, DType dtype,
                 int device) override {
-    const nb::gil_scoped_acquire gil;
+    const CallIntoPython scope;
     std::size_t count = itemsize(dtype);
     for (const int64_t size : shape) count *= size;
     auto* held = new std::shared_ptr<void>(std::move(elements));
@@ -37,20 +44,20 @@ class JaxlibExecutor final : public xla::Executor {
   }
 
   void download(const Buffer& buffer, void* elements) override {
-    const nb::gil_scoped_acquire gil;
+    const CallIntoPython scope;
     const auto bytes = nb::cast<nb::ndarray<nb::ro, nb::c_contig, uint8_t>>(
         client().attr("download")(object_of(buffer)));
     if (bytes.size() > 0) std::memcpy(elements, bytes.data(), bytes.size());
   }
 
   Executable compile(const std::string& module, int device) override {
-    const nb::gil_scoped_acquire gil;
+    const CallIntoPython scope;
     return kept(client().attr("compile")(module, device));
   }
 
   std::vector<Buffer> launch(const Executable& executable,
                              const std::vector<Buffer>& arguments) override {
-    const nb::gil_scoped_acquire gil;
+    const CallIntoPython scope;
     nb::list arrays;
     for (const Buffer& argument : arguments) arrays.append(object_of(argument));
     std::vector<Buffer> results;
@@ -60,7 +67,7 @@ class JaxlibExecutor final : public xla::Executor {
   }
 
   void wait(const Buffer& buffer) override {
-    const nb::gil_scoped_acquire gil;
+    const CallIntoPython scope;
     object_of(buffer).attr("block_until_ready")();
   }
 

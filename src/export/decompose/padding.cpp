@@ -470,15 +470,16 @@ bool can_pad(const Primitive& primitive, Inputs inputs, const Attrs& attrs, Inpu
   const bool has_padding = attrs.is_symbolic() || std::ranges::any_of(inputs, is_padded) ||
                            std::ranges::any_of(outputs, is_padded);
   if (!has_padding) return true;
-  const auto is_plain_in_last = [&](std::size_t count) {
+  const auto is_plain_in_last = [&](int64_t count) {
     return !attrs.is_symbolic() && std::ranges::none_of(inputs, [&](const Value& x) {
-      return has_symbols(x.shape().sub(x.shape().size() - std::min(count, x.shape().size())));
+      const bool are_pivots = x.dtype() == int32 && &primitive != &kConvolution;
+      return has_symbols(x.shape().sub(x.rank() - (are_pivots ? 1 : count)));
     });
   };
   if (primitive.higher_order()) return false;
   if (&primitive == &kFft)
     return !attrs.is_symbolic() && !inputs[0].size(attrs.as<Fourier>().axis).is_symbolic();
-  if (&primitive == &kConvolution) return is_plain_in_last(attrs.as<Convolution>().stride.size());
+  if (&primitive == &kConvolution) return is_plain_in_last(attrs.as<Convolution>().stride.ssize());
   return !is_on_matrices(&primitive) || is_plain_in_last(2);
 }
 

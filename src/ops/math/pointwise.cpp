@@ -193,7 +193,7 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
     fail("masked_fill", "the value ", value.scalar(), " cannot be converted to ", x.dtype(),
          " without overflow");
   }
-  return wrap(prim::where(value_of(mask), operand_value(value, x.dtype()), value_of(x)))
+  return wrap(prim::where(value_of(mask), operand_value(value, x.dtype(), x.device()), value_of(x)))
       .contiguous();
 }
 

@@ -47,7 +47,7 @@ Tensor shifted_polynomial(prim::Special family, const Operand& x, const Operand&
 
 Tensor gcd(const Tensor& a, const Tensor& b) {
   const DType dtype = result_type(a, b);
-  return wrap(prim::special(kGcd, 0, operand_value(a, dtype), operand_value(b, dtype)));
+  return wrap(prim::special(kGcd, 0, value_of(a.to(dtype)), value_of(b.to(dtype))));
 }
 
 Tensor lcm(const Tensor& a, const Tensor& b) {

@@ -38,7 +38,8 @@ Tensor triangle_indices(int64_t rows, int64_t columns, int64_t offset, bool lowe
   const Tensor cut = minimum(maximum(arange(rows, {int64, type.device}) + shift, 0), columns);
   const Value ends = prim::cumsum(value_of(lower ? cut : columns - cut), 0);
   const Value row = run_numbers(ends, count);
-  const Value excess = ends - operand_value(lower ? Operand(cut) : Operand(columns), int64);
+  const Value excess =
+      ends - operand_value(lower ? Operand(cut) : Operand(columns), int64, ends.device());
   const Value column = prim::iota(count, type.device) - prim::take_along(excess, row, 0);
   return finish(value_of(stack({wrap(row), wrap(column)}).to(type.dtype)), options);
 }

@@ -229,6 +229,24 @@ def check_on_xpu():
         DistributedDataParallel(whole, device_ids=[0])
 
 
+def on_xla():
+    taper.manual_seed(0)
+    whole, device = nn.Linear(3, 2), rank % taper.xla.device_count()
+    model = DistributedDataParallel(copy.deepcopy(whole).to(f"xla:{device}"), device_ids=[device])
+    optimizers = [taper.optim.Adam(each.parameters(), 0.1) for each in (model, whole)]
+    compiles = []
+    for _ in range(6):
+        data = taper.randn(size, 5, 3)
+        for each, batch, optimizer in zip((model, whole), (data[rank], data), optimizers):
+            optimizer.zero_grad()
+            each(batch).square().mean().backward()
+            optimizer.step()
+        taper.xla.mark_step()
+        compiles.append(taper.xla.compile_count())
+    assert compiles[2] == compiles[-1]
+    assert_close(model.module.weight, whole.weight.to(f"xla:{device}"))
+
+
 def healthy():
     cores = len(os.sched_getaffinity(0))
     assert taper.get_num_threads() == max(cores // size, 1)
@@ -320,6 +338,8 @@ if __name__ == "__main__":
         healthy()
     elif scenario == "messages_and_groups":
         messages_and_groups()
+    elif scenario == "on_xla":
+        on_xla()
     elif scenario == "long_messages":
         long_messages()
     elif scenario == "killed_in_backward":

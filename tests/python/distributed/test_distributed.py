@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -63,6 +64,15 @@ def test_messages_and_groups():
     done = run_scenario(3, "messages_and_groups")
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("finished") == 3
+
+
+@needs_mpi
+@pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="needs JAX")
+def test_an_xla_device_for_each_rank(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
+    done = run_scenario(2, "on_xla")
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("finished") == 2
 
 
 @needs_mpi

@@ -218,7 +218,7 @@ def test_what_stablehlo_cannot_express_is_counted():
 
     with counted() as counts:
         same(f(a.to("xla")), f(a))
-    assert counts["round_trips"] == {"eig": 1, "scan": 1}
+    assert counts["round_trips"] == {"eig": 2}
 
 
 def test_products_keep_their_precision_unless_asked(monkeypatch):

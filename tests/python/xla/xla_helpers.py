@@ -21,7 +21,7 @@ def agrees(function, *arguments, tolerance=1e-5):
         taper.xla.synchronize()
     taper.manual_seed(0)
     same(got, function(*arguments), tolerance)
-    assert not counts["round_trips"]
+    assert counts["round_trips"] == {}, counts["round_trips"]
     return counts
 
 
