@@ -18,8 +18,10 @@ constexpr int64_t kMaxAbandonedBytes = 64 << 20;
 constexpr int64_t kMaxResultBytes = 256 << 20;
 constexpr int64_t kMaxLargeResults = 16;
 
-// The compiler makes much of `x ** 2`, and needs to see a literal beside a 16-bit float.
+// The compiler makes much of `x ** 2` and of a known branch, and needs to see a literal beside a
+// 16-bit float.
 bool stays_in_the_program(const Primitive& primitive, Inputs inputs, std::size_t literal) {
+  if (primitive.higher_order()) return literal == 0;
   const auto is_16_bit = [](const Value& input) { return is_half(input.dtype()); };
   if (std::any_of(inputs.begin(), inputs.end(), is_16_bit)) return true;
   const Scalar number = Scalar::load(inputs[literal].bytes(), inputs[literal].dtype());

@@ -10,7 +10,9 @@ namespace {
 
 using namespace prim;
 
-Value widened(const Value& x) { return is_inexact(x.dtype()) ? convert(x, float64) : x; }
+Value widened(const Value& x) {
+  return is_inexact(x.dtype()) ? convert(x, promote_types(x.dtype(), float64)) : x;
+}
 
 // Runs along an axis, and stacks the last part of the state after each step.
 Value scan_along(const ScanAttrs& along, Values state, Values xs,
@@ -47,7 +49,7 @@ Value linked_total(const Value& links, const Value& terms, const ScanAttrs& alon
   const int64_t before = along.direction == Direction::kForwards ? 1 : 0;
   const Value padded = narrow(pad(widened(links), along.axis, before, 1 - before), along.axis, 0,
                               terms.size(along.axis));
-  return scan_along(along, {full({{}, float64}, 0)}, {widened(terms), padded},
+  return scan_along(along, {full({{}, padded.dtype()}, 0)}, {widened(terms), padded},
                     [](Inputs total, Inputs next) {
                       return Values{choose(eq(next[1], 0), next[0], next[1] * total[0] + next[0])};
                     });

@@ -56,11 +56,13 @@ class Decomposer final : public Mode {
     }
     if (has) return bind(primitive, inputs, attrs);
     const ScopedValue here(thread_state().mode, this);
-    if (primitive.may_be_view() || primitive.updates_first_input())
-      results = decompose_window(primitive, inputs, attrs);
+    for (const auto rule : {decompose_window, decompose_array}) {
+      if (results.empty()) results = rule(primitive, inputs, attrs);
+    }
+    // The rest are for real numbers.
     const auto is_complex_value = [](const Value& value) { return is_complex(value.dtype()); };
-    for (const auto rule : {decompose_elementwise, decompose_special, decompose_array,
-                            decompose_random, decompose_factorisation, decompose_spectral}) {
+    for (const auto rule : {decompose_elementwise, decompose_special, decompose_random,
+                            decompose_factorisation, decompose_spectral}) {
       if (results.empty() && std::ranges::none_of(inputs, is_complex_value))
         results = rule(primitive, inputs, attrs);
     }
