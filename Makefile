@@ -35,7 +35,7 @@ FUZZ = build-fuzz/$* -artifact_prefix=build-fuzz/$*- -dict=tests/fuzz/words.dict
 THREADED := threads autograd compile
 VECTORISED := kernels operators products
 
-.PHONY: all demo test test-xpu lint format docs conformance bench sanitize fuzz wheel
+.PHONY: all demo test test-xpu test-xla lint format docs conformance bench bench-xla sanitize fuzz wheel
 .PHONY: export-table libraries test-pythons check-install help packages
 .PRECIOUS: build-python%/installed build-python%/build.ninja
 .NOTPARALLEL:
@@ -64,6 +64,11 @@ test-python3.%: build-python3.%/build.ninja
 test-xpu: all  ## Run every check of every operator on the xpu device
 	POCL_WORK_GROUP_SPECIALIZATION=0 TAPER_TEST_DEVICES=xpu \
 	  $(BIN)/pytest -q -n $(JOBS) tests/python/operators
+
+# XLA would otherwise spend most of the time optimising modules that run once.
+test-xla: all  ## Run every check of every operator on the xla device
+	XLA_FLAGS="$$XLA_FLAGS --xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false" \
+	  TAPER_TEST_DEVICES=xla $(BIN)/pytest -q -n $(JOBS) tests/python/operators
 
 lint: all  ## Check the layering, format, types and clang-tidy's findings
 	$(BIN)/python tools/check_layers.py
@@ -107,6 +112,11 @@ bench: all  ## Time taper beside CasADi, and any PyTorch in TORCH_PYTHON and JAX
 	$(BIN)/python benchmarks/compare.py --workloads hard_workloads
 	$(BIN)/python benchmarks/compare.py --workloads more_workloads
 	$(BIN)/python benchmarks/compare.py
+
+bench-xla: all  ## Check and time the xla device beside JAX and PyTorch, on any accelerator present
+	$(BIN)/pytest -q tests/python/xla
+	$(BIN)/python benchmarks/compare.py --device xla
+	$(BIN)/python benchmarks/compare.py --device xla --workloads hard_workloads
 
 sanitize: sanitize-address sanitize-thread  ## Run the C++ tests under the sanitizers
 

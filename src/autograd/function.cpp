@@ -260,6 +260,11 @@ class Application final : public Callable {
     return pushed;
   }
 
+  void refuse_unknown_tangent(std::size_t output, const Value& value) const {
+    if (output >= output_count_)
+      for_each_tangent(value, [&](const Value&) { refuse_higher_derivative(); });
+  }
+
  private:
   Values own_jvp(const Site& site, Inputs tangents) const {
     Context context = context_at(site, for_forward_);
@@ -546,6 +551,13 @@ std::string class_name(const std::type_info& type) {
   std::free(demangled);
   const std::size_t scope = name.rfind("::", name.find('<'));
   return scope == std::string::npos ? name : name.substr(scope + 2);
+}
+
+void refuse_unknown_tangent(const Callable& callable, std::size_t output, const Value& value) {
+  if (const Callable* example = example_of(callable))
+    return refuse_unknown_tangent(*example, output, value);
+  if (const auto* application = dynamic_cast<const Application*>(&callable))
+    application->refuse_unknown_tangent(output, value);
 }
 
 }  // namespace taper::detail

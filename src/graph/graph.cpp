@@ -5,6 +5,7 @@
 
 #include "primitives/check.h"
 #include "primitives/index.h"
+#include "primitives/layout.h"
 #include "transforms/call.h"
 
 namespace taper::detail {
@@ -176,6 +177,15 @@ std::vector<std::size_t> last_uses(const Graph& graph) {
   }
   for (const int id : graph.outputs) last[id] = graph.nodes.size();
   return last;
+}
+
+std::vector<bool> differentiable_uses(const Graph& graph) {
+  std::vector<bool> is_used(graph.values.size());
+  for (const GraphNode& node : graph.nodes) {
+    if (node.primitive == &prim::kStopGradient) continue;
+    for (const int id : node.inputs) is_used[id] = true;
+  }
+  return is_used;
 }
 
 std::vector<bool> varying_values(const Graph& graph, std::size_t count) {

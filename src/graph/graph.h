@@ -104,6 +104,8 @@ Graph subgraph(const std::vector<Layout>& values, const std::vector<Value>& cons
 std::vector<Value> constants_by_id(const Graph& graph);
 /// For each value, the position of the last node that makes or reads it. Outputs come after all.
 std::vector<std::size_t> last_uses(const Graph& graph);
+/// For each value, whether a node takes it, other than to stop its gradient.
+std::vector<bool> differentiable_uses(const Graph& graph);
 /// For each value, whether it depends on one of the first `count` inputs.
 std::vector<bool> varying_values(const Graph& graph, std::size_t count);
 /// The outputs of these nodes whose last use is at `position` or later.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "autograd/function.h"
 #include "core/operator_name.h"
 #include "core/thread_state.h"
 #include "graph/graph.h"
@@ -112,6 +113,7 @@ Values replay(const Graph& graph, Inputs inputs, SizeBindings& sizes) {
     bind_input_sizes(graph.values[graph.inputs[i]], inputs[i].layout(), sizes);
   }
   const std::vector<std::size_t> last = last_uses(graph);
+  std::vector<bool> is_used;
   for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
     const GraphNode& node = graph.nodes[i];
     if (is_size_check(node)) {
@@ -128,6 +130,11 @@ Values replay(const Graph& graph, Inputs inputs, SizeBindings& sizes) {
       sizes.bind(graph.values[node.outputs[0]].shape[0], results[0].size(0));
     }
     for (std::size_t j = 0; j < node.outputs.size(); ++j) {
+      if (node.call_body() && !results[j].is_plain() && j + node.leaked < node.outputs.size()) {
+        if (is_used.empty()) is_used = differentiable_uses(graph);
+        if (is_used[node.outputs[j]])
+          refuse_unknown_tangent(node.attrs.as<Callable>(), j, results[j]);
+      }
       if (last[node.outputs[j]] > i) values[node.outputs[j]] = std::move(results[j]);
     }
   }

@@ -114,7 +114,9 @@ Tensor pow(const Operand& base, const Operand& exponent) {
       fail("pow", "integers cannot be raised to the negative power ", exponent.scalar(),
            ". Convert to a floating-point dtype first");
     }
+    // As in PyTorch, these are roots, and so differ from pow at -0 and -infinity.
     if (exponent.scalar().equals(0.5)) return sqrt(base.tensor().to(dtype));
+    if (exponent.scalar().equals(-0.5)) return rsqrt(base.tensor().to(dtype));
   }
   return binary(Op::kPow, base, exponent);
 }

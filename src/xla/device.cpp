@@ -56,6 +56,12 @@ Values XlaDevice::execute(const Primitive& primitive, Inputs inputs, const Attrs
   const Lock lock(*this);
   if (&primitive == &prim::kTransfer)
     return {attrs.device().is_cpu() ? to_host(held[0]) : from_host(held[0])};
+  for (const Value& input : held) {
+    // The tracer would read these strides in the middle of a node, where no flush can be.
+    if (input.impl()->annotation || !is_symbolic(input.layout())) continue;
+    if (const Value whole = whole_of(input); !whole || !whole.is_same_view(input))
+      concrete(input.strides());
+  }
   if (needs_plain_sizes(primitive, held, attrs))
     return execute_on_plain_sizes(primitive, held, attrs);
   if (&primitive == &prim::kBindSize) return bind_size(held, attrs);

@@ -75,8 +75,9 @@ class XlaDevice final : public DeferredDevice {
   void run(Trace& trace, Recorded& recorded) override;
   Ref<Compiled> find_or_compile(const Trace& trace);
   void launch(Compiled& compiled, Trace& trace, Recorded& recorded);
-  /// Looks at the flags of all but the last `kept` launches.
-  void confirm(std::size_t kept);
+  /// Looks at the flags of all but the last `kept` launches, and recovers if one is set. Returns
+  /// whether none was.
+  bool confirm(std::size_t kept);
   void run_on_host(Trace& trace, const Recorded& recorded);
 
   const Device device_;

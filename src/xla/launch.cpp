@@ -73,16 +73,17 @@ void XlaDevice::run(Trace& trace, Recorded& recorded) {
   // What only a launch still holds is needed by nobody, even after a fault.
   for (const Launch& earlier : unconfirmed_) {
     for (const Value& whole : earlier.trace.escaped) {
-      if (whole.storage()->use_count() == 1) array_of(*whole.storage())->buffer = nullptr;
+      Array* array = array_of(*whole.storage());
+      if (array && whole.storage()->use_count() == 1) array->buffer = nullptr;
     }
   }
   try {
     if (!has_lost_input(trace)) {
       moving_starts_.generalise(trace, given_sizes_);
       const Ref<Compiled> compiled = find_or_compile(trace);
-      // A module without a flag could not hold back its writes.
-      confirm(compiled->can_fail ? 1 : 0);
-      if (!has_lost_input(trace)) return launch(*compiled, trace, recorded);
+      // A module without a flag could not hold back its writes. And this graph was recorded as if
+      // the earlier ones had not failed.
+      if (confirm(compiled->can_fail ? 1 : 0)) return launch(*compiled, trace, recorded);
     }
   } catch (...) {
     // An interrupt, or a device that has no room, must not cost the user this work.
@@ -171,13 +172,15 @@ void XlaDevice::launch(Compiled& compiled, Trace& trace, Recorded& recorded) {
     unconfirmed_.push_back({std::move(trace), std::move(recorded), results.back()});
 }
 
-void XlaDevice::confirm(std::size_t kept) {
-  for (bool has_failed = false; unconfirmed_.size() > (has_failed ? 0 : kept);
-       unconfirmed_.pop_front()) {
-    Launch& oldest = unconfirmed_.front();
-    if (!has_failed) executor().download(oldest.failed, &has_failed);
+bool XlaDevice::confirm(std::size_t kept) {
+  bool has_failed = false;
+  while (unconfirmed_.size() > (has_failed ? 0 : kept)) {
+    if (!has_failed) executor().download(unconfirmed_.front().failed, &has_failed);
+    Launch oldest = std::move(unconfirmed_.front());
+    unconfirmed_.pop_front();
     if (has_failed) run_on_host(oldest.trace, oldest.recorded);
   }
+  return !has_failed;
 }
 
 void XlaDevice::run_on_host(Trace& trace, const Recorded& recorded) {

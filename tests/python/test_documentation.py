@@ -4,6 +4,7 @@ A page's Python blocks run in order as one program. Each C++ block is a program 
 fenced as "python fragment" or "cpp fragment" is an excerpt, and is left out.
 """
 
+import importlib.util
 import os
 import re
 import shutil
@@ -50,6 +51,8 @@ def run(command, folder):
 def test_python_examples(program, tmp_path):
     if "import onnxruntime" in program and sys.version_info >= (3, 15):
         pytest.skip("ONNX Runtime has no wheel for this Python")
+    if '.to("xla")' in program and not importlib.util.find_spec("jax"):
+        pytest.skip("JAX has no wheel for this Python")
     (tmp_path / "page.py").write_text(program)
     run([sys.executable, "page.py"], tmp_path)
 

@@ -17,7 +17,11 @@ class RuleTracing {
  public:
   RuleTracing(const Graph& graph, const GraphNode& call, const SizeBindings& sizes,
               const std::vector<Size>& symbols)
-      : call_(call), callable_(call.attrs.as<Callable>()), sizes_(sizes), symbols_(symbols) {
+      : graph_(graph),
+        call_(call),
+        callable_(call.attrs.as<Callable>()),
+        sizes_(sizes),
+        symbols_(symbols) {
     for (const ValueIds* ids : {&call.inputs, &call.outputs}) {
       for (const int id : *ids) site_.push_back(substitute(graph.values[id], sizes));
     }
@@ -39,6 +43,8 @@ class RuleTracing {
       } catch (const std::exception& error) {
         rules.vjp.reset();
         rules.fault = error.what();
+        // The graph holds the Function's backward, which must not take that for a constant.
+        if (differentiable_uses(graph_)[call_.outputs[outputs.back()]]) break;
       }
     }
     if (rules.vjp) rules.fault.clear();
@@ -142,6 +148,7 @@ class RuleTracing {
     Values body(Inputs) const override { return {}; }
   };
 
+  const Graph& graph_;
   const GraphNode& call_;
   const Callable& callable_;
   const SizeBindings& sizes_;

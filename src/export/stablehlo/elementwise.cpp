@@ -72,7 +72,6 @@ Ssa copy_sign(Builder& b, const Ssa& x, const Ssa& y) {
 
 Ssa power(Builder& b, const Ssa& x, const Ssa& exponent) {
   if (exponent.splat && exponent.splat->equals(2)) return b.map("multiply", {x, x});
-  if (exponent.splat && exponent.splat->equals(0.5)) return b.map("sqrt", {x});
   return b.map("power", {x, exponent});
 }
 

@@ -45,7 +45,17 @@ Ref<const ViewStep> steps_between(const Layout& whole, const Layout& view) {
   };
   add(prim::kPermute, prim::AxesAttrs{stride_order(whole.shape, whole.strides)});
   add(prim::kReshape, prim::ShapeAttrs{{numel(whole.shape)}});
-  if (view.dtype != whole.dtype) {
+  const Size count = numel(whole.shape);
+  Size first = whole.offset;
+  if (view.dtype != whole.dtype && to_real(whole.dtype) == view.dtype) {
+    add(prim::kBitcast, prim::DTypeAttrs{view.dtype});
+    add(prim::kReshape, prim::ShapeAttrs{{count * 2}});
+    first *= 2;
+  } else if (view.dtype != whole.dtype && to_real(view.dtype) == whole.dtype) {
+    add(prim::kSlice, prim::Window{{0}, {count / 2, 2}, {{0, 0, 2}, {1, 0, 1}}});
+    add(prim::kBitcast, prim::DTypeAttrs{view.dtype});
+    first = first / 2;
+  } else if (view.dtype != whole.dtype) {
     if (itemsize(view.dtype) != itemsize(whole.dtype) || is_complex(view.dtype) ||
         is_complex(whole.dtype)) {
       fail<NotImplementedError>("capture", "cannot follow a view of ", whole.dtype, " memory as ",
@@ -53,7 +63,7 @@ Ref<const ViewStep> steps_between(const Layout& whole, const Layout& view) {
     }
     add(prim::kBitcast, prim::DTypeAttrs{view.dtype});
   }
-  prim::Window window{{view.offset - whole.offset}, {}, {}};
+  prim::Window window{{view.offset - first}, {}, {}};
   for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
     window.add_axis(view.shape[axis], 0, view.strides[axis].concrete());
   }

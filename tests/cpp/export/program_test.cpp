@@ -99,3 +99,16 @@ TEST(CustomOp, IsOneNodeUnderEveryTransform) {
   call();
   EXPECT_TRUE(allclose(y, plain(x)));
 }
+
+TEST(ExportedProgram, BecomesStableHloWithoutAnExecutor) {
+  const auto f = [](const Tensors& in) {
+    const Tensor rows = in[0].index({gt(in[0].sum(1), 0)});
+    return Tensors{matmul(rows.t(), rows), cumsum(rows, 0)};
+  };
+  const ExportedProgram program(f, {randn({5, 3})}, {.dynamic = {{0, 0, "n"}}});
+  const std::string text = program.to_stablehlo({.sizes = {{"n", 7}}});
+  EXPECT_NE(text.find("stablehlo.dot_general"), std::string::npos);
+  EXPECT_NE(text.find("-> (tensor<3x3xf32>, tensor<7x3xf32>, tensor<i64>"), std::string::npos);
+  EXPECT_FALSE(xla::is_available());
+  EXPECT_THROW(ones({9}).to("xla"), Error);
+}

@@ -86,6 +86,26 @@ def test_a_second_derivative_through_a_saved_intermediate_is_right_or_refused(se
         assert second(square_with(slope, as_attribute, taper.Tensor.detach))(x).item() == 0
 
 
+GRAPHS = {
+    "capture": taper.capture,
+    "export": lambda f, x: taper.export.export(f, (x,)).module(),
+    "scan": lambda f, _: lambda x: taper.scan(lambda s, _: (f(s), ()), x, taper.ones(1))[0],
+    "mapped": lambda f, x: taper.capture(lambda x: func.vmap(f)(x[None])[0], x),
+}
+
+
+@pytest.mark.parametrize("outer", [func.jacfwd, func.jacrev])
+@pytest.mark.parametrize("name", GRAPHS)
+def test_so_is_one_through_a_graph_that_holds_the_backward(name, outer):
+    x = taper.tensor(3.0)
+    f = square_with(VARYING[0])
+    assert outer(GRAPHS[name](f, x))(x).item() == 6
+    with pytest.raises(RuntimeError, match="cannot be differentiated twice"):
+        outer(GRAPHS[name](func.grad(f), x))(x)
+    for g in (square_with(CONSTANTS[0]), square_with(VARYING[0], use=taper.Tensor.detach)):
+        assert outer(GRAPHS[name](func.grad(g), x))(x).item() == 0
+
+
 def test_an_intermediate_that_numpy_computed_is_no_constant():
     f = square_with(lambda x: taper.from_numpy(np.array(2 * x.detach().numpy())))
     with pytest.raises(RuntimeError, match="cannot be differentiated twice"):

@@ -110,3 +110,14 @@ def test_float32_factors_far_apart_are_widened_and_still_factored():
 def test_a_complex_sum_keeps_an_infinite_part_apart(repeats):
     z = taper.tensor([complex(math.inf, 1), 2j])
     run_every_way(lambda z: z.expand(repeats, 2).sum(), z)
+
+
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 1.5])
+def test_a_constant_tensor_as_an_exponent_gives_pow_and_not_a_root(exponent):
+    x = taper.tensor([-math.inf, -0.0, 4.0, -1.0] * 5)
+    with np.errstate(all="ignore"):
+        want = taper.from_numpy(np.power(x.numpy(), np.full(20, exponent, np.float32)))
+    for shape in ((), (20,)):
+        power = lambda x, shape=shape: x ** x.new_full(shape, exponent)  # noqa: E731
+        for got in (power(x), taper.compile(power)(x), power(x.to("lazy"))):
+            assert_as_eager(got, want)

@@ -105,6 +105,18 @@ def test_work_on_a_lost_value_in_a_later_launch_is_lost_too():
         worse.cpu()
 
 
+def test_work_on_a_view_whose_size_proves_wrong_is_lost():
+    two, three = on(1, 0, 1).nonzero(), on(1, 1, 1, 0).nonzero()
+    view = two.view(three.shape[0])
+    taper.xla.mark_step()
+    bad, fine = view + 1, two + 1
+    with pytest.raises(RuntimeError, match="must be equal"):
+        taper.xla.synchronize()
+    with pytest.raises(RuntimeError):
+        bad.cpu()
+    assert fine.tolist() == [[1], [3]]
+
+
 def test_an_interrupt_while_xla_compiles_loses_nothing(monkeypatch):
     x = taper.ones(7, 3).to("xla")
     x.mul_(3)

@@ -144,6 +144,12 @@ void function_loop(void* out, const void* a, const void* b, const void*, int64_t
                                                       Function<kOp>());
 }
 
+// pow gives -0 and -infinity the results of their positive twins.
+template <class V>
+HWY_INLINE V half_power(V x) {
+  return hn::Sqrt(hn::IfThenElse(hn::IsInf(x), hn::Abs(x), x + splat<V>(0)));
+}
+
 // x to the power kHalves / 2.
 template <int kHalves>
 struct SimplePower {
@@ -151,9 +157,9 @@ struct SimplePower {
   HWY_INLINE V operator()(V x, V) const {
     if constexpr (kHalves < 0) {
       const V one = splat<V>(1);
-      return kHalves == -1 ? one / hn::Sqrt(x) : SimplePower<-kHalves>()(one / x, x);
+      return kHalves == -1 ? one / half_power(x) : SimplePower<-kHalves>()(one / x, x);
     }
-    return kHalves == 1 ? hn::Sqrt(x) : (kHalves == 2 ? x : (kHalves == 4 ? x * x : x * x * x));
+    return kHalves == 1 ? half_power(x) : (kHalves == 2 ? x : (kHalves == 4 ? x * x : x * x * x));
   }
 };
 
@@ -165,8 +171,7 @@ struct SmallPower {
     V base = x;
     V base_error = zero;
     if (of_root) {
-      // pow gives -0 and -infinity the results of their positive twins.
-      base = hn::Sqrt(hn::IfThenElse(hn::IsInf(x), hn::Abs(x), x + zero));
+      base = half_power(x);
       base_error = hn::NegMulAdd(base, base, x) / (base + base);
     }
     if (is_negative) {
