@@ -48,10 +48,12 @@ demo: build/build.ninja  ## Train a classifier on Fashion-MNIST and find its har
 	$(BUILD) fashion_mnist
 	build/examples/fashion_mnist
 
+# The xla tests run apart, since others fork, which is unsafe once XLA has started its threads.
 test: all  ## Run the C++ and Python tests
 	$(BUILD) cpp_tests
 	$(CTEST) build
-	$(BIN)/pytest -q -n $(JOBS) tests/python
+	$(BIN)/pytest -q -n $(JOBS) tests/python --ignore tests/python/xla
+	$(if $(wildcard .venv/lib/*/site-packages/jax),$(BIN)/pytest -q -n $(JOBS) tests/python/xla)
 	TAPER_NATIVE=0 $(BIN)/pytest -q -n $(JOBS) tests/python/compile tests/python/control
 
 test-pythons: all $(PYTHONS:%=test-python%)  ## Run TESTS, or all Python tests, on each of PYTHONS

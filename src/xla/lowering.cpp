@@ -92,32 +92,38 @@ Graph moved(const Graph& original, Device device) {
 
 bool can_lower(const Graph& graph) {
   const ScopedValue unobserved(thread_state().primitive_observer, nullptr);
+  control::Types types;
+  for (const int id : graph.inputs)
+    types.push_back({room(graph.values[id].shape), graph.values[id].dtype});
+  const auto run = [&](Inputs inputs) {
+    // Any value does for a size. One that the graph binds itself replaces it.
+    SizeValues sizes;
+    for (const Size& symbol : Structure(graph).symbols)
+      sizes[symbol_id(symbol)] = literal(1, int64);
+    return replay_padded(moved(graph, Device()), inputs, std::move(sizes));
+  };
   try {
-    decompose(padded(moved(graph, Device())), stablehlo::target());
+    SymbolCopies copy;
+    decompose(retrace(types, copy, run), stablehlo::target());
     return true;
   } catch (const NotImplementedError&) {
     return false;
   }
 }
 
-// The decompositions say what they lack by raising, so this tries one primitive on plain sizes.
+// The decompositions say what they lack by raising, so this tries the one primitive.
 bool can_lower(const Primitive& primitive, Inputs inputs, const Attrs& attrs) {
   const bool always_can = primitive.may_be_view() || primitive.updates_first_input();
   if ((always_can && &primitive != &prim::kBitcast) ||
       stablehlo::target().has(primitive, inputs, attrs))
     return true;
-  const auto room = [](const Size& size) { return Size(size.upper()); };
   Graph graph;
-  GraphNode node{&primitive, attrs.map_symbolic_sizes(room)};
-  Values operands;
+  GraphNode node{&primitive, attrs};
   for (const Value& input : inputs) {
-    Type type = input.type();
-    for (Size& size : type.shape) size = room(size);
-    operands.push_back(input.is_literal() ? input : dataless_value(contiguous_layout(type)));
-    node.inputs.push_back(input.is_literal() ? graph.add_constant(literal(1, type.dtype))
-                                             : graph.add_input(operands.back().layout()));
+    node.inputs.push_back(input.is_literal() ? graph.add_constant(literal(1, input.dtype()))
+                                             : graph.add_input(contiguous_layout(input.type())));
   }
-  for (const Value& output : execute_without_data(primitive, operands, node.attrs))
+  for (const Value& output : execute_without_data(primitive, inputs, attrs))
     node.outputs.push_back(graph.add_value(output.layout()));
   graph.outputs.assign(node.outputs.begin(), node.outputs.end());
   graph.nodes.push_back(std::move(node));

@@ -9,7 +9,7 @@ namespace taper::detail::xla {
 /// The same graph with every value on one device, in its loops and branches too.
 Graph moved(const Graph& graph, Device device);
 
-/// Whether StableHLO can express it. The inputs of a graph have plain sizes.
+/// Whether StableHLO can express it. A graph has no calls.
 bool can_lower(const Graph& graph);
 bool can_lower(const Primitive& primitive, Inputs inputs, const Attrs& attrs);
 

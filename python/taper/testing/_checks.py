@@ -296,6 +296,31 @@ def symbolic(case: Case) -> None:
             raise
 
 
+def bounded(case: Case) -> None:
+    """On xla, a leading size that depends on data changes nothing, although it is padded."""
+    length = next((x.shape[0] for x in case.inputs if x.ndim and x.shape[0] > 1), None)
+    if (
+        length is None
+        or not case.device.startswith("xla")
+        or case.dtype._name != case.info.dtypes[0]
+    ):
+        return
+    kept = (taper.arange(length + 2) < length).to(case.device).nonzero()[:, 0]
+
+    def padded(x: Tensor) -> Tensor:
+        junk = x.new_full((2, *x.shape[1:]), taper.nan if is_inexact(x) else 99)
+        # The copy keeps the junk in its padding.
+        return taper.cat([x, junk])[: kept.shape[0]].clone()
+
+    run = case.seeded(case.with_gradients(case))
+    got = run(*(padded(x) if x.shape[:1] == (length,) else x for x in case.inputs))
+    case.expect(
+        [y.cpu() if isinstance(y, Tensor) else y for y in got],
+        run(*case.inputs),
+        check_device=False,
+    )
+
+
 def compiled(case: Case) -> None:
     """Compiled as one graph, it equals eager on two sets of inputs, forward and backward."""
     fast = taper.compile(case.__call__, fullgraph=not case.info.data_dependent)
@@ -310,6 +335,6 @@ CHECKS: dict[str, Callable[[Case], None]] = {
     for check in (
         *(value, precision, strided, variants, gradient, second_order),
         *(vmap, vmap_jvp, vmap_vjp, vmap_jvp_vjp, fake, autocast, symbolic, compiled),
-        *(taylor, sparsity),
+        *(taylor, sparsity, bounded),
     )
 }

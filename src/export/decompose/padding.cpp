@@ -27,12 +27,6 @@ using namespace prim;
 bool has_symbols(const Shape& shape) { return std::ranges::any_of(shape, &Size::is_symbolic); }
 bool has_symbols(const Value& value) { return has_symbols(value.shape()); }
 
-Size room(const Size& size) { return std::max<int64_t>(size.upper(), 0); }
-Shape room(Shape shape) {
-  for (Size& size : shape) size = room(size);
-  return shape;
-}
-
 bool is_on_matrices(const Primitive* p) {
   for (const Primitive* each :
        {&kLu, &kRowOrder, &kCholesky, &kLdl, &kQr, &kReflectors, &kDet, &kSlogdet, &kCofactors,
@@ -450,6 +444,13 @@ class Padder {
 };
 
 }  // namespace
+
+Size room(const Size& size) { return std::max<int64_t>(size.upper(), 0); }
+
+Shape room(Shape shape) {
+  for (Size& size : shape) size = room(size);
+  return shape;
+}
 
 Value fit(Value x, const Shape& shape) {
   for (int64_t axis = 0; axis < x.rank(); ++axis) {

@@ -15,6 +15,10 @@ namespace taper::detail::exporting {
 /// A size gets no more room than this, and a value with such sizes no more elements.
 inline constexpr int64_t kMaxPaddedElements = int64_t{1} << 28;
 
+/// What an array needs for it.
+Size room(const Size& size);
+Shape room(Shape shape);
+
 /// By symbol_id.
 using SizeValues = std::unordered_map<int64_t, Value>;
 

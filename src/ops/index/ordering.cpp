@@ -70,7 +70,16 @@ Selected middle(const Tensor& x, int64_t dim, bool keepdim, bool skips_nan, cons
   return one_of_each(lines, prim::where(prim::ne(greatest, greatest), top, place), keepdim);
 }
 
-Tensor middle_of_all(const Tensor& x, bool skips_nan, const char* op) {
+// With one NaN in place of no elements, where only the data can say whether there are any.
+Tensor never_empty(const Tensor& x) {
+  const Size count = x.numel();
+  if (!count.is_data_dependent() || count.lower() > 0 || !is_floating_point(x.dtype())) return x;
+  const Value filler = prim::full({{1 - Size::min(count, 1)}, x.dtype(), x.device()}, NAN);
+  return wrap(prim::concat(Values{value_of(x.flatten()), filler}, 0));
+}
+
+Tensor middle_of_all(const Tensor& given, bool skips_nan, const char* op) {
+  const Tensor x = never_empty(given);
   if (x.numel().is(0)) return is_floating_point(x.dtype()) ? sum(x) + NAN : sum(not_empty(x, op));
   const Lines lines(x.detach().flatten(), 0, op);
   check_not_empty(lines, op);

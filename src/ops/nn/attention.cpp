@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/operator_name.h"
+#include "ops/nn/peak.h"
 #include "ops/nn/sliding.h"
 #include "primitives/contract.h"
 #include "primitives/create.h"
@@ -48,8 +49,7 @@ struct Attention {
                                   prim::iota_along(query.size(-2), 0, 2, key.device()));
       scores = prim::where(seen, scores, lowest);
     }
-    const Value greatest =
-        prim::reduce(prim::kMax, prim::stop_gradient(scores), {scores.rank() - 1}, true);
+    const Value greatest = peak_of(scores, scores.rank() - 1);
     const Value sees_any = prim::ne(greatest, lowest);
     const Value shift = prim::masked(sees_any, greatest);
     const Value exponentials = prim::exp(scores - shift);

@@ -2,7 +2,7 @@
 #include "taper/ops/nn/softmax.h"
 
 #include "ops/math/pointwise_rule.h"
-#include "primitives/reduce.h"
+#include "ops/nn/peak.h"
 
 namespace taper {
 
@@ -12,9 +12,7 @@ namespace {
 
 Value sum_along(const Value& x, int64_t axis) { return prim::sum(x, {axis + x.rank()}, true); }
 
-Value peak_along(const Value& x, int64_t axis) {
-  return prim::reduce(prim::kMax, prim::real(prim::stop_gradient(x)), {axis + x.rank()}, true);
-}
+Value peak_along(const Value& x, int64_t axis) { return peak_of(prim::real(x), axis + x.rank()); }
 
 Value backward_call(const char* tag, Value (*body)(const Value&, const Value&, int64_t),
                     const Value& y, const Value& t, int64_t axis) {

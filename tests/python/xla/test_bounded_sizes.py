@@ -59,7 +59,9 @@ def test_one_module_serves_every_count_and_never_waits(name):
 def test_no_rows_or_one(count):
     def f(x, mask):
         y = x[mask]
-        return y.sum(0), y.T @ y, y.T.flatten(), taper.cat([y, x]), y.cumsum(0), y.flip(0)
+        moved = y.T.flatten(), taper.cat([y, x]), y.flip(0)
+        attended = F.scaled_dot_product_attention(x, y, y)
+        return *moved, y.T @ y, y.cumsum(0), y.softmax(0), y.logsumexp(0), y.median(), attended
 
     agrees(f, taper.randn(5, 3), taper.arange(5) < count)
 

@@ -5,10 +5,11 @@ import pytest
 
 import taper
 from taper import export, func, nn
-from taper.xla import _client
 
 
 def run(text, *tensors):
+    from taper.xla import _client
+
     arrays = [x.contiguous().numpy() for x in tensors]
     buffers = [
         _client.upload(x.reshape(-1).view(np.uint8), x.shape, x.dtype.name, 0) for x in arrays

@@ -24,7 +24,7 @@ def operators(monkeypatch):
 @pytest.mark.parametrize("name", ROWS)
 def test_operator(name, operators):
     op = operators[name]
-    check_op(op, device="xla", dtypes=op.dtypes[:1], checks=["value", "precision"])
+    check_op(op, device="xla", dtypes=op.dtypes[:1], checks=["value", "precision", "bounded"])
 
 
 def test_every_check(operators):
