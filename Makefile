@@ -53,7 +53,7 @@ test: all  ## Run the C++ and Python tests
 	$(BUILD) cpp_tests
 	$(CTEST) build
 	$(BIN)/pytest -q -n $(JOBS) tests/python --ignore tests/python/xla
-	$(if $(wildcard .venv/lib/*/site-packages/jax),$(BIN)/pytest -q -n $(JOBS) tests/python/xla)
+	$(BIN)/pytest -q -n $(JOBS) tests/python/xla
 	TAPER_NATIVE=0 $(BIN)/pytest -q -n $(JOBS) tests/python/compile tests/python/control
 
 test-pythons: all $(PYTHONS:%=test-python%)  ## Run TESTS, or all Python tests, on each of PYTHONS

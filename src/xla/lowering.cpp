@@ -18,6 +18,9 @@ using control::ControlAttrs;
 // Keys in GraphProgram::derived, beside those of the transforms' rules.
 constexpr int64_t kInternedKey = -1;
 
+// Past this, LAPACK on the host is many times faster than a loop over the columns.
+constexpr int64_t kMaxFactored = 128;
+
 // A body on an xla device, or null if it cannot be lowered.
 struct Interned final : Object {
   Ref<const GraphProgram> program;
@@ -104,7 +107,9 @@ bool can_lower(const Graph& graph) {
   };
   try {
     SymbolCopies copy;
-    decompose(retrace(types, copy, run), stablehlo::target());
+    ExportTarget target = stablehlo::target();
+    target.max_factored = kMaxFactored;
+    decompose(retrace(types, copy, run), target);
     return true;
   } catch (const NotImplementedError&) {
     return false;

@@ -34,7 +34,7 @@ Graph outline(Graph graph, Device device) {
     if (source && source.numel() * itemsize(source.dtype()) > kMaxConstantBytes) {
       const Value uploaded = execute(prim::kTransfer, {&source, 1}, node.attrs)[0];
       inside.push_back({&prim::kCopy, {}, {graph.add_constant(uploaded)}, node.outputs});
-      constants.push_back({});
+      constants.emplace_back();  // To the body it is an operand.
     } else {
       (is_inside ? inside : before).push_back(node);
     }
@@ -75,10 +75,9 @@ Graph outline(Graph graph, Device device) {
   graph.nodes = std::move(before);
   graph.nodes.push_back(std::move(call));
   graph.nodes.insert(graph.nodes.end(), after.rbegin(), after.rend());
-  std::vector<int> none;
+  std::vector<int> inputs = graph.inputs;
   // Only the values that remain are numbered, so that a replay does not pay for the others.
-  return subgraph(graph.values, constants_by_id(graph), graph.nodes, none = graph.inputs,
-                  graph.outputs);
+  return subgraph(graph.values, constants_by_id(graph), graph.nodes, inputs, graph.outputs);
 }
 
 // What is the same for every call of a program.

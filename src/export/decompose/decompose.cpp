@@ -8,6 +8,8 @@
 #include "io/encoding.h"
 #include "primitives/check.h"
 #include "primitives/index.h"
+#include "primitives/linalg/factorise.h"
+#include "primitives/linalg/spectral.h"
 #include "primitives/scan.h"
 #include "tensor/access.h"
 
@@ -55,6 +57,11 @@ class Decomposer final : public Mode {
       return results;
     }
     if (has) return bind(primitive, inputs, attrs);
+    for (const Primitive* factors :
+         {&prim::kLu, &prim::kQr, &prim::kReflectors, &prim::kEigh, &prim::kSvd}) {
+      if (&primitive == factors && prim::shorter_side(inputs[0]).lower() > target_.max_factored)
+        refuse("it has no ", primitive.name(), " of a matrix as large as ", inputs[0].type());
+    }
     const ScopedValue here(thread_state().mode, this);
     for (const auto rule : {decompose_window, decompose_array}) {
       if (results.empty()) results = rule(primitive, inputs, attrs);

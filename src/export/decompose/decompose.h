@@ -18,6 +18,8 @@ struct ExportTarget {
   bool (*holds)(DType) = [](DType dtype) { return !is_complex(dtype); };
   /// Where the target lacks `bind_size`, the room that the gradient of a while_loop gets.
   int64_t max_iterations = 0;
+  /// The longest side of a matrix that may be factored by a loop over its columns.
+  int64_t max_factored = INT64_MAX;
 };
 
 /// The graph without calls, and with only what the target has. Raises in the name of the user's

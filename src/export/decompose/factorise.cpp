@@ -96,9 +96,12 @@ Value order_rows(const Value& pivots, const Size& rows) {
 Value solve_factored(const Value& b, const Value& factors, const Value& pivots,
                      bool is_transposed) {
   const Value order = row_order(pivots, b.size(kRows)), turned = matrix_transpose(factors);
+  const auto solve = [](const Value& a, const Value& right, int flags) {
+    return bind_one(kTriangularSolve, {right, a}, MatrixAttrs{flags});
+  };
   if (is_transposed)
-    return put_rows(substitute(turned, substitute(turned, b, 0), kUpper | kUnitDiagonal), order);
-  return substitute(factors, substitute(factors, take_rows(b, order), kUnitDiagonal), kUpper);
+    return put_rows(solve(turned, solve(turned, b, 0), kUpper | kUnitDiagonal), order);
+  return solve(factors, solve(factors, take_rows(b, order), kUnitDiagonal), kUpper);
 }
 
 // U's diagonal, with the sign of each swap. Its product is the determinant.

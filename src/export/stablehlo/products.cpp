@@ -1,7 +1,9 @@
-// Contractions, convolutions, Fourier transforms and triangular systems, for which XLA has tuned
+// Contractions, convolutions, Fourier transforms and triangular matrices, for which XLA has tuned
 // kernels.
 #include <cmath>
 
+#include "export/decompose/rules.h"
+#include "export/stablehlo/module.h"
 #include "export/stablehlo/rules.h"
 #include "primitives/convolution.h"
 #include "primitives/fourier.h"
@@ -158,6 +160,36 @@ Ssas triangular_solve(Builder& b, const Node& node) {
                     ", transpose_a = #stablehlo<transpose NO_TRANSPOSE>"))};
 }
 
+// XLA's gives NaN for a matrix that is not positive definite, and does not say where it failed.
+// The decomposition runs only then.
+Ssas cholesky(Builder& b, const Node& node) {
+  const Ssa& a = node.x();
+  const int64_t rows = a.rank() - 2, columns = a.rank() - 1;
+  const bool is_upper = (node.attrs.as<MatrixAttrs>().flags & kUpper) != 0;
+  const Ssa row = b.iota(a.with(int32), rows), column = b.iota(a.with(int32), columns);
+  const Ssa found =
+      b.op("cholesky", {is_upper ? b.move_axis(a, rows, columns) : a}, a, "lower = true");
+  const Ssa lower = b.select(b.compare(row, "GE", column), found, b.full(a, 0));
+  const Ssa is_sound = b.map("or", {b.compare(row, "NE", column), b.compare(lower, "GT", 0)});
+  const Ssa all_sound = b.reduce("and", is_sound, range(0, a.rank()), true);
+
+  exporting::SymbolCopies copy;
+  const Graph slow = exporting::retrace({{to_shape(a.shape), a.dtype}}, copy, [&](Inputs inputs) {
+    return exporting::decompose_factorisation(node.primitive, inputs, node.attrs);
+  });
+  const auto as_found = [&](const Ssas&) { return Ssas{lower, b.full(node.outputs[1], 0)}; };
+  const auto again = [&](const Ssas&) {
+    return emit_graph(b, exporting::decompose(slow, target()), {a});
+  };
+  return b.op("if", {all_sound}, node.outputs, "", {b.region({}, as_found), b.region({}, again)});
+}
+
+// A loop over the columns is faster for small matrices.
+bool has_large_matrices(const Primitive&, Inputs inputs, const Attrs&) {
+  constexpr int64_t kMinSide = 32;
+  return is_floating_point(inputs[0].dtype()) && inputs[0].size(-1).lower() >= kMinSide;
+}
+
 bool has_floats(const Primitive&, Inputs inputs, const Attrs&) {
   return is_floating_point(inputs[0].dtype());
 }
@@ -168,6 +200,7 @@ Rules product_rules() {
   return {{&kContract, contract},
           {&kConvolution, convolution, has_floats},
           {&kFft, fft},
+          {&kCholesky, cholesky, has_large_matrices},
           {&kTriangularSolve, triangular_solve}};
 }
 

@@ -221,6 +221,18 @@ def test_what_stablehlo_cannot_express_is_counted():
     assert counts["round_trips"] == {"eig": 2}
 
 
+def test_large_matrices():
+    root = taper.randn(2, 130, 130, dtype=taper.float64)
+    a = root @ root.mT + taper.eye(130)
+    a[1, 70, 70] = -1
+    linalg = taper.linalg
+    agrees(lambda a: (linalg.cholesky(a[0], upper=True), linalg.cholesky_ex(a).info), a)
+    agrees(lambda a: linalg.cholesky(a[0].tril()), a)
+    with counted() as counts:
+        same(linalg.solve(a.to("xla"), root.to("xla")), linalg.solve(a, root))
+    assert counts["round_trips"] == {"lu": 1}
+
+
 def test_products_keep_their_precision_unless_asked(monkeypatch):
     from taper.xla import _client
 
