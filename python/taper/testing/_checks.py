@@ -166,9 +166,10 @@ def sparsity(case: Case) -> None:
         if case.info.data_dependent and "cannot hold" in str(error):
             return  # It reads elements, and so has no graph.
         raise
+    dense = dense.to(pattern.device)
     assert not (dense.nan_to_num() != 0)[~pattern].any(), "the pattern lacks an entry"
     found = case.seeded(func.sparse_jacobian(f, argnums))(*at)
-    case.expect([found.to_dense()], [dense.where(pattern, 0)])
+    case.expect([found.to_dense()], [dense.where(pattern, 0)], check_device=False)
 
 
 def _slope(f: Callable[..., Any]) -> Callable[..., Any]:

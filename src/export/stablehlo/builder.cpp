@@ -34,6 +34,7 @@ std::string number(const Scalar& scalar, DType dtype) {
 // The result of an operation that only moves elements.
 Ssa like(const Ssa& source, Ssa result) {
   result.splat = source.splat, result.interval = source.interval;
+  result.is_arithmetic = source.is_arithmetic;
   return result;
 }
 

@@ -37,6 +37,8 @@ struct Ssa : ArrayType {
   std::optional<Scalar> splat = {};
   /// What is known of int64 elements. It spares checks on indices and divisors.
   Interval interval = {};
+  /// Whether it comes from +, -, * or /, which XLA may merge with the next of those.
+  bool is_arithmetic = false;
 };
 using Ssas = std::vector<Ssa>;
 

@@ -1,10 +1,17 @@
 // Elementwise primitives. The functions that StableHLO lacks come from CHLO, its companion dialect.
+//
+// XLA fuses products into sums, regroups constants and multiplies by reciprocals, and it may
+// compute one value twice with different roundings. That is harmless until a jump follows: floor(p)
+// and p - floor(p) must agree, and floor(49 / 49) is 1. Arithmetic before a jump therefore rounds
+// at each step as eager does, behind a select that XLA cannot see through.
 #include "primitives/elementwise.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "export/stablehlo/rules.h"
 #include "primitives/check.h"
+#include "primitives/layout.h"
 
 namespace taper::detail::stablehlo {
 namespace {
@@ -119,6 +126,23 @@ Interval interval_of(Op op, const Ssas& in) {
   return {least, most};
 }
 
+bool is_arithmetic(Op op) { return op == kAdd || op == kSub || op == kMul || op == kDiv; }
+
+bool jumps(Op op, DType result) {
+  return is_comparison(op) || op == kFloor || op == kRound || op == kTrunc || op == kSign ||
+         op == kFmod || (op == kConvert && !is_inexact(result));
+}
+
+void keep_each_rounding(Builder& b, Op op, Ssas& operands) {
+  const auto unless_nan = [&](const Ssa& tested, const Ssa& x) {
+    return b.select(b.compare(tested, "NE", tested), b.full(x, NAN), x);
+  };
+  for (Ssa& x : operands) {
+    if (x.is_arithmetic) x = unless_nan(x, x);
+  }
+  if (op == kDiv) operands[1] = unless_nan(operands[0], operands[1]);
+}
+
 Ssas elementwise(Builder& b, const Node& node) {
   const Op op = *prim::op_of(node.primitive);
   if (op == kConvert) return {b.convert(node.x(), node.out().dtype)};
@@ -128,7 +152,10 @@ Ssas elementwise(Builder& b, const Node& node) {
     operands.push_back(b.broadcast(b.convert(input, dtype), node.out().shape));
     operands.back().splat = input.splat;
   }
+  const bool may_merge = is_arithmetic(op) && is_floating_point(node.out().dtype);
+  if (may_merge && node.is_decisive) keep_each_rounding(b, op, operands);
   Ssa result = b.convert(evaluate(b, op, operands), node.out().dtype);
+  result.is_arithmetic = may_merge || op == kPow || (op == kNeg && node.x().is_arithmetic);
   if (result.dtype == int64) result.interval = interval_of(op, operands);
   return {result};
 }
@@ -139,6 +166,24 @@ Ssas check(Builder& b, const Node& node) {
 }
 
 }  // namespace
+
+std::vector<bool> decisive_values(const Graph& graph) {
+  std::vector<bool> is_decisive(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (node->outputs.size() != 1) continue;
+    const Primitive& primitive = *node->primitive;
+    const std::optional<Op> op = prim::op_of(primitive);
+    const int result = node->outputs[0];
+    // XLA stores what the other primitives give, and adds in its own order anyway.
+    const bool moves = primitive.may_be_view() || primitive.selects() ||
+                       primitive.updates_first_input() || &primitive == &prim::kCopy ||
+                       &primitive == &prim::kConcat;
+    if ((op && jumps(*op, graph.values[result].dtype)) || (is_decisive[result] && (op || moves))) {
+      for (const int id : node->inputs) is_decisive[id] = true;
+    }
+  }
+  return is_decisive;
+}
 
 Rules elementwise_rules() {
   Rules rules{{&prim::kCheck, check}};

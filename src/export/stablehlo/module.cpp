@@ -40,8 +40,10 @@ Ssas emit_graph(Builder& b, const Graph& graph, const Ssas& inputs) {
   Ssas values(graph.values.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i]] = inputs[i];
   for (const auto& [id, value] : graph.constants) values[id] = b.constant(value);
+  const std::vector<bool> is_decisive = decisive_values(graph);
   for (const GraphNode& each : graph.nodes) {
     Node node{*each.primitive, each.attrs};
+    node.is_decisive = !each.outputs.empty() && is_decisive[each.outputs[0]];
     for (const int id : each.inputs) node.inputs.push_back(values[id]);
     for (const int id : each.outputs) node.outputs.push_back(type_of(graph.values[id]));
     Ssas results = rule_for(node.primitive).emit(b, node);

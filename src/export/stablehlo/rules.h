@@ -12,6 +12,8 @@ struct Node {
   const Attrs& attrs;
   Ssas inputs;
   std::vector<ArrayType> outputs;
+  /// See decisive_values.
+  bool is_decisive = false;
 
   const Ssa& x() const { return inputs[0]; }
   const ArrayType& out() const { return outputs[0]; }
@@ -31,6 +33,9 @@ Rules reduction_rules();
 Rules index_rules();
 Rules product_rules();
 Rules control_rules();
+
+/// For each value, whether a comparison or a rounding to a whole number depends on its last bit.
+std::vector<bool> decisive_values(const Graph& graph);
 
 Ssas emit_graph(Builder& b, const Graph& graph, const Ssas& inputs);
 

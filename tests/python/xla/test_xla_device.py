@@ -180,6 +180,23 @@ def test_random_numbers_equal_the_cpus():
     agrees(lambda x: (taper.randn_like(x), x.bernoulli()), taper.rand(33))
 
 
+@pytest.mark.parametrize("dtype", [taper.float32, taper.float64], ids=str)
+@pytest.mark.parametrize("wrap", [lambda f: f, taper.compile], ids=["deferred", "compiled"])
+def test_arithmetic_before_a_jump_rounds_as_on_the_cpu(wrap, dtype):
+    def jumps(x):
+        place = (x + 0.5) * (5 / 3) - 0.5
+        return (x / 49).floor(), (x * 0.1 * 10).long(), place.floor(), x * 0.1 + 0.2 > (x + 2) / 10
+
+    agrees(wrap(jumps), taper.arange(999, dtype=dtype), tolerance=0)
+    for before, after in ((3, 7), (5, 3)):
+
+        def resized(x, after=after):
+            return F.interpolate(x, after, mode="linear")
+
+        both = wrap(lambda x, f=resized: (f(x), func.grad(lambda x: f(x).sin().sum())(x)))
+        agrees(both, taper.randn(1, 2, before, dtype=dtype))
+
+
 def test_the_last_assignment_to_a_place_stands():
     index = taper.randint(3, (500,))
     agrees(lambda x, i: x.new_zeros(3, 2).index_put((i,), x), taper.randn(500, 2), index)
