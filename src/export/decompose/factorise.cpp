@@ -97,6 +97,8 @@ Value solve_factored(const Value& b, const Value& factors, const Value& pivots,
                      bool is_transposed) {
   const Value order = row_order(pivots, b.size(kRows)), turned = matrix_transpose(factors);
   const auto solve = [](const Value& a, const Value& right, int flags) {
+    // A target's own solver pays only for a large matrix.
+    if (a.size(-1).lower() < 32) return substitute(a, right, flags);
     return bind_one(kTriangularSolve, {right, a}, MatrixAttrs{flags});
   };
   if (is_transposed)
