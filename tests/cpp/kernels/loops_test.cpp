@@ -179,7 +179,7 @@ void check_scalar_exponents() {
     if (!loop) GTEST_SKIP() << "the portable loops have no scalar forms";
     loop(z.data(), x.data(), &y, nullptr, std::ssize(x));
     for (std::size_t i = 0; i < x.size(); ++i) {
-      const Wide exact = std::abs(y) == 0.5 ? powl(sqrtl(x[i]), 2 * y) : powl(x[i], y);
+      const Wide exact = powl(x[i], y);
       ASSERT_LE(ulps(z[i], exact), 3) << x[i] << " to the " << y;
     }
   }
