@@ -72,7 +72,7 @@ class XlaDevice final : public DeferredDevice {
   Value download(const Value& whole);
 
   void before_finish() override;
-  void run(Trace& trace, Recorded& recorded) override;
+  void run_trace(Trace& trace, Recorded& recorded) override;
   Ref<Compiled> find_or_compile(const Trace& trace);
   void launch(Compiled& compiled, Trace& trace, Recorded& recorded);
   /// Looks at the flags of all but the last `kept` launches, and recovers if one is set. Returns

@@ -66,7 +66,7 @@ void XlaDevice::before_finish() {
   }
 }
 
-void XlaDevice::run(Trace& trace, Recorded& recorded) {
+void XlaDevice::run_trace(Trace& trace, Recorded& recorded) {
   const ScopedValue running(is_running_, true);
   const ScopedValue unobserved(thread_state().primitive_observer, nullptr);
   const ScopedValue unnamed(thread_state().operator_name, nullptr);

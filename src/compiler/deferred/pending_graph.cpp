@@ -176,7 +176,7 @@ void PendingGraph::flush() {
   for (const auto& [view, id] : recorded.symbolic_views) outputs.push_back(id);
   remove_dead_nodes(trace.graph);
   outputs.resize(output_count);
-  if (!trace.graph.nodes.empty() || !outputs.empty()) run(trace, recorded);
+  if (!trace.graph.nodes.empty() || !outputs.empty()) run_trace(trace, recorded);
   outermost_lock_->spent_inputs_.push_back(std::move(trace.inputs));
   flushed();
 }
@@ -205,7 +205,7 @@ Salvage PendingGraph::salvage_on_host(const Trace& trace, const Graph& graph, In
   return result;
 }
 
-void PendingGraph::run(Trace& trace, Recorded& recorded) {
+void PendingGraph::run_trace(Trace& trace, Recorded& recorded) {
   for (Value& input : trace.inputs) input = on_host(input);
   Salvage result;
   try {

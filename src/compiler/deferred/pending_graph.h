@@ -39,7 +39,7 @@ class PendingGraph : protected Tracer {
     std::optional<LongWork> long_work_;
   };
 
-  /// `programs` is null for one that overrides `run`.
+  /// `programs` is null for one that overrides `run_trace`.
   PendingGraph(StructureCache* programs, std::size_t max_nodes);
 
   /// Each input has data that stays as it is until the flush, or is pending here.
@@ -72,7 +72,7 @@ class PendingGraph : protected Tracer {
   /// The last chance to add inputs to the graph of a flush.
   virtual void before_finish() {}
   /// Stores the written inputs of a flush, and fills its escaped storages. By default, on the CPU.
-  virtual void run(Trace& trace, Recorded& recorded);
+  virtual void run_trace(Trace& trace, Recorded& recorded);
   /// Runs the graph of a flush on the CPU.
   virtual Values run_graph(const Graph& graph, Inputs inputs, SizeBindings& sizes);
   /// Called when a flush has filled its storages.
