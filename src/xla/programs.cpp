@@ -113,8 +113,10 @@ Values run_program(const GraphProgram& program, Inputs inputs, SizeBindings& siz
     if (is_plain) append_layout(inputs[i].layout(), key);
   }
   for (const Size& symbol : facts.symbols) {
-    is_plain = is_plain && !sizes.substitute(symbol).is_symbolic();
-    if (is_plain) key.push_back(sizes.substitute(symbol).concrete());
+    if (!is_plain) break;
+    const Size size = sizes.substitute(symbol);
+    is_plain = !size.is_symbolic();
+    if (is_plain) key.push_back(size.concrete());
   }
   if (!is_plain) return replay(graph, inputs, sizes);
   Ref<Object> found = program.derived().find(key);

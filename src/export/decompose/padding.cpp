@@ -37,12 +37,13 @@ bool is_on_matrices(const Primitive* p) {
 }
 
 // The products of the runs of axes that each start at a symbolic size, after that of those before.
-// Two shapes with the same runs have their padding in the same places.
-Shape runs_of(const Shape& shape) {
+// Two shapes with the same runs have their padding in the same places. `extents` are the sizes that
+// are multiplied: the shape's own, or their rooms.
+Shape runs_of(const Shape& shape, const Shape& extents) {
   Shape runs{1};
-  for (const Size& size : shape) {
-    if (size.is_symbolic()) runs.push_back(1);
-    runs.back() *= size;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis].is_symbolic()) runs.push_back(1);
+    runs.back() *= extents[axis];
   }
   return runs;
 }
@@ -150,18 +151,12 @@ class Padder {
   }
 
   Value reshaped(const Padded& x, const Shape& shape) {
-    const Shape runs = runs_of(x.shape), wanted = room(shape);
+    const Shape wanted = room(shape);
     if (numel(wanted).is(0) || x.array.numel().is(0)) return zeros({wanted, x.array.dtype()});
-    const auto rooms_of = [](const Shape& sizes) {
-      Shape rooms{1};
-      for (const Size& size : sizes) {
-        if (size.is_symbolic()) rooms.push_back(1);
-        rooms.back() *= room(size);
-      }
-      return rooms;
-    };
-    if (known_equal(runs, runs_of(shape)))
-      return reshape(fit(reshape(x.array, rooms_of(x.shape)), rooms_of(shape)), wanted);
+    if (known_equal(runs_of(x.shape, x.shape), runs_of(shape, shape))) {
+      const Value runs = reshape(x.array, runs_of(x.shape, room(x.shape)));
+      return reshape(fit(runs, runs_of(shape, wanted)), wanted);
+    }
     Value turn = literal(0, int64), places = turn;
     for (int64_t axis = 0; axis < shape.ssize(); ++axis)
       turn = turn * value_of(shape[axis]) + iota_along(wanted[axis], axis, shape.ssize(), Device());
